@@ -1,0 +1,13 @@
+"""Where the bundled files are: inside the package when it comes from a wheel, beside it in a clone."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+_ROOT = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent
+
+RECIPES = _ROOT / "recipes"
+SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
+
+
+def recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}

@@ -1,0 +1,145 @@
+"""The errors that users see. Each knows its place in the recipe and the next thing to try."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """A position in a recipe. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Error(Exception):
+    """The base of every error that onnxrecipe raises on purpose."""
+
+    exit_status = 2
+
+    def __init__(
+        self, message: str, place: Place | None = None, *, details: Sequence[str] = (), hint: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place
+        self.details = list(details)
+        self.hint = hint
+        self.others: list[Error] = []  # further mistakes that the same run found
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
+        """The error as it is printed."""
+        title = f"{self.place}: {self.message}" if self.place else self.message
+        body = [f"  {line}" for line in (*self.details, self.hint) if line]
+        return [title, *body, *(line for other in self.others for line in other.lines())]
+
+
+class InputError(Error):
+    """A bad call, recipe or file."""
+
+
+class FitError(Error):
+    """The recipe does not fit the model, or a check failed."""
+
+    exit_status = 1
+
+
+class UndecidedError(FitError):
+    """The answer needs something that the model does not fix, such as a dynamic dim.
+
+    To a rule this is a reason for no match. Anywhere else it ends the run.
+    """
+
+
+@contextmanager
+def at(place: Place | None) -> Iterator[None]:
+    """Give `place` to an error that comes from below, where nothing is known of recipes."""
+    try:
+        yield
+    except Error as error:
+        error.place = error.place or place
+        raise
+
+
+@contextmanager
+def guarded(subject: object) -> Iterator[None]:
+    """The last resort, for a model so odd that no check foresaw it. ONNXRECIPE_DEBUG=1 shows the traceback."""
+    try:
+        yield
+    except (Error, BrokenPipeError):
+        raise
+    except Exception as error:
+        if os.environ.get("ONNXRECIPE_DEBUG"):
+            raise
+        raise InputError(
+            f"cannot handle {subject}: {type(error).__name__}: {gist(error)}",
+            hint="It may be damaged. If it is sound, this is a bug in onnxrecipe; ONNXRECIPE_DEBUG=1 shows where.",
+        ) from error
+
+
+class Mistakes:
+    """Collects errors, so that one run reports them all."""
+
+    def __init__(self) -> None:
+        self.found: list[Error] = []
+
+    def add(self, error: Error) -> None:
+        self.found += [error, *error.others]
+        error.others = []
+
+    @contextmanager
+    def catch(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.add(error)
+
+    def raise_all(self) -> None:
+        distinct = {(error.place or Place("", 0, 0), error.message): error for error in self.found}
+        if distinct:
+            first, *others = (distinct[key] for key in sorted(distinct))
+            first.others = others
+            raise first
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the closest choice, or nothing if none is close."""
+    known = {choice.lower(): choice for choice in sorted(choices)}
+    close = difflib.get_close_matches(word[:100].lower(), known, n=1)
+    return f'Did you mean "{known[close[0]]}"?' if close else ""
+
+
+def one_of(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the closest choice, or else the choices."""
+    known = list(choices)
+    return did_you_mean(word, known) or (f"Choose from: {some(known, 16)}." if known else "")
+
+
+def some(items: Sequence[str], most: int = 5) -> str:
+    """The first few items, and a count of the rest."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def count(number: int, noun: str) -> str:
+    """`1 match`, `3 matches`."""
+    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def gist(error: BaseException | str) -> str:
+    """Another library's message as one line of readable length."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= 400 else text[:400] + "..."

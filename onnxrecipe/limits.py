@@ -1,0 +1,24 @@
+"""Every stated limit. Each is far above real use; docs/limits.md explains them."""
+
+RECIPE_BYTES = 1_000_000
+YAML_VALUES = 100_000  # with aliases expanded
+NESTING = 40  # of YAML, and of an expression
+RECIPES_USED = 500
+USE_DEPTH = 20
+PATTERN_NODES = 100
+
+EXPRESSION_STEPS = 1_000_000  # for one match, or one record
+LIST_ITEMS = 1_000_000
+ARRAY_ELEMENTS = 100_000_000  # computed in all, beyond what the weights that were read allow
+ELEMENTS_PER_WEIGHT_ELEMENT = 32
+INTEGER_BITS = 256
+RUN_STEPS = 5_000_000  # for one step of a recipe, plus the next line for each node of the model
+RUN_STEPS_PER_NODE = 2_000
+
+MATCHER_STEPS = 200_000  # at one node
+REWRITES = 1_000  # by one repeating rule, plus the next line for each node of the model
+REWRITES_PER_NODE = 3
+STEP_ROUNDS = 50
+
+RUNTIME_SECONDS = 300  # for one model in onnxruntime
+FEED_ELEMENTS = 200_000_000
