@@ -1,0 +1,129 @@
+"""Carries past onnx-ir what it cannot hold: map and opaque types, and sparse tensors.
+
+`pack` disguises each as something that onnx-ir keeps, in the same spot, so that it follows renames
+and removals. `unpack` takes the disguise off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+import onnx_ir as ir
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
+
+TYPE_KEY = "onnxrecipe.carried_type"
+_SPARSE = "#sparse:"
+
+
+def parts(model: ModelProto) -> tuple[list[GraphProto | FunctionProto], list[AttributeProto]]:
+    """Every graph, body and function of a model, and every attribute that holds tensors."""
+    scopes: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    attributes = [attribute for function in model.functions for attribute in function.attribute_proto]
+    plain = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING}
+    for scope in scopes:  # grows as bodies are found
+        for node in scope.node:
+            for attribute in node.attribute:
+                if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
+                    scopes.append(attribute.g)
+                elif attribute.type not in plain:
+                    scopes += attribute.graphs
+                    attributes.append(attribute)
+    return scopes, attributes
+
+
+def tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor of a model."""
+    return _tensors(*parts(model))
+
+
+def pack(model: ModelProto) -> None:
+    scopes, attributes = parts(model)
+    for info in _value_infos(scopes):
+        if _is_foreign(info.type):
+            info.metadata_props.add(key=TYPE_KEY, value=info.type.SerializeToString().hex())
+            info.ClearField("type")
+    for graph in scopes:
+        if isinstance(graph, GraphProto):
+            graph.initializer.extend(map(_disguise, graph.sparse_initializer))
+            graph.ClearField("sparse_initializer")
+    for attribute in attributes:
+        if attribute.HasField("sparse_tensor"):
+            attribute.t.CopyFrom(_disguise(attribute.sparse_tensor))
+            attribute.type = AttributeProto.TENSOR
+            attribute.ClearField("sparse_tensor")
+
+
+def unpack(model: ModelProto) -> None:
+    scopes, attributes = parts(model)
+    for info in _value_infos(scopes):
+        for index, entry in enumerate(info.metadata_props):
+            if entry.key == TYPE_KEY:
+                info.type.ParseFromString(bytes.fromhex(entry.value))
+                del info.metadata_props[index]
+                break
+    for graph in scopes:
+        if isinstance(graph, GraphProto):
+            disguised = [index for index, tensor in enumerate(graph.initializer) if _is_disguised(tensor)]
+            graph.sparse_initializer.extend(_reveal(graph.initializer[index]) for index in disguised)
+            for index in reversed(disguised):
+                del graph.initializer[index]
+    for attribute in attributes:
+        if _is_disguised(attribute.t):
+            attribute.sparse_tensor.CopyFrom(_reveal(attribute.t))
+            attribute.type = AttributeProto.SPARSE_TENSOR
+            attribute.ClearField("t")
+    for tensor in _tensors(scopes, attributes):
+        # onnx-ir writes a tensor's metadata twice.
+        del tensor.metadata_props[len({entry.key for entry in tensor.metadata_props}) :]
+
+
+def is_sparse(tensor: ir.TensorProtocol) -> bool:
+    return isinstance(tensor, ir.ExternalTensor) and str(tensor.location).startswith(_SPARSE)
+
+
+def _tensors(
+    scopes: Iterable[GraphProto | FunctionProto], attributes: Iterable[AttributeProto]
+) -> Iterator[TensorProto]:
+    sparse: list[SparseTensorProto] = []
+    for graph in scopes:
+        if isinstance(graph, GraphProto):
+            yield from graph.initializer
+            sparse += graph.sparse_initializer
+    for attribute in attributes:
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def _value_infos(scopes: Iterable[GraphProto | FunctionProto]) -> Iterator[onnx.ValueInfoProto]:
+    for scope in scopes:
+        yield from scope.value_info
+        if isinstance(scope, GraphProto):
+            yield from (*scope.input, *scope.output)
+
+
+def _is_foreign(type_: onnx.TypeProto) -> bool:
+    kind = type_.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return _is_foreign(getattr(type_, kind).elem_type)
+    return kind in ("map_type", "opaque_type")
+
+
+def _disguise(sparse: SparseTensorProto) -> TensorProto:
+    tensor = TensorProto(name=sparse.values.name, data_type=sparse.values.data_type, dims=sparse.dims)
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=_SPARSE + sparse.SerializeToString().hex())
+    return tensor
+
+
+def _is_disguised(tensor: TensorProto) -> bool:
+    return bool(tensor.external_data) and tensor.external_data[0].value.startswith(_SPARSE)
+
+
+def _reveal(tensor: TensorProto) -> SparseTensorProto:
+    sparse = SparseTensorProto.FromString(bytes.fromhex(tensor.external_data[0].value[len(_SPARSE) :]))
+    if tensor.name:
+        sparse.values.name = tensor.name
+    return sparse

@@ -1,0 +1,92 @@
+"""Shapes into and out of If, Loop and Scan. A dim that cannot be told is None."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from onnxrecipe.graph import dims, facts, walk
+from onnxrecipe.graph.facts import UNKNOWN, Fact
+
+if TYPE_CHECKING:
+    from onnxrecipe.graph.inference import Inference
+
+OPS = ("If", "Loop", "Scan", "SequenceMap")
+_SCAN_WITHOUT_BATCH = 9
+
+
+def body_input(inference: Inference, owner: ir.Node, value: ir.Value) -> Fact:
+    """What holds for an input of a body in every iteration."""
+    declared = facts.declared(value)
+    index = list(walk.bodies(owner)[0].inputs).index(value) if owner.op_type in ("Loop", "Scan") else -1
+    operand = owner.inputs[index] if 0 <= index < len(owner.inputs) else None
+    if owner.op_type == "Loop" and index < 2:
+        return declared
+    if operand is None or (owner.op_type == "Scan" and not _is_modern_scan(inference)):
+        return Fact(declared.dtype, other=declared.other)
+    outer = inference[operand]
+    if owner.op_type == "Loop" or outer.shape is None:  # a carried value may change its shape
+        return Fact(outer.dtype or declared.dtype, other=declared.other)
+    scanned = index - _states(owner)
+    if scanned < 0:
+        return outer._replace(data=None)
+    axis = _axis(owner, "scan_input_axes", scanned) % max(len(outer.shape), 1)
+    return Fact(outer.dtype, outer.shape[:axis] + outer.shape[axis + 1 :])
+
+
+def outputs(inference: Inference, node: ir.Node, inputs: Sequence[Fact | None]) -> list[Fact]:
+    results: list[Fact] = []
+    if node.op_type == "If" and len(walk.bodies(node)) == 2:
+        branches = [node.attributes[name].value for name in ("then_branch", "else_branch")]
+        if inputs[0] is not None and inputs[0].is_concrete:
+            branches = [branches[0 if all(inputs[0].data or ()) else 1]]
+        results = [
+            _either(*map(inference.__getitem__, pair)) for pair in zip(*(b.outputs for b in branches), strict=False)
+        ]
+    elif node.op_type in ("Loop", "Scan") and walk.bodies(node):
+        inner = [inference[value] for value in walk.bodies(node)[0].outputs[node.op_type == "Loop" :]]
+        results = [Fact(fact.dtype) for fact in inner]
+        if node.op_type == "Loop":
+            carried = len(inputs) - 2
+            results[carried:] = [_stacked(fact, 0, None) for fact in inner[carried:]]
+        elif _is_modern_scan(inference):
+            states = _states(node)
+            first = inputs[states]
+            length = first.shape[_axis(node, "scan_input_axes", 0)] if first and first.shape else None
+            results = [(fact or UNKNOWN)._replace(data=None) for fact in inputs[:states]] + [
+                _stacked(fact, _axis(node, "scan_output_axes", index), length)
+                for index, fact in enumerate(inner[states:])
+            ]
+    return (results + [UNKNOWN] * len(node.outputs))[: len(node.outputs)]
+
+
+def _is_modern_scan(inference: Inference) -> bool:
+    return (inference.model.opset() or 0) >= _SCAN_WITHOUT_BATCH
+
+
+def _states(scan: ir.Node) -> int:
+    return len(scan.inputs) - scan.attributes.get_int("num_scan_inputs", 1)
+
+
+def _axis(scan: ir.Node, name: str, index: int) -> int:
+    axes = scan.attributes.get_ints(name)
+    return axes[index] if axes else 0
+
+
+def _either(first: Fact, second: Fact | None = None) -> Fact:
+    if second is None or first == second:
+        return first
+    shape: Any = None
+    if first.shape is not None and second.shape is not None and len(first.shape) == len(second.shape):
+        shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    return Fact(first.dtype or second.dtype, shape)
+
+
+def _stacked(fact: Fact, axis: int, length: Any) -> Fact:
+    if fact.shape is None:
+        return Fact(fact.dtype)
+    shape = [None if dims.is_unknown(dim) else dim for dim in fact.shape]
+    shape.insert(axis % (len(shape) + 1), length)
+    return Fact(fact.dtype, tuple(shape))

@@ -1,0 +1,245 @@
+"""New nodes and constants that suit the model's opset, before they join its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, UndecidedError
+from onnxrecipe.graph import facts, keywords, literals, ops
+from onnxrecipe.graph.keywords import Call
+from onnxrecipe.graph.ops import Op, OpKey, Slot
+from onnxrecipe.graph.weights import Array
+
+if TYPE_CHECKING:
+    from onnxrecipe.graph.model import Model
+
+# Inputs that later opsets made optional, and what stands for "none" before that.
+_PLACEHOLDERS: dict[tuple[str, str], Any] = {("Resize", "roi"): [], ("Resize", "scales"): [], ("Gemm", "C"): [0]}
+_LIST_INPUTS = {"K", "axes", "starts", "ends", "steps", "shape", "repeats"}  # lists, even of one number
+_CAST_LIKE = 15
+
+
+class Fragment:
+    def __init__(self, model: Model, graph: ir.Graph) -> None:
+        self.model = model
+        self.graph = graph
+        self.nodes: list[ir.Node] = []
+        self.constants: list[ir.Value] = []
+        self.hints: dict[ir.Value, str] = {}  # a word for each new tensor's name
+
+    def constant(self, array: Array, hint: str = "constant") -> ir.Value:
+        tensor = self.model.store.tensor(array)
+        if self.model.root_of(self.graph) is self.model.graph:
+            value = ir.Value(const_value=tensor)
+            self.constants.append(value)
+        else:  # a function has no initializers
+            value = self._append(("", "Constant"), [], [ir.AttrTensor("value", tensor)], 1)[0]
+        self.hints[value] = hint
+        return value
+
+    def tensor(self, item: Any, dtype: ir.DataType | None = None) -> ir.Value:
+        """`item` if it is a tensor of the graph already, or else a new constant."""
+        if isinstance(item, ir.Value):
+            return item
+        array = literals.as_array(item)
+        return self.constant(literals.convert(array, dtype or literals.natural_dtype(item, array)))
+
+    def op(self, name: str, *arguments: Any, **given: Any) -> ir.Value:
+        """Add a standard node with one output."""
+        return self.add(("", name), arguments, given)[0]
+
+    def add(
+        self, key: OpKey, arguments: Sequence[Any], given: Mapping[str, Any], outputs: int = 1
+    ) -> Sequence[ir.Value]:
+        """Add a node. A keyword becomes an attribute or an input, as the model's opset has it."""
+        op = self.model.op(key)
+        if op is None:
+            if ops.history(key):
+                raise self._needs_opset(key[1], ops.history(key)[0].version)
+            op = Op(key[0], key[1], (Slot("inputs", True, True),), dict.fromkeys(given, ops.Attribute(None)), ())
+        operands, attributes = self._sort_out(op, arguments, given, outputs)
+        for index, slot in enumerate(op.inputs):
+            if not slot.optional and (index >= len(operands) or operands[index] is None):
+                if (op.base, slot.name) not in _PLACEHOLDERS:
+                    raise FitError(f"{op.name} needs its input {slot.name} at opset {self.model.opset(op.domain)}")
+                _put(operands, index, _PLACEHOLDERS[op.base, slot.name])
+        while operands and operands[-1] is None:
+            operands.pop()
+        for name, spec in op.attributes.items():
+            if spec.required and name not in attributes:
+                raise FitError(f"{op.name} needs its attribute {name}")
+        inputs = [
+            item if item is None or isinstance(item, ir.Value) else self._literal(op, index, operands)
+            for index, item in enumerate(operands)
+        ]
+        return self._append(key, inputs, list(attributes.values()), outputs)
+
+    def _append(
+        self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr], outputs: int
+    ) -> Sequence[ir.Value]:
+        self.nodes.append(ir.Node(key[0], key[1], inputs, attributes, num_outputs=outputs))
+        return self.nodes[-1].outputs
+
+    def _sort_out(
+        self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any], outputs: int
+    ) -> tuple[list[Any], dict[str, ir.Attr]]:
+        operands, named = list(arguments), {name: item for name, item in given.items() if item is not None}
+        if operands and op.input_at(len(operands) - 1) is None:  # written for an opset where these are inputs
+            newest = (ops.history((op.domain, op.name)) or (op,))[-1]
+            if newest.input_at(len(operands) - 1) is None:
+                raise FitError(f"{op.name} takes at most {len(newest.inputs)} inputs, not {len(operands)}")
+            extra = zip(newest.inputs[len(op.inputs) :], operands[len(op.inputs) :], strict=False)
+            named |= {slot.name: item for slot, item in extra if item is not None}
+            del operands[len(op.inputs) :]
+        attributes: dict[str, ir.Attr] = {}
+        lacking = []
+        for keyword, item in named.items():
+            name = op.spelling(keyword)
+            if name is None:
+                lacking.append(keyword)
+            elif name in op.attributes:
+                attributes[name] = self._attribute(op, name, item)
+            elif op.inputs[op.positions[name]].variadic:
+                operands[op.positions[name] :] = item if isinstance(item, list) else [item]
+            elif op.positions[name] < len(operands) and operands[op.positions[name]] is not None:
+                raise FitError(f"{op.name} gets its input {name} twice")
+            else:
+                _put(operands, op.positions[name], self._plain(item) if isinstance(item, ir.Attr) else item)
+        for keyword in lacking:
+            self._require_implied(op, keyword, named[keyword], operands, attributes, outputs)
+        if "auto_pad" in attributes and "pads" in attributes:  # ONNX allows only one of them
+            if attributes["auto_pad"].value in ("NOTSET", "VALID"):
+                del attributes["auto_pad"]
+            elif not any(attributes["pads"].value):
+                del attributes["pads"]
+        if "num_outputs" in op.attributes and op.base == "Split":  # it wants exactly one of the two
+            attributes.pop("num_outputs", None)
+            if len(operands) < 2 or operands[1] is None:
+                attributes["num_outputs"] = ir.AttrInt64("num_outputs", outputs)
+        return operands, attributes
+
+    def _require_implied(
+        self, op: Op, keyword: str, item: Any, operands: list[Any], attributes: dict[str, ir.Attr], outputs: int
+    ) -> None:
+        """A keyword that this opset lacks is fine, if it asks for what the op does anyway."""
+
+        def fact(index: int) -> facts.Fact | None:
+            operand = operands[index] if index < len(operands) else None
+            if isinstance(operand, ir.Value):
+                return self.model.facts[operand]
+            return None if operand is None else facts.of_array(literals.as_array(operand))
+
+        versions = [each.version for each in ops.history((op.domain, op.name)) if each.spelling(keyword)]
+        if not versions:
+            raise FitError(f"{op.name} has no attribute or input {keyword}")
+        try:
+            wanted = self._plain(item)
+            wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
+            implied = Call(op, attributes, fact, len(operands), outputs).default(keyword)
+            if wanted == [] or keywords.same(wanted, implied):
+                return
+        except UndecidedError:
+            wanted = "..."
+        if versions[0] > op.version:
+            raise self._needs_opset(f"{op.name} with {keyword}={wanted!r}", versions[0])
+        raise FitError(f"{op.name} has no {keyword}={wanted!r} at opset {self.model.opset(op.domain)}")
+
+    def _needs_opset(self, what: str, version: int) -> FitError:
+        return FitError(
+            f"{what} needs opset {version}, and the model has opset {self.model.opset()}",
+            hint=f"Add `opset: {{min: {version}}}` to the rule, or as a step before it.",
+        )
+
+    def _plain(self, item: Any) -> Any:
+        if isinstance(item, ir.Value):
+            return self.model.constants.read(item)
+        if isinstance(item, ir.Attr) and item.is_ref():
+            raise UndecidedError(f"{item.name} is set by the caller of the function")
+        return ops.plain_attribute(item) if isinstance(item, ir.Attr) else item
+
+    def _attribute(self, op: Op, name: str, item: Any) -> ir.Attr:
+        if isinstance(item, ir.Attr):
+            return item if item.name == name else ir.Attr(name, item.type, item.value, item.ref_attr_name)
+        if isinstance(item, ir.Value) and not self.model.constants.is_const(item):
+            raise UndecidedError(
+                f"{name} is an attribute of {op.name} at opset {self.model.opset(op.domain)}, "
+                f'and "{item.name}" is not a constant'
+            )
+        literal = self._plain(item)
+        if op.base == "ConstantOfShape":
+            array = literals.as_array(literal)
+            literal = literals.convert(array, literals.natural_dtype(literal, array)).reshape(-1)
+        return literals.attribute(name, op.attributes[name].type, literal, self.model.store)
+
+    def _literal(self, op: Op, index: int, operands: Sequence[Any]) -> ir.Value:
+        """A constant of the type that input `index` of `op` requires."""
+        slot, item = op.input_at(index), operands[index]
+        assert slot is not None
+        array = literals.as_array(item)
+        if op.schema is not None and index and slot.name in _LIST_INPUTS:
+            array = np.atleast_1d(array)
+        elif op.schema is not None and slot.name in keywords.SCALAR_INPUTS and array.size == 1:
+            array = array.reshape(())
+        peers = [
+            operand
+            for position, operand in enumerate(operands)
+            if slot.type_name and (op.input_at(position) or slot).type_name == slot.type_name
+        ]
+        tensors = [peer for peer in peers if isinstance(peer, ir.Value)]
+        dtype = next(iter(slot.dtypes)) if len(slot.dtypes) == 1 else None
+        dtype = dtype or next(filter(None, (self.model.facts[peer].dtype for peer in tensors)), None)
+        if dtype is None and tensors and (self.model.opset() or 0) >= _CAST_LIKE:
+            natural = self.constant(literals.convert(array, literals.natural_dtype(item, array)), slot.name)
+            return self.op("CastLike", natural, tensors[0])
+        if dtype is None:
+            dtype = self._free_dtype(
+                op, slot, [item] if tensors else [p for p in peers or [item] if p is not None], operands
+            )
+        return self.constant(literals.convert(array, dtype), slot.name)
+
+    def _free_dtype(self, op: Op, slot: Slot, items: Sequence[Any], operands: Sequence[Any]) -> ir.DataType:
+        """The type for literals that no tensor of known type is tied to."""
+        found = [literals.natural_dtype(item, literals.as_array(item)) for item in items]
+        dtype = next((each for each in found if each.is_floating_point()), found[0])
+        first = self.model.facts[operands[0]].dtype if isinstance(operands[0], ir.Value) else None
+        if first and first.is_floating_point() and (dtype.is_floating_point() or op.base == "Pow"):
+            preferred = [first if not slot.name.startswith("roi") else ir.DataType.FLOAT, dtype]
+        else:
+            preferred = [dtype]
+        preferred += [ir.DataType.FLOAT, ir.DataType.INT64, *sorted(slot.dtypes)]
+        return next(each for each in preferred if each in slot.dtypes or not slot.dtypes)
+
+    def keep_only(self, needed: Sequence[ir.Value]) -> None:
+        """Drop the nodes and constants that `needed` can do without."""
+        kept = []
+        for node in reversed(self.nodes):
+            if any(value.uses() or value in needed for value in node.outputs):
+                kept.append(node)
+            else:
+                for index in range(len(node.inputs)):
+                    node.replace_input_with(index, None)
+        self.nodes = kept[::-1]
+        self.constants = [value for value in self.constants if value.uses() or value in needed]
+
+    def discard(self) -> None:
+        self.keep_only(())
+
+    def christen(self, stem: str) -> None:
+        """Give every new node and tensor a name that is unique and the same on each run."""
+        fresh, stem = self.model.fresh_name, stem[:200]
+        for value in self.constants:
+            value.name = value.name or fresh(f"{stem}/{self.hints[value]}")
+        for node in self.nodes:
+            node.name = node.name or fresh(f"{stem}/{node.op_type}")
+            for value in node.outputs:
+                if value.name is None:
+                    value.name = fresh(f"{stem}/{self.hints[value]}" if value in self.hints else f"{node.name}_output")
+
+
+def _put(operands: list[Any], index: int, item: Any) -> None:
+    operands += [None] * (index + 1 - len(operands))
+    operands[index] = item

@@ -1,0 +1,183 @@
+"""The ops of shape arithmetic, in numpy. They work on numbers and on symbolic dims alike.
+
+An array of objects holds dims. A kernel that cannot be sure of a symbolic result raises
+UndecidedError, and so does `run` for an op that is not here.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import sympy
+
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import dims
+from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph.keywords import Call
+
+Kernel = Callable[..., Any]  # the call, what is known of the result, then the input arrays
+_WIDE = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.FLOAT, ir.DataType.DOUBLE)  # can hold any dim
+
+
+def run(call: Call, result: Fact, arrays: Sequence[Any]) -> Any:
+    """The first output of `call`, whose type and static shape `result` gives."""
+    if call.op.base not in KERNELS or call.op.schema is None or not result.is_static or "broadcast" in call.attributes:
+        raise UndecidedError(f"there is no kernel for {call.op.name}")
+    assert result.dtype is not None
+    try:
+        with np.errstate(all="ignore"):
+            array = np.asarray(KERNELS[call.op.base](call, result, *arrays))
+            if array.dtype == object and any(item is None or dims.is_symbolic(item) for item in array.flat):
+                return array.reshape(result.shape or ())
+            return array.astype(result.dtype.numpy(), copy=False).reshape(result.shape or ())
+    except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+        raise UndecidedError(f"{call.op.name} fails on its constant inputs: {error}") from None
+
+
+def _undecided() -> Any:
+    raise UndecidedError("the result depends on a dynamic dim")
+
+
+def _exact(item: Any) -> Any:
+    if not isinstance(item, float):
+        return item
+    return sympy.Rational(item) if (item * 1024).is_integer() else _undecided()
+
+
+def _elementwise(numeric: Callable[..., Any], symbolic: Callable[..., Any] | None = None) -> Kernel:
+    def kernel(call: Call, result: Fact, *arrays: Any) -> Any:
+        if all(array.dtype != object for array in arrays):
+            return numeric(*arrays)
+
+        def one(*items: Any) -> Any:
+            value = dims.tidy((symbolic or numeric)(*map(_exact, items)))
+            return float(value) if isinstance(value, sympy.Rational) else value
+
+        return np.frompyfunc(one, len(arrays), 1)(*(array.astype(object) for array in arrays))
+
+    return kernel
+
+
+def _truncate(a: Any, b: Any) -> Any:
+    if a.dtype.kind not in "iu":
+        return a / b
+    return (a - np.fmod(a, b)) // b if b.all() else _undecided()
+
+
+def _divide(call: Call, result: Fact, a: Any, b: Any) -> Any:
+    def symbolic(top: Any, bottom: Any) -> Any:
+        if bottom == 0:
+            _undecided()
+        if result.dtype and result.dtype.is_floating_point():
+            return sympy.sympify(top) / bottom
+        exact = dims.tidy(sympy.sympify(top) / bottom)
+        if isinstance(exact, int) or exact.is_integer:
+            return exact
+        return dims.floor_div(top, bottom) if dims.is_nonnegative(top) and dims.is_nonnegative(bottom) else _undecided()
+
+    return _elementwise(_truncate, symbolic)(call, result, a, b)
+
+
+def _modulo(call: Call, result: Fact, a: Any, b: Any) -> Any:
+    if call.get("fmod"):
+        return _elementwise(np.fmod, lambda *_: _undecided())(call, result, a, b)
+    return _elementwise(operator.mod)(call, result, a, b)
+
+
+def _less(a: Any, b: Any) -> bool:
+    if dims.is_nonnegative(dims.tidy(a - b)):
+        return False
+    return dims.is_nonnegative(dims.tidy(b - a - 1)) or bool(_undecided())
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if a == b:
+        return True
+    apart = dims.is_nonnegative(dims.tidy(a - b - 1)) or dims.is_nonnegative(dims.tidy(b - a - 1))
+    return False if apart else bool(_undecided())
+
+
+def _cast(call: Call, result: Fact, array: Any, *_: Any) -> Any:
+    assert result.dtype is not None
+    source = call.input(0)
+    if source and source.dtype == result.dtype:
+        return array
+    if array.dtype != object:  # saturation, and parsing of strings, are left to onnx's reference
+        plain = array.dtype.kind in "biuf" and result.dtype.numpy().kind in "biuf" and result.dtype.bitwidth >= 8
+        return array if plain and not result.dtype.name.startswith("FLOAT8") else _undecided()
+    if result.dtype not in _WIDE or source is None or source.dtype not in _WIDE:
+        _undecided()
+    if result.dtype.is_floating_point():
+        return array
+
+    def whole(item: Any) -> Any:
+        if not dims.is_symbolic(item) or item.is_integer:
+            return item if dims.is_symbolic(item) else int(item)
+        return dims.tidy(sympy.floor(item)) if item.is_nonnegative else _undecided()
+
+    return np.frompyfunc(whole, 1, 1)(array)
+
+
+def _numbers(items: Any) -> list[Any]:
+    return _undecided() if any(map(dims.is_symbolic, items)) else list(items)
+
+
+def _slice(call: Call, result: Fact, array: Any, *_: Any) -> Any:
+    index = [slice(None)] * array.ndim
+    settings = (_numbers(call.get(name)) for name in ("axes", "starts", "ends", "steps"))
+    for axis, start, end, step in zip(*settings, strict=True):
+        index[axis] = slice(max(start, -array.shape[axis]), end, step)
+    return array[tuple(index)]
+
+
+def _reduce_product(call: Call, result: Fact, array: Any, *_: Any) -> Any:
+    whole = result.shape in ((), (1,)) and array.ndim == 1
+    return dims.product(array.tolist()) if whole and array.dtype.kind in "iO" else _undecided()
+
+
+def _fill(call: Call, result: Fact, shape: Any) -> Any:
+    value = call.get("value")
+    return np.full(result.shape or (), (value.value.numpy() if isinstance(value, ir.Attr) else value).ravel()[0])
+
+
+def _variadic(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Kernel:
+    return _elementwise(lambda *arrays: reduce(numeric, arrays), lambda *items: reduce(symbolic, items))
+
+
+KERNELS: dict[str, Kernel] = {
+    # `run` gives every result its shape, which is all that these do.
+    **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda call, result, x, *_: x),
+    "Add": _elementwise(operator.add),
+    "Sub": _elementwise(operator.sub),
+    "Mul": _elementwise(operator.mul),
+    "Neg": _elementwise(operator.neg),
+    "Div": _divide,
+    "Mod": _modulo,
+    "Min": _variadic(np.minimum, dims.minimum),
+    "Max": _variadic(np.maximum, dims.maximum),
+    "Floor": _elementwise(np.floor, sympy.floor),
+    "Ceil": _elementwise(np.ceil, sympy.ceiling),
+    "Sqrt": _elementwise(np.sqrt, lambda _: _undecided()),
+    "Abs": _elementwise(np.abs, lambda a: a if dims.is_nonnegative(a) else _undecided()),
+    "Equal": _elementwise(np.equal, _equal),
+    "Less": _elementwise(np.less, _less),
+    "Greater": _elementwise(np.greater, lambda a, b: _less(b, a)),
+    "Not": _elementwise(np.logical_not),
+    "And": _elementwise(np.logical_and),
+    "Or": _elementwise(np.logical_or),
+    "Where": lambda call, result, condition, a, b: np.where(condition, a, b),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda call, result, *arrays: np.concatenate(arrays, call.get("axis")),
+    "Gather": lambda call, result, x, indices: np.take(x, indices, call.get("axis")),
+    "Slice": _slice,
+    "Transpose": lambda call, result, x: x.transpose(call.get("perm")),
+    "Expand": lambda call, result, x, shape: np.broadcast_to(x, result.shape),
+    "ConstantOfShape": _fill,
+    "ReduceProd": _reduce_product,
+}

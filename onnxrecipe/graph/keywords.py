@@ -1,0 +1,217 @@
+"""A node's attributes and inputs by name, with defaults, whichever form the opset gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import dims, ops
+from onnxrecipe.graph.dims import Dim, Shape
+from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph.ops import Op
+
+if TYPE_CHECKING:
+    from onnxrecipe.graph.model import Model
+
+# Ops that slide a window, and the input that holds their weight.
+WINDOWED = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3, "DeformConv": 1} | dict.fromkeys(
+    ("MaxPool", "AveragePool", "LpPool", "MaxUnpool", "Col2Im"), 0
+)
+# An op without a later attribute behaves as that attribute's default says, but for these.
+_BEFORE_IT_EXISTED = {
+    ("Resize", "coordinate_transformation_mode"): "asymmetric",
+    ("Resize", "nearest_mode"): "floor",
+    ("RoiAlign", "coordinate_transformation_mode"): "output_half_pixel",
+}
+# Defaults that the specification gives in prose only.
+_STATED_IN_PROSE: dict[tuple[str, str], Any] = {
+    ("Pad", "constant_value"): 0,
+    ("Dropout", "ratio"): 0.5,
+    ("Dropout", "training_mode"): False,
+    ("Trilu", "k"): 0,
+    ("DFT", "axis"): -2,
+    ("ConstantOfShape", "value"): np.zeros(1, np.float32),
+}
+
+
+@dataclass(slots=True)
+class Call:
+    """An op with its attributes, and what is known of its inputs."""
+
+    op: Op
+    attributes: Mapping[str, ir.Attr]
+    input: Callable[[int], Fact | None]  # None for an absent input
+    inputs: int
+    outputs: int
+
+    def shape(self, index: int = 0) -> Shape:
+        fact = self.input(index)
+        if fact is None or fact.shape is None:
+            raise UndecidedError(f"the shape of an input of {self.op.name} is not known")
+        return fact.shape
+
+    def given(self, keyword: str) -> Any:
+        """What the node itself says: a number or a list; None if it says nothing."""
+        name = self.op.spelling(keyword) or keyword
+        if name in self.attributes:
+            if self.attributes[name].is_ref():
+                raise UndecidedError(f"{name} is set by the caller of the function")
+            return ops.plain_attribute(self.attributes[name])
+        fact = self.input(self.op.positions[name]) if name in self.op.positions else None
+        if fact is None or (fact.shape == (0,) and self.op.base == "Resize"):
+            return None
+        if fact.data is None:
+            raise UndecidedError(f"the value of its input {name} is not known")
+        return list(fact.data) if fact.shape else fact.data[0]
+
+    def get(self, keyword: str) -> Any:
+        given = self.given(keyword)
+        return self.default(keyword) if given is None else given
+
+    def default(self, keyword: str) -> Any:
+        """What the node means when it does not give `keyword`."""
+        op, name = self.op, self.op.spelling(keyword)
+        if name is None and (op.base, keyword) in _BEFORE_IT_EXISTED:
+            return _BEFORE_IT_EXISTED[op.base, keyword]
+        versions = (op,) if name else ops.history((op.domain, op.name))
+        spec = next(
+            (each.attributes[name or keyword] for each in versions if (name or keyword) in each.attributes), None
+        )
+        if spec is not None and spec.default is not None:
+            return spec.default
+        return self._implied(name or keyword)
+
+    def _implied(self, name: str) -> Any:
+        base = self.op.base
+        if base in WINDOWED:
+            if name == "kernel_shape":
+                return self._kernel()
+            if name in ("strides", "dilations", "output_padding"):
+                return [int(name != "output_padding")] * len(self._kernel())
+            if name == "pads":
+                return self._automatic_pads()
+        if (base, name) == ("Transpose", "perm"):
+            return list(range(len(self.shape())))[::-1]
+        if base == "Slice" and name in ("axes", "steps"):
+            count = len(self.get("starts"))
+            return list(range(count)) if name == "axes" else [1] * count
+        if (base, name) == ("Split", "num_outputs"):
+            return self.outputs
+        return _STATED_IN_PROSE.get((base, name))
+
+    def _kernel(self) -> list[Dim]:
+        given = self.given("block_shape" if self.op.base == "Col2Im" else "kernel_shape")
+        return list(given or self.shape(WINDOWED[self.op.base])[2:])
+
+    def extents(self) -> list[Dim]:
+        """The size of the window along each axis, with its dilation."""
+        return [(size - 1) * gap + 1 for size, gap in zip(self._kernel(), self.get("dilations"), strict=True)]
+
+    def _automatic_pads(self) -> list[Dim]:
+        mode, strides = self.given("auto_pad"), self.get("strides")
+        if self.op.base == "ConvTranspose" and self.given("output_shape"):
+            raise UndecidedError("its pads follow from output_shape")
+        if mode not in ("SAME_UPPER", "SAME_LOWER"):
+            return [0] * (2 * len(strides))
+        totals = []
+        for axis, (extent, stride) in enumerate(zip(self.extents(), strides, strict=True)):
+            if self.op.base == "ConvTranspose":
+                total = extent - stride + self.get("output_padding")[axis]
+            else:
+                total = extent - 1 - (self.shape()[2 + axis] - 1) % stride if stride > 1 else extent - 1
+            if dims.is_symbolic(total):
+                raise UndecidedError(f"with auto_pad {mode}, its pads depend on a dynamic dim")
+            totals.append(max(total, 0))
+        small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        return small + large if mode == "SAME_UPPER" else large + small
+
+
+def call_of(model: Model, node: ir.Node) -> Call:
+    """The node as a call. Shapes are inferred only if something asks for them."""
+
+    def fact(index: int) -> Fact | None:
+        value = node.inputs[index] if index < len(node.inputs) else None
+        return None if value is None else model.facts[value]
+
+    op = model.op((node.domain, node.op_type)) or Op(node.domain, node.op_type, (), {}, ())
+    return Call(op, node.attributes, fact, len(node.inputs), len(node.outputs))
+
+
+def stated(node: ir.Node, op: Op | None, skip: int = 0) -> dict[str, Any]:
+    """All that the node gives, by name: its attributes, and its inputs after the first `skip`."""
+    found: dict[str, Any] = {}
+    for index, value in enumerate(node.inputs[skip:], skip):
+        slot = op.input_at(index) if op else None
+        if slot is not None and slot.variadic:
+            found.setdefault(slot.name, []).append(value)
+        elif value is not None:
+            found[slot.name if slot else f"input {index}"] = value
+    return found | node.attributes.data
+
+
+def value_of(model: Model, node: ir.Node, keyword: str) -> Any:
+    """The attribute or input called `keyword`, or its default.
+
+    A small constant input that stands for a setting reads as a number or a list, just as it does in
+    the opsets where it is an attribute. Any other input is the tensor itself.
+    """
+    call = call_of(model, node)
+    name = call.op.spelling(keyword) or keyword
+    index = call.op.positions.get(name)
+    value = node.inputs[index] if index is not None and index < len(node.inputs) else None
+    if index is not None and call.op.inputs[index].variadic:
+        return list(node.inputs[index:])
+    if value is None:
+        found = call.get(keyword)
+        if isinstance(found, ir.Attr) and found.type == ir.AttributeType.TENSOR:
+            return model.store.read(found.value)
+        return found
+    if not model.constants.is_const(value):
+        return value
+    fact = model.facts[value]
+    if fact.shape == (0,) and call.op.base == "Resize":
+        return None
+    if fact.data is None or fact.shape is None or len(fact.shape) > 1 or not _is_setting(call.op, name, fact):
+        return value
+    items = [ops.shortest(item) for item in fact.data] if fact.dtype == ir.DataType.FLOAT else list(fact.data)
+    return items[0] if not fact.shape or (len(items) == 1 and name in SCALAR_INPUTS) else items
+
+
+# Inputs that are one number, though some exporters or opsets wrap it in a list.
+SCALAR_INPUTS = {"K", "min", "max", "constant_value", "ratio"}
+
+
+def _is_setting(op: Op, name: str, fact: Fact) -> bool:
+    if not op.positions[name]:
+        return False
+    was_attribute = any(version.spelling(name) in version.attributes for version in ops.history(("", op.base)))
+    return was_attribute or name in ("scales", "roi") or fact.dtype in (ir.DataType.INT64, ir.DataType.BOOL)
+
+
+def is_default(model: Model, node: ir.Node, name: str) -> bool:
+    """Whether the node would mean the same without this attribute or input."""
+    call = call_of(model, node)
+    if name == "kernel_shape" and WINDOWED.get(call.op.base):
+        return True
+    if name == "roi" and call.op.base == "Resize":
+        return bool(call.get("coordinate_transformation_mode") != "tf_crop_and_resize")
+    try:
+        value = value_of(model, node, name)
+        return same(value, call.default(name)) or (name == "auto_pad" and value == "VALID")
+    except UndecidedError:
+        return False
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two attributes or inputs are equal."""
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        both = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+        return both and a.dtype == b.dtype and np.array_equal(a, b)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same, a, b))
+    return a is b or (not isinstance(a, ir.Value | ir.Attr) and bool(a == b))

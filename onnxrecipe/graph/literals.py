@@ -1,0 +1,83 @@
+"""Turns numbers, lists and arrays into the tensors and attributes that an op requires."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, UndecidedError, gist, one_of
+from onnxrecipe.graph import dims, facts
+from onnxrecipe.graph.weights import Array, Store
+
+_Kind = ir.AttributeType
+_SCALARS = {_Kind.INT: _Kind.INTS, _Kind.FLOAT: _Kind.FLOATS, _Kind.STRING: _Kind.STRINGS}
+
+
+def as_array(literal: Any) -> Array:
+    """An array of whatever type numpy sees in `literal`."""
+    if isinstance(literal, np.ndarray) and literal.dtype != object:
+        return literal
+    try:
+        array = np.asarray(literal)
+    except (ValueError, OverflowError) as error:
+        raise FitError(f"this is not a tensor: {gist(error)}") from None
+    if array.dtype == object:
+        for item in array.flat:
+            if dims.is_symbolic(item):
+                raise UndecidedError(f"a number is needed, and the dim is dynamic ({dims.show([item])[1:-1]})")
+            if not isinstance(item, str | bytes):
+                raise FitError(f"a tensor cannot hold {'None' if item is None else 'this ' + type(item).__name__}")
+    return array
+
+
+def natural_dtype(literal: Any, array: Array) -> ir.DataType:
+    """The type of a literal where nothing else decides. Python's floats are float32, as in most models."""
+    typed = isinstance(literal, np.ndarray | np.generic)
+    return ir.DataType.FLOAT if array.dtype == np.float64 and not typed else facts.dtype_of(array)
+
+
+def convert(array: Array, dtype: ir.DataType) -> Array:
+    """`array` as `dtype`. Rounding of floats aside, no value may change."""
+    source: Any = array
+    name = facts.dtype_name(dtype)
+    if (dtype == ir.DataType.STRING) != (array.dtype.kind in "OUS") and array.size:
+        raise FitError(f"{name} values are needed here, not {facts.dtype_name(facts.dtype_of(array))}")
+    if array.dtype == dtype.numpy():
+        return array
+    with np.errstate(all="ignore"):
+        result: Any = array.astype(dtype.numpy())
+        if dtype.is_integer() or dtype == ir.DataType.BOOL:
+            changed = result.astype(np.int64 if dtype.bitwidth < 8 else result.dtype) != source
+        else:
+            changed = dtype != ir.DataType.STRING and np.isfinite(source) & ~np.isfinite(result)
+    if np.any(changed):
+        raise UndecidedError(f"{source[changed].flat[0]} does not fit into {name}, the type that is needed here")
+    return np.asarray(result)
+
+
+def attribute(name: str, kind: ir.AttributeType | None, literal: Any, store: Store) -> ir.Attr:
+    """The attribute `name`. Without a `kind`, the literal decides."""
+    if kind == _Kind.INT and isinstance(literal, str):  # a type, as in Cast(x, to="float16")
+        if literal not in facts.DTYPES:
+            raise FitError(f'{name} takes a number or a type, not "{literal}"', hint=one_of(literal, facts.DTYPES))
+        literal = int(facts.DTYPES[literal])
+    array = as_array(literal)
+    if kind is None:
+        scalar = _Kind.STRING if array.dtype.kind in "OUS" else _Kind.INT if array.dtype.kind in "biu" else _Kind.FLOAT
+        is_tensor = array.ndim > (0 if isinstance(literal, np.ndarray) else 1)
+        kind = _Kind.TENSOR if is_tensor else _SCALARS[scalar] if array.ndim else scalar
+    if kind == _Kind.TENSOR:
+        return ir.Attr(name, kind, store.tensor(convert(array, natural_dtype(literal, array))))
+    single = kind in _SCALARS
+    if not single and kind not in _SCALARS.values():
+        raise FitError(f"a recipe cannot build {name}, which is a {kind.name.lower()}")
+    if array.size != 1 if single else array.ndim > 1:
+        raise FitError(f"{name} takes {'one value' if single else 'a flat list'}, not {list(array.shape)} of them")
+    dtype = {"I": ir.DataType.INT64, "F": ir.DataType.FLOAT, "S": ir.DataType.STRING}[kind.name[0]]
+    try:
+        items = convert(array, dtype).ravel().tolist()
+    except FitError as error:
+        raise FitError(f"{name}: {error.message}") from None
+    return ir.Attr(name, kind, items[0] if single else items)

@@ -1,0 +1,225 @@
+"""A model that is being edited: onnx-ir's graph, with its weights, its ops and what is known of it."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+import onnx
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, Place, one_of
+from onnxrecipe.graph import carry, ops, walk
+from onnxrecipe.graph.constants import Constants
+from onnxrecipe.graph.inference import Inference
+from onnxrecipe.graph.ops import Op, OpKey
+from onnxrecipe.graph.weights import Store
+
+# What these libraries log, the checks here report in the user's terms.
+for _library in ("onnx_ir", "onnx_shape_inference"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+FIRST_IR_WITHOUT_LISTED_WEIGHTS = 4
+
+
+class Model:
+    def __init__(self, proto: onnx.ModelProto, store: Store) -> None:
+        self.store = store
+        self.original = proto.SerializeToString()  # a skeleton: what the result is held against
+        self._listed = _unlist_weights(proto)
+        carry.pack(proto)
+        self.ir = ir.serde.deserialize_model(proto)
+        self.graph = self.ir.graph
+        self.graph.opset_imports.update(
+            {"": self.graph.opset_imports.pop("ai.onnx")} if "ai.onnx" in self.graph.opset_imports else {}
+        )
+        self._header = onnx.ModelProto()
+        for field, value in proto.ListFields():
+            if field.name not in ("graph", "functions"):
+                self._header.MergeFrom(onnx.ModelProto(**{field.name: value}))
+
+        self.declared: dict[OpKey, Op] = {}  # ops without a schema that a recipe describes
+        self.owners: dict[ir.Graph, ir.Node] = {}  # the If or Loop that holds each body
+        self.origins: dict[ir.Node, Place] = {}  # the recipe line that made each new node
+        self.labels: dict[ir.Node, str] = {}  # given by a rule's `keep`
+        self.revision = 0  # grows with each edit
+        self.facts = Inference(self)
+        self.constants = Constants(self)
+        self._index: tuple[int, dict[OpKey, list[ir.Node]]] = (-1, {})
+        self._suffixes: Counter[str] = Counter()
+
+        in_order = [self._survey(graph) for graph in self.roots()]
+        if not all(in_order):
+            self.sort()
+        annotated = {info.name for scope in carry.parts(proto)[0] for info in scope.value_info}
+        for graph in self.graphs():
+            for name, weight in graph.initializers.items():
+                if name not in annotated and not weight.is_graph_input() and not weight.is_graph_output():
+                    weight.type = weight.shape = None  # or onnx-ir would add an annotation for it
+
+    def _survey(self, graph: ir.Graph, ready: set[ir.Node] | None = None) -> bool:
+        """Note the owner of each body, and tell whether producers come first."""
+        ready = set() if ready is None else ready
+        ordered = True
+        for node in graph:
+            for value in node.inputs:
+                if value is not None and (producer := value.producer()) is not None and producer not in ready:
+                    ordered = False
+            for body in walk.bodies(node):
+                self.owners[body] = node
+                ordered &= self._survey(body, ready)
+            ready.add(node)
+        return ordered
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model as a skeleton: its lazy tensors still point into the store."""
+        proto = ir.serde.serialize_model(self.ir)
+        carry.unpack(proto)
+        self._list_weights(proto.graph)
+        # onnx-ir sorts the metadata, and drops the fields that it does not know.
+        edited = {"opset_import", "ir_version", "graph", "functions"}
+        order = {entry.key: index for index, entry in enumerate(self._header.metadata_props)}
+        proto.metadata_props.sort(key=lambda entry: order.get(entry.key, len(order)))
+        for field, value in self._header.ListFields():
+            if field.name == "training_info" or (
+                not field.is_repeated and field.name not in edited and not value and not proto.HasField(field.name)
+            ):
+                proto.MergeFrom(onnx.ModelProto(**{field.name: value}))
+        return proto
+
+    def _list_weights(self, graph: onnx.GraphProto) -> None:
+        """Put the weights back among the inputs, where `_unlist_weights` found them or the IR version wants them."""
+        required = self.ir.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
+        if not required and (not self._listed or self._header.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS):
+            return
+        infos = list(graph.input)
+        fed = {info.name for info in infos}
+        for weight in graph.initializer:
+            if weight.name not in fed:
+                info = onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                old = self._listed.get(weight.name)
+                infos.append(old if old is not None and old.type == info.type else info)
+        order = {name: index for index, name in enumerate(self._listed)}
+        if [name for name in order if name in fed] == [info.name for info in graph.input]:
+            infos.sort(key=lambda info: order.get(info.name, len(order)))
+        graph.ClearField("input")
+        graph.input.extend(infos)
+
+    def opset(self, domain: str = "") -> int | None:
+        if domain in self.graph.opset_imports:
+            return self.graph.opset_imports[domain]
+        versions = (graph.opset_imports[domain] for graph in self.roots() if domain in graph.opset_imports)
+        return max(versions, default=None)
+
+    def op(self, key: OpKey) -> Op | None:
+        """What the op is in this model; None if it has neither a schema nor a declaration."""
+        return ops.standard(key, self.opset(key[0]) or ops.latest_opset(key[0])) or self.declared.get(key)
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        """The inputs that a caller has to feed."""
+        return [value for value in self.graph.inputs if not value.is_initializer()]
+
+    def roots(self) -> list[ir.Graph]:
+        return [self.graph, *(function.graph for function in self.ir.functions.values())]
+
+    def root_of(self, graph: ir.Graph) -> ir.Graph:
+        """The main graph, or the function, that `graph` lies in."""
+        while graph in self.owners:
+            graph = home(self.owners[graph])
+        return graph
+
+    def graphs(self) -> list[ir.Graph]:
+        return [*self.roots(), *self.owners]
+
+    def nodes(self) -> Iterator[ir.Node]:
+        """Every node, those of bodies and functions too. Within a graph, producers come first."""
+        for graph in self.graphs():
+            yield from graph
+
+    def nodes_of(self, keys: Collection[OpKey]) -> list[ir.Node]:
+        """The nodes of some ops, in the order of `nodes`."""
+        index = self._by_op()
+        present = [key for key in keys if key in index]
+        if len(present) > 1:
+            return [node for node in self.nodes() if (node.domain, node.op_type) in keys]
+        return list(index[present[0]]) if present else []
+
+    def op_counts(self) -> dict[str, int]:
+        counts = {ops.full_name(key): len(nodes) for key, nodes in self._by_op().items()}
+        return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+    def _by_op(self) -> dict[OpKey, list[ir.Node]]:
+        if self._index[0] != self.revision:
+            index = defaultdict(list)
+            for node in self.nodes():
+                index[node.domain, node.op_type].append(node)
+            self._index = (self.revision, index)
+        return self._index[1]
+
+    def node_count(self) -> int:
+        return sum(map(len, self.graphs()))
+
+    def tensors(self, graph: ir.Graph | None = None) -> dict[str, ir.Value]:
+        """The tensors of a graph by name; of the main graph by default."""
+        graph = self.graph if graph is None else graph
+        values = (*graph.inputs, *graph.initializers.values(), *(out for node in graph for out in node.outputs))
+        return {value.name: value for value in values if value.name}
+
+    def tensor(self, name: str) -> ir.Value:
+        tensors = self.tensors()
+        if name not in tensors:
+            raise FitError(f'the model has no tensor "{name}"', hint=one_of(name, tensors))
+        return tensors[name]
+
+    @cached_property
+    def names(self) -> set[str | None]:
+        """Every name that a tensor or a node has or had."""
+        taken = {node.name for node in self.nodes()}
+        for graph in self.graphs():
+            taken.update(self.tensors(graph))
+        return taken
+
+    def fresh_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self.names:
+            self._suffixes[wanted] += 1
+            name = f"{wanted}_{self._suffixes[wanted]}"
+        self.names.add(name)
+        return name
+
+    def sort(self) -> None:
+        for graph in self.roots():
+            graph.sort()
+        self.revision += 1
+
+    def forget(self) -> None:
+        """Note an edit after which nothing that was worked out can be trusted."""
+        self.facts = Inference(self)
+        self.constants = Constants(self)
+        self.revision += 1
+
+
+def home(item: ir.Node | ir.Value) -> ir.Graph:
+    """The graph that holds a node or a tensor."""
+    assert isinstance(item.graph, ir.Graph)
+    return item.graph
+
+
+def _unlist_weights(proto: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+    """Take the weights out of an old model's inputs, and return the inputs as they were.
+
+    IR 3 had to list them, and some later exporters still list them all. In a later model that
+    lists only some, those are defaults that a caller may override, and they stay.
+    """
+    graph = proto.graph
+    weights = {weight.name for weight in graph.initializer}
+    listed = {info.name: info for info in graph.input}
+    old = proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
+    if not old and not (len(weights) > 1 and weights <= listed.keys()):
+        return {}
+    graph.ClearField("input")
+    graph.input.extend(info for name, info in listed.items() if name not in weights)
+    return listed

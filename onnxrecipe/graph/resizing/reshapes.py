@@ -1,0 +1,88 @@
+"""Where do the changing dims of a Reshape's input go in its output?
+
+A Reshape keeps the order of the elements, so lay both shapes out along the running product of their
+old sizes. A changing factor belongs to the output dim that covers its stretch. A factor that was 1,
+as a batch mostly is, has no stretch: between two dims it could belong to either, so those are
+ranked, and a later contradiction picks the next.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from onnxrecipe.graph import dims
+from onnxrecipe.graph.dims import Dim, Shape
+from onnxrecipe.graph.resizing.variables import Variables
+
+Layouts = Mapping["Dim", Sequence["Dim"]]  # the factors of each merged dim, outermost first
+
+
+class Placement(NamedTuple):
+    shape: Shape
+    layouts: Layouts
+
+
+def placements(
+    variables: Variables, source: Shape, layouts: Layouts, result: Shape, inferred: int | None
+) -> list[Placement]:
+    """The output shapes that would do, best first; none if a changing dim is split.
+
+    `result` is the old output shape, and `inferred` the axis of the target's -1.
+    """
+    sizes = [variables.number(dim) for dim in result]
+    edges = list(itertools.accumulate(sizes, operator.mul, initial=1))
+    if not edges[-1]:
+        return []
+    options: list[list[tuple[int, int, Dim]]] = []  # for each changing factor: axis, start and the factor
+    start, ones = 1, 0
+    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
+        size = variables.number(factor)
+        if variables.changes(factor):
+            axes = _axes(edges, start, size, ones, inferred)
+            options.append([(axis, start, factor) for axis in axes])
+        start, ones = start * size, ones + 1 if size == 1 else 0
+    choices = itertools.islice(itertools.product(*options), 4)
+    return [_placed(variables, result, edges, choice) for choice in choices]
+
+
+def _factors(variables: Variables, dim: Dim, layouts: Layouts) -> Sequence[Dim]:
+    if dim in layouts:
+        return layouts[dim]
+    if not isinstance(dim, int) and variables.changes(dim):
+        coefficient, rest = dim.as_coeff_Mul()
+        if coefficient.is_Integer and coefficient > 1:
+            return [rest, int(coefficient)]
+    return [dim]
+
+
+def _axes(edges: Sequence[int], start: int, size: int, ones: int, inferred: int | None) -> list[int]:
+    """The output axes that can hold a factor. `ones` counts the dims of size 1 just before it."""
+    last = len(edges) - 2
+    covering = [axis for axis in range(last + 1) if start % edges[axis] == 0 and edges[axis + 1] % (start * size) == 0]
+    units = [axis for axis in covering if edges[axis] == edges[axis + 1]]
+    if len(units) > 1:  # keep its position among the dims of size 1
+        units.insert(0, units.pop(min(ones, len(units) - 1)))
+    # Models merge the batch with the heads after it, or with the tokens before it, but seldom with the features.
+    others = sorted(
+        (axis for axis in covering if axis not in units), key=lambda axis: (axis != inferred, axis == last, -axis)
+    )
+    return units + others
+
+
+def _placed(
+    variables: Variables, result: Shape, edges: Sequence[int], choice: Sequence[tuple[int, int, Dim]]
+) -> Placement:
+    shape, layouts = list(result), {}
+    for axis in {axis for axis, _, _ in choice}:
+        layout: list[Dim] = []
+        position = edges[axis]
+        for _, start, factor in (each for each in choice if each[0] == axis):
+            layout += [start // position, factor]
+            position = start * variables.number(factor)
+            shape[axis] = dims.tidy(dims.floor_div(shape[axis], variables.was(factor)) * factor)
+        layout.append(edges[axis + 1] // position)
+        layouts[shape[axis]] = [factor for factor in layout if factor != 1]
+    return Placement(tuple(shape), layouts)
