@@ -1,0 +1,1 @@
+"""The code blocks of a recipe: expressions, patterns and node builders."""

@@ -1,0 +1,111 @@
+"""What code sees while it runs: its variables, the model, and a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe import limits
+from onnxrecipe.errors import FitError, UndecidedError
+from onnxrecipe.graph import facts, literals
+from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.graph.model import Model
+
+
+class AbsentError(FitError):
+    """Code used something that is not there: a None, or an index past the end. A guard takes that as "no"."""
+
+
+@dataclass(slots=True)
+class Budget:
+    """What code may still spend. That of one match draws on that of the whole step."""
+
+    steps: int = limits.EXPRESSION_STEPS
+    elements: int = limits.ARRAY_ELEMENTS
+    parent: Budget | None = None
+
+    @classmethod
+    def for_step(cls, model: Model) -> Budget:
+        return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), 10 * limits.ARRAY_ELEMENTS)
+
+    def spend(self, steps: int = 0, elements: int = 0) -> None:
+        self.steps -= steps
+        self.elements -= elements
+        if self.steps < 0:
+            raise FitError("this code is over its budget of steps", hint="See docs/limits.md.")
+        if self.elements < 0:
+            raise FitError("this code is over its budget of array elements", hint="See docs/limits.md.")
+        if self.parent:
+            self.parent.spend(steps, elements)
+
+
+@dataclass(slots=True)
+class Env:
+    model: Model
+    variables: dict[str, Any]
+    budget: Budget
+    fragment: Fragment | None = None  # where capitalised calls put their nodes
+    consulted: list[ir.Node] | None = None  # gets each node that `producer` returns
+
+    def child(self, variables: Mapping[str, Any]) -> Env:
+        return Env(self.model, {**self.variables, **variables}, self.budget, self.fragment, self.consulted)
+
+    def plain(self, item: Any) -> Any:
+        """`item`, with a tensor read into an array of its own type."""
+        if not isinstance(item, ir.Value):
+            return item
+        try:
+            array = self.model.constants.read(item)
+        except UndecidedError as error:
+            error.hint = "Operators and lower-case functions compute now. For a node, write Add(a, b) and so on."
+            raise
+        self.budget.spend(elements=-limits.ELEMENTS_PER_WEIGHT_ELEMENT * array.size)
+        return array
+
+    def array(self, item: Any) -> Any:
+        """`item` as an array to compute with. Floats narrower than float32 are widened to it."""
+        if item is None:
+            raise AbsentError("a value is absent (None) where a number is needed")
+        array = literals.as_array(self._read_all(item))
+        if array.dtype.kind in "OUS":
+            raise FitError("text is no use where a number is needed")
+        dtype = facts.dtype_of(array)
+        if dtype.is_floating_point() and dtype.bitwidth < 32:
+            return array.astype(np.float32)
+        return array.astype(np.int32) if dtype.bitwidth < 8 else array
+
+    def _read_all(self, item: Any) -> Any:
+        item = [self._read_all(each) for each in item] if isinstance(item, list) else self.plain(item)
+        if isinstance(item, list):  # the same array may stand in a list many times
+            self.budget.spend(elements=sum(each.size for each in item if isinstance(each, np.ndarray)))
+        return item
+
+    def made(self, result: Any) -> Any:
+        """Charge for a value that code has just made, and return it in the language's own types."""
+        if isinstance(result, np.ndarray):
+            self.budget.spend(elements=result.size)
+        elif isinstance(result, np.generic):
+            return np.asarray(result)
+        elif isinstance(result, int):
+            if result.bit_length() > limits.INTEGER_BITS:
+                raise FitError(f"this number has more than {limits.INTEGER_BITS} bits")
+        elif isinstance(result, complex):
+            raise FitError("the result is not a real number")
+        elif isinstance(result, list | dict | str):
+            pending = [result]
+            while pending:  # by its full size, however often its parts are shared
+                item = pending.pop()
+                self.budget.spend(len(item))
+                if not isinstance(item, str):
+                    parts = item.values() if isinstance(item, dict) else item
+                    pending += [part for part in parts if isinstance(part, list | dict | str)]
+        return result
+
+    def afford(self, elements: float) -> None:
+        """Refuse an array that would be over the budget, before it is made."""
+        if elements > self.budget.elements:
+            self.budget.spend(elements=self.budget.elements + 1)

@@ -1,0 +1,173 @@
+"""Functions that ask about tensors and the graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, UndecidedError
+from onnxrecipe.graph import dims, facts, history, literals, ops, walk
+from onnxrecipe.lang.env import AbsentError, Env
+from onnxrecipe.lang.functions.table import function
+from onnxrecipe.lang.operators import equal
+from onnxrecipe.lang.views import NodeView, show
+
+
+def _tensor_argument(item: Any) -> ir.Value:
+    if item is None:
+        raise AbsentError("a value is absent (None) where a tensor is needed")
+    if not isinstance(item, ir.Value):
+        raise FitError(f"a tensor of the graph is needed, not {show(item)}")
+    return item
+
+
+@function
+def shape(env: Env, x: Any) -> list[Any]:
+    if not isinstance(x, ir.Value):
+        return [len(x)] if isinstance(x, list) and any(map(dims.is_symbolic, x)) else list(env.array(x).shape)
+    known = env.model.facts[x].shape
+    if known is None:
+        raise UndecidedError(f'the shape of "{x.name}" is not known')
+    return list(known)
+
+
+@function
+def _rank(env: Env, x: Any) -> int:
+    return len(shape(env, x))
+
+
+@function
+def _size(env: Env, x: Any) -> Any:
+    return dims.product(shape(env, x))
+
+
+@function
+def _dtype(env: Env, x: Any) -> str:
+    fact = (
+        env.model.facts[x] if isinstance(x, ir.Value) else facts.Fact(literals.natural_dtype(x, literals.as_array(x)))
+    )
+    if fact.dtype is None and fact.other is None:
+        raise UndecidedError(f'the type of "{x.name}" is not known')
+    return facts.dtype_name(fact.dtype) if fact.dtype else str(fact)
+
+
+@function
+def _name(env: Env, x: Any) -> str:
+    return str(x.field("name") if isinstance(x, NodeView) else _tensor_argument(x).name)
+
+
+@function
+def _is_const(env: Env, *xs: Any) -> bool:
+    return all(
+        _is_const(env, *x) if isinstance(x, list) else not isinstance(x, ir.Value) or env.model.constants.is_const(x)
+        for x in xs
+    )
+
+
+@function
+def _is_static(env: Env, *xs: Any) -> bool:
+    return all(
+        env.model.facts[x].is_static
+        if isinstance(x, ir.Value)
+        else _is_static(env, *x)
+        if isinstance(x, list)
+        else not dims.is_symbolic(x)
+        for x in xs
+    )
+
+
+@function
+def _is_output(env: Env, x: Any) -> bool:
+    return _tensor_argument(x).is_graph_output()
+
+
+@function
+def _is_deterministic(env: Env, x: Any) -> bool:
+    node = _tensor_argument(x).producer()
+    return node is None or env.model.constants.is_deterministic(node)
+
+
+@function
+def same(env: Env, a: Any, b: Any) -> bool:
+    try:
+        return bool(np.all(equal(env, a, b)))
+    except UndecidedError:
+        return False
+
+
+@function
+def _values(env: Env, x: Any) -> Any:
+    fact = env.model.facts[x] if isinstance(x, ir.Value) else facts.UNKNOWN
+    if fact.data is not None and not fact.is_concrete:
+        return fact.array().tolist()
+    array = fact.array() if fact.data is not None else env.array(x)
+    env.budget.spend(array.size)
+    return array.tolist()
+
+
+@function
+def _inputs(env: Env) -> list[ir.Value]:
+    return env.model.inputs
+
+
+@function
+def _outputs(env: Env) -> list[ir.Value]:
+    return list(env.model.graph.outputs)
+
+
+@function
+def _tensor(env: Env, name: Any) -> ir.Value | None:
+    if name is None:
+        return None
+    env.budget.spend(len(env.model.graph))
+    try:
+        return env.model.tensor(str(name))
+    except FitError as error:
+        raise AbsentError(error.message, hint=error.hint) from None
+
+
+@function
+def _nodes(env: Env, op: Any = None) -> list[NodeView]:
+    found = env.model.nodes() if op is None else env.model.nodes_of([ops.parse_name(str(op))])
+    return [NodeView(env.model, node) for node in found]
+
+
+@function
+def _producer(env: Env, x: Any) -> NodeView | None:
+    node = _tensor_argument(x).producer()
+    if node is not None and env.consulted is not None:
+        env.consulted.append(node)
+    return None if node is None else NodeView(env.model, node)
+
+
+@function
+def _consumers(env: Env, x: Any) -> list[NodeView]:
+    return [NodeView(env.model, node) for node in _tensor_argument(x).consumers() if node.graph is not None]
+
+
+@function
+def _upstream(env: Env, x: Any) -> list[NodeView]:
+    return [NodeView(env.model, node) for node in walk.upstream([_tensor_argument(x)], lambda _: False)]
+
+
+@function
+def _downstream(env: Env, x: Any) -> list[NodeView]:
+    found = list(_tensor_argument(x).consumers())
+    seen = set(found)
+    for node in found:
+        following = [each for each in node.successors() if each not in seen]
+        seen.update(following)
+        found += following
+    return [NodeView(env.model, node) for node in found]
+
+
+@function
+def _opset(env: Env, domain: Any = "") -> int | None:
+    return env.model.opset(str(domain))
+
+
+@function
+def _applied(env: Env, recipe: Any) -> bool:
+    return history.was_applied(env.model, str(recipe))

@@ -1,0 +1,233 @@
+"""Arithmetic, comparison and indexing on numbers, dims, lists and arrays."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe import limits
+from onnxrecipe.errors import FitError, UndecidedError, one_of
+from onnxrecipe.graph import dims, keywords, ops
+from onnxrecipe.lang.env import AbsentError, Env
+from onnxrecipe.lang.views import NodeView, View, show
+
+BINARY: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+}
+_ORDER: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_ARRAYS = (ir.Value, np.ndarray)
+
+
+def _dynamic(*items: Any) -> UndecidedError:
+    dim = next(filter(dims.is_symbolic, items))
+    return UndecidedError("a dim is not known" if dims.is_unknown(dim) else f"the dim {dim} is dynamic")
+
+
+def _operands(env: Env, a: Any, b: Any) -> tuple[Any, Any]:
+    """Both as arrays, but for a Python number, which takes on the other's precision."""
+    a, b = (item if type(item) in (int, float) else env.array(item) for item in (a, b))
+    return a, b
+
+
+def binary(env: Env, kind: type, a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        raise AbsentError("a value is absent (None) where a number is needed")
+    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS) or kind is ast.MatMult:
+        a, b = _operands(env, a, b)
+        if kind is ast.MatMult:
+            size = np.size(a) * np.size(b) / max(np.shape(a)[-1], 1) ** 2
+            env.afford(max(size, size * np.shape(a)[-1] / 200))  # in memory, and in time
+        else:
+            env.afford(math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))))
+    elif dims.is_symbolic(a) or dims.is_symbolic(b):
+        whole = all(isinstance(item, int) or dims.is_symbolic(item) for item in (a, b))
+        if not whole or kind in (ast.Div, ast.Pow):
+            raise _dynamic(a, b)
+        env.budget.spend(500)  # sympy is that much slower
+        return dims.floor_div(a, b) if kind is ast.FloorDiv else dims.tidy(BINARY[kind](a, b))
+    elif isinstance(a, list | str) or isinstance(b, list | str):
+        sequence, times = (a, b) if isinstance(a, list | str) else (b, a)
+        if kind is ast.Mult:
+            times = integer(env, times)
+            env.budget.spend(len(sequence) * max(times, 0))
+            return env.made(sequence * times)
+        if kind is not ast.Add:
+            raise FitError("lists and text only join (+) and repeat (*)", hint="For arithmetic, write array(...).")
+    elif kind is ast.Pow and isinstance(a, int) and isinstance(b, int) and abs(a) > 1 and b > limits.INTEGER_BITS:
+        raise FitError(f"this number has more than {limits.INTEGER_BITS} bits")
+    return env.made(BINARY[kind](a, b))
+
+
+def negate(env: Env, item: Any) -> Any:
+    return (
+        -item
+        if type(item) in (int, float)
+        else binary(env, ast.Mult, env.array(item) if isinstance(item, list) else item, -1)
+    )
+
+
+def truth(env: Env, item: Any) -> bool:
+    """A tensor counts as true, so that `if b` asks whether an optional input is there."""
+    if isinstance(item, np.ndarray):
+        if item.size != 1:
+            raise FitError(
+                f"an array of {item.size} values is neither true nor false", hint="Wrap it in all() or any()."
+            )
+        return bool(item.ravel()[0])
+    if dims.is_symbolic(item):
+        return not equal(env, item, 0)
+    return isinstance(item, ir.Value) or bool(item)
+
+
+def integer(env: Env, item: Any) -> int:
+    if dims.is_symbolic(item):
+        raise _dynamic(item)
+    if item is None:
+        raise AbsentError("a value is absent (None) where a whole number is needed")
+    item = env.plain(item)
+    if isinstance(item, np.ndarray) and item.size == 1:
+        item = item.item()
+    if not isinstance(item, int):
+        raise FitError(f"a whole number is needed, not {show(item)}")
+    return item
+
+
+def items(env: Env, item: Any) -> list[Any]:
+    """What a loop over `item` sees. The elements of a flat array are plain numbers."""
+    if isinstance(item, list):
+        return item
+    if item is None:
+        raise AbsentError("a value is absent (None) where a list is needed")
+    item = env.plain(item)
+    if not isinstance(item, np.ndarray | dict) or (isinstance(item, np.ndarray) and not item.ndim):
+        raise FitError(f"a list is needed, not {show(item)}")
+    env.budget.spend(len(item))
+    return item.tolist() if isinstance(item, np.ndarray) and item.ndim == 1 else list(item)
+
+
+def equal(env: Env, a: Any, b: Any) -> Any:
+    """True or False; for an array against a number or an array, one answer for each element."""
+    if a is None or b is None or (a is b and not isinstance(a, float | np.ndarray)):
+        return a is b
+    if isinstance(a, ir.Value) and isinstance(b, ir.Value) and not all(map(env.model.constants.is_const, (a, b))):
+        return False
+    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
+        return _equal_arrays(env, env.plain(a), env.plain(b))
+    if isinstance(a, list) and isinstance(b, list):
+        env.budget.spend(len(a))
+        if len(a) != len(b) or any(type(x) is type(y) is int and x != y for x, y in zip(a, b, strict=True)):
+            return False
+        return all(np.all(equal(env, x, y)) for x, y in zip(a, b, strict=True))
+    if dims.is_symbolic(a) or dims.is_symbolic(b):
+        if isinstance(a, str) or isinstance(b, str):
+            return show(a).strip('"') == show(b).strip('"')
+        if a == b or isinstance(a, list) or isinstance(b, list):
+            return bool(a == b)
+        if any(dims.is_nonnegative(dims.tidy(x - y - 1)) for x, y in ((a, b), (b, a))):
+            return False
+        raise _dynamic(a, b)
+    return keywords.same(a, b)
+
+
+def _equal_arrays(env: Env, a: Any, b: Any) -> Any:
+    if isinstance(a, list) or isinstance(b, list):
+        array, listed = (b, a) if isinstance(a, list) else (a, b)
+        other = env.array(listed)
+        return array.shape == other.shape and bool(
+            np.all(array == (other.astype(array.dtype) if array.dtype.kind == "f" else other))
+        )
+    if dims.is_symbolic(a) or dims.is_symbolic(b):
+        raise _dynamic(a, b)
+    if np.ndim(a) and np.ndim(b) and np.shape(a) != np.shape(b):
+        return False
+    result = np.asarray(a == b)
+    return env.made(result) if result.ndim else bool(result)
+
+
+def compare(env: Env, kind: type, a: Any, b: Any) -> Any:
+    if kind in (ast.Is, ast.IsNot):
+        return (a is b or (isinstance(a, NodeView) and a == b)) == (kind is ast.Is)
+    if kind in (ast.Eq, ast.NotEq):
+        result = equal(env, a, b)
+        return result if kind is ast.Eq else ~result if isinstance(result, np.ndarray) else not result
+    if kind in (ast.In, ast.NotIn):
+        return _contains(env, b, a) == (kind is ast.In)
+    if a is None or b is None:
+        raise AbsentError("a value is absent (None) where a number is needed")
+    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
+        a, b = _operands(env, a, b)
+        env.afford(math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))))
+    elif dims.is_symbolic(a) or dims.is_symbolic(b):
+        low, high = (a, b) if kind in (ast.Lt, ast.LtE) else (b, a)
+        strict = kind in (ast.Lt, ast.Gt)
+        if dims.is_nonnegative(dims.tidy(high - low - strict)):
+            return True
+        if dims.is_nonnegative(dims.tidy(low - high - (not strict))):
+            return False
+        raise _dynamic(a, b)
+    return env.made(_ORDER[kind](a, b))
+
+
+def _contains(env: Env, container: Any, item: Any) -> bool:
+    if isinstance(container, str | dict):
+        return item in container
+    members = items(env, container)
+    env.budget.spend(len(members))
+    if any(member is item or (type(member) is type(item) is int and member == item) for member in members):
+        return True
+    others = (member for member in members if not (isinstance(member, ir.Value) and isinstance(item, ir.Value)))
+    return any(np.all(equal(env, member, item)) for member in others)
+
+
+def index(env: Env, container: Any, key: Any) -> Any:
+    if container is None:
+        raise AbsentError("a value is absent (None) where a list is needed")
+    if isinstance(container, dict | View):
+        return field(container, key)
+    container = env.plain(container)
+    try:
+        if isinstance(container, np.ndarray):
+            parts = [
+                part if part is None or part is ... or isinstance(part, slice | int) else env.array(part)
+                for part in (key if isinstance(key, tuple) else [key])
+            ]
+            picks = [part for part in parts if isinstance(part, np.ndarray) and part.dtype != bool]
+            if picks:
+                rest = container.size / max(math.prod(sorted(container.shape)[: len(picks)]), 1)
+                env.afford(math.prod(np.broadcast_shapes(*(pick.shape for pick in picks))) * rest)
+            return env.made(container[tuple(parts)])
+        return env.made(container[key]) if isinstance(key, slice) else container[integer(env, key)]
+    except IndexError:
+        raise AbsentError(
+            f"{show(container)} has no element {show(list(key) if isinstance(key, tuple) else key)}"
+        ) from None
+
+
+def field(item: Any, name: Any) -> Any:
+    if item is None:
+        raise AbsentError(f'a value is absent (None) where its field "{name}" is needed')
+    if isinstance(item, View):
+        return item.field(name)
+    if not isinstance(item, dict):
+        raise FitError(f'{show(item)} has no field "{name}"')
+    if name not in item:
+        raise AbsentError(f"there is no key {show(name)}", hint=one_of(str(name), map(str, item)))
+    return ops.plain_attribute(item[name]) if isinstance(item[name], ir.Attr) else item[name]

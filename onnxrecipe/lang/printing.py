@@ -1,0 +1,116 @@
+"""Writes a part of a graph in the syntax of a pattern, which then matches it."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxrecipe import limits
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import keywords, ops, walk
+from onnxrecipe.graph.model import Model
+
+
+def neighbourhood(model: Model, centre: ir.Node, depth: int) -> str:
+    """The nodes up to `depth` steps before and after `centre`. Constants are operands, not nodes."""
+    chosen = {centre: None}
+    for neighbours in (ir.Node.predecessors, ir.Node.successors):
+        ring = [centre]
+        for _ in range(depth):
+            ring = [
+                each for node in ring for each in neighbours(node) if each.graph is centre.graph and each not in chosen
+            ]
+            ring = [node for node in dict.fromkeys(ring) if not model.constants.is_const(node.outputs[0])][
+                : limits.PATTERN_NODES // 2 - len(chosen)
+            ]
+            chosen |= dict.fromkeys(ring)
+    printer = _Printer(model)
+    lines = [printer.line(node) for node in model.nodes() if node in chosen]
+    width = min(max(len(code) for code, _ in lines), 80)
+    return "\n".join(f"{code:{width}}  # {comment}" for code, comment in lines)
+
+
+class _Printer:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.names: dict[ir.Value, str] = {}
+
+    def name(self, value: ir.Value, stem: str) -> str:
+        if value not in self.names:
+            stem = (
+                stem if stem.isidentifier() and stem.isascii() and not keyword.iskeyword(stem) and stem != "_" else "t"
+            )
+            taken = set(self.names.values())
+            self.names[value] = next(
+                name for n in range(1, len(taken) + 2) if (name := stem + str(n) * (n > 1)) not in taken
+            )
+        return self.names[value]
+
+    def line(self, node: ir.Node) -> tuple[str, str]:
+        op = self.model.op(ops.key_of(node))
+        inputs = list(node.inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        # Settings go by keyword, so that the pattern serves every opset.
+        by_keyword = (
+            index
+            for index, value in enumerate(inputs)
+            if index and op and (value is None or self._is_setting(node, op, index))
+        )
+        positional = next(by_keyword, len(inputs)) if op and op.inputs and not op.inputs[-1].variadic else len(inputs)
+        arguments = [self._operand(value) for value in inputs[:positional]]
+        unspellable = False
+        for name in keywords.stated(node, op, positional):
+            if not name.isidentifier() or keyword.iskeyword(name):
+                unspellable = True
+            elif not (op and op.schema and keywords.is_default(self.model, node, name)):
+                arguments.append(f"{name}={self._setting(node, name)}")
+        name = ops.full_name(ops.key_of(node))
+        known = (op is not None or node.domain not in ops.STANDARD_DOMAINS) and all(
+            part.isidentifier() and not keyword.iskeyword(part) for part in name.split(".")
+        )
+        results = ", ".join(self.name(value, node.op_type.lower()) if value.name else "_" for value in node.outputs)
+        comment = f"{walk.label(node)}: {self.model.facts[node.outputs[0]]}" + (
+            "" if known else f"; {name}, which `ops` can declare"
+        )
+        return (
+            f"{results} = {name if known else '_'}({', '.join(arguments + ['**_'] * unspellable)})",
+            " ".join(comment.split()),
+        )
+
+    def _is_setting(self, node: ir.Node, op: ops.Op, index: int) -> bool:
+        slot = op.input_at(index)
+        return (
+            slot is not None
+            and node.op_type not in ("Add", "Sub", "Mul", "Div", "Equal")
+            and not isinstance(keywords.value_of(self.model, node, slot.name), ir.Value)
+        )
+
+    def _operand(self, value: ir.Value | None) -> str:
+        if value is None:
+            return "_"
+        if value in self.names or not self.model.constants.is_const(value):
+            return self.name(value, "x")
+        fact = self.model.facts[value]
+        if fact.data is not None and len(fact.data) == 1 and len(fact.shape or ()) < 2:
+            item = ops.shortest(fact.data[0]) if fact.dtype == ir.DataType.FLOAT else fact.data[0]
+            return _literal([item] if fact.shape else item) or self.name(value, "w")
+        return self.name(value, "w")
+
+    def _setting(self, node: ir.Node, name: str) -> str:
+        try:
+            found = keywords.value_of(self.model, node, name)
+        except UndecidedError:
+            return "_"
+        return self._operand(found) if isinstance(found, ir.Value) else _literal(found) or "_"
+
+
+def _literal(item: Any) -> str | None:
+    members = item if isinstance(item, list) else [item]
+    spellable = all(
+        isinstance(each, int | str) or (isinstance(each, float) and not math.isnan(each)) for each in members
+    )
+    return ascii(item) if spellable and len(members) <= 32 else None
