@@ -1,0 +1,1 @@
+"""Numeric comparison in onnxruntime."""

@@ -1,0 +1,216 @@
+"""`--verify rules`: cuts a sample of the changes out of the graph, and runs each before and after."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.errors import UndecidedError, count, some
+from onnxrecipe.graph import ops, walk
+from onnxrecipe.graph.change import Change
+from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph.inference import Inference
+from onnxrecipe.graph.model import Model, home
+from onnxrecipe.verify import feeds, runnable
+from onnxrecipe.verify.compare import compare, worst
+from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
+
+_MOST_KINDS = 64  # changes that differ in their ops, attributes or small constants
+_MOST_SIZES = 4  # further ones that differ only in the sizes of their tensors
+_MOST_WEIGHT_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Check:
+    """What was verified about one subject; or, if nothing was, why not."""
+
+    subject: str
+    verified: bool
+    text: str
+
+
+class ChangedError(Exception):
+    """The results differ; or the changed model is `broken`, and does not run at all."""
+
+    def __init__(self, message: str, *, broken: bool = False) -> None:
+        super().__init__(message)
+        self.broken = broken
+
+
+class Sampler:
+    """Watches the changes of one rule or step."""
+
+    def __init__(self, model: Model, runtime: Runtime, tolerance: float | None = None) -> None:
+        self.model, self.runtime, self.tolerance = model, runtime, tolerance
+        self._kinds: set[Any] = set()
+        self._sizes: set[Any] = set()
+        self._changes = self._compared = 0
+        self._largest = 0.0
+        self._skipped: Counter[str] = Counter()
+
+    def consider(self, change: Change) -> None:
+        self._changes += 1
+        if self.runtime.available and self._is_new(change):
+            try:
+                self._compare(change)
+            except UndecidedError as error:
+                self._skipped[error.message] += 1
+
+    def checks(self, subject: str) -> list[Check]:
+        found = []
+        if self._compared:
+            text = (
+                f"same results on {self._compared} of {count(self._changes, 'match')}, "
+                f"largest difference {self._largest:.2g}"
+            )
+            found.append(Check(subject, True, text))
+        if self._changes and not self.runtime.available:
+            found.append(Check(subject, False, MISSING))
+        if self._skipped:
+            share = f"{count(self._skipped.total(), 'match')}: " if self._compared else ""
+            found.append(Check(subject, False, share + some(list(self._skipped), 1)))
+        return found
+
+    def _is_new(self, change: Change) -> bool:
+        if len(self._kinds) >= _MOST_KINDS:
+            return False
+        kind = tuple(self._describe(node) for node in (*change.nodes, *change.fragment.nodes))
+        # Types and ranks tell matches apart too, but on a huge graph they are not worth inferring.
+        facts = (
+            [self.model.facts[value] for node in change.nodes for value in node.inputs if value]
+            if self._changes <= 200
+            else []
+        )
+        keys = (
+            [kind, (kind, tuple((fact.dtype, fact.shape and len(fact.shape)) for fact in facts))] if facts else [kind]
+        )
+        sizes = (kind, tuple(fact.shape for fact in facts))
+        if keys[-1] not in self._kinds:
+            self._kinds.update(keys)
+            self._sizes.add(sizes)
+            return True
+        if facts and sizes not in self._sizes and len(self._sizes) < len(self._kinds) // 2 + _MOST_SIZES:
+            self._sizes.add(sizes)
+            return True
+        return False
+
+    def _describe(self, node: ir.Node) -> tuple[Any, ...]:
+        settings = tuple(
+            (name, each.value)
+            for name, each in node.attributes.data.items()
+            if isinstance(each.value, int | float | str | tuple)
+        )
+        operands = tuple(
+            None
+            if value is None
+            else self._small_constant(value)
+            if value.const_value is not None or _is_literal(value)
+            else "tensor"
+            for value in node.inputs
+        )
+        return node.op_type, settings, operands
+
+    def _small_constant(self, value: ir.Value) -> Any:
+        fact = self.model.facts[value]
+        is_setting = fact.data is not None and (
+            len(fact.data) == 1 or (fact.dtype is not None and fact.dtype.is_integer())
+        )
+        return fact.data if is_setting else "weight"
+
+    def _compare(self, change: Change) -> None:
+        inside = {*change.nodes, *change.context, *change.fragment.nodes}
+        constants = self.model.constants
+
+        def is_boundary(value: ir.Value) -> bool:
+            return value.producer() not in inside and not constants.is_const(value)
+
+        sides = [list(change.takeover), list(change.takeover.values())]
+        cuts = [list(walk.upstream(results, is_boundary)) for results in sides]
+        reads = [
+            dict.fromkeys([*results, *(v for node in nodes for v in walk.reads(node))])
+            for results, nodes in zip(sides, cuts, strict=True)
+        ]
+        inference = _inference_for(self.model, home(change.nodes[0]))
+        inputs = {value: inference[value] for read in reads for value in read if is_boundary(value)}
+        weights = [[value for value in read if value.producer() is None and value not in inputs] for read in reads]
+        if (
+            max(sum(value.const_value.nbytes for value in side if value.const_value is not None) for side in weights)
+            > _MOST_WEIGHT_BYTES
+        ):
+            raise UndecidedError("its weights are too large to read for a sample; use --verify full")
+        for node in inside:
+            op = self.model.op(ops.key_of(node))
+            if op is not None and op.schema is None and op.body is None and node.domain not in ("", "com.microsoft"):
+                raise UndecidedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")
+        before, after = (
+            runnable.cut_out(self.model, nodes, inputs, side, results)
+            for nodes, side, results in zip(cuts, weights, sides, strict=True)
+        )
+        used, expected = self._run_before(before, inputs)
+        try:
+            actual = after.run(self.runtime, used)
+        except RunError as error:
+            if error.unsupported:
+                raise UndecidedError(f"onnxruntime cannot run the replacement: {error}") from None
+            raise ChangedError(f"the replacement does not run: {error}", broken=True) from None
+        half = any(inference[value].dtype == ir.DataType.FLOAT16 for value in reads[0])
+        for old, new in zip(expected[0], actual[0], strict=True):
+            if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.dtype != new.dtype:
+                raise ChangedError(f"the type was {old.dtype} and is {new.dtype}")
+        difference = worst(
+            [compare(old, new, self.tolerance, half=half) for old, new in zip(expected, actual, strict=True)]
+        )
+        if not difference.same:
+            raise ChangedError(difference.text)
+        self._compared += 1
+        self._largest = max(self._largest, difference.largest)
+
+    def _run_before(
+        self, before: runnable.Runnable, inputs: dict[ir.Value, Fact]
+    ) -> tuple[list[dict[str, Any]], list[list[Any]]]:
+        """Feeds on which the match runs as it was, and its results for them."""
+        facts = {str(value.name): fact for value, fact in inputs.items()}
+        values = {str(value.name): value for value in inputs}
+        has_integers = any(fact.dtype and fact.dtype.is_integer() and fact.data is None for fact in facts.values())
+        reason = ""
+        for sizes in feeds.size_choices(facts.values()):
+            for fallback in [None, (1, 2)] if has_integers else [None]:
+                try:
+                    ranges = feeds.integer_ranges(self.model, values, fallback)
+                    used = [feeds.make(facts, sizes, style, ranges) for style in _styles(facts, sizes)]
+                    return used, before.run(self.runtime, used)
+                except UndecidedError as error:
+                    reason = reason or error.message
+                except RunError as error:
+                    reason = reason or f"onnxruntime cannot run the match as it was: {error}"
+                    if error.loading:
+                        raise UndecidedError(reason) from None
+        raise UndecidedError(reason)
+
+
+def _styles(facts: dict[str, Fact], sizes: dict[Any, int]) -> tuple[str, ...]:
+    """A large input holds enough runs of negative values by itself; constants need only one run."""
+    fixed = [fact.substitute(sizes) for fact in facts.values() if fact.data is None]
+    elements = max((math.prod(fact.shape or ()) for fact in fixed if fact.is_static), default=0)
+    return feeds.STYLES[:1] if not fixed else ("large",) if elements > 1 << 22 else feeds.STYLES
+
+
+def _is_literal(value: ir.Value) -> bool:
+    node = value.producer()
+    return node is not None and node.op_type == "Constant"
+
+
+def _inference_for(model: Model, graph: ir.Graph, depth: int = 0) -> Inference:
+    """Inside a function, tensors have types only for a caller: take the first."""
+    root = model.root_of(graph)
+    for key, function in model.ir.functions.items():
+        callers = model.nodes_of([key[:2]]) if function.graph is root and depth < 20 else []
+        if callers:
+            outer = _inference_for(model, home(callers[0]), depth + 1)
+            return outer.inside(callers[0], outer.inputs_of(callers[0]))
+    return model.facts
