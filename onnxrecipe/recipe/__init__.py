@@ -1,0 +1,1 @@
+"""YAML to validated, compiled values with source positions."""

@@ -1,0 +1,107 @@
+"""Validation against schemas/recipe.schema.json, in the user's words."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import jsonschema
+
+from onnxrecipe import bundle
+from onnxrecipe.errors import InputError, gist, one_of
+from onnxrecipe.recipe.document import Item
+
+_TYPE_WORDS = {
+    "object": "a map",
+    "array": "a list",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "null": "null",
+}
+_PARAMETER = r"^\$\w+$"  # the schema lets an editor accept `$name` wherever a value goes
+
+
+class Violation(NamedTuple):
+    error: InputError
+    path: tuple[str | int, ...]
+    harmless: bool  # the rest of that part of the recipe can still be compiled
+
+
+@cache
+def _validator() -> Any:
+    schema = json.loads(bundle.SCHEMA.read_bytes())
+    base = jsonschema.Draft7Validator
+    whole = base.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 2.0 is no dim
+    return jsonschema.validators.extend(base, type_checker=whole)(schema)  # type: ignore[no-untyped-call]
+
+
+def violations(root: Item) -> Iterator[Violation]:
+    for error in _validator().iter_errors(root.plain()):
+        item = root
+        for part in error.absolute_path:
+            item = item.value[part]
+        path = tuple(error.absolute_path)
+        for mistake in _explain(
+            error, item, next((f'"{part}"' for part in reversed(path) if isinstance(part, str)), "a recipe")
+        ):
+            yield Violation(mistake, path, error.validator == "additionalProperties")
+
+
+def _explain(error: Any, item: Item, subject: str) -> Iterator[InputError]:
+    kind, wanted = error.validator, error.validator_value
+    known = list(error.schema.get("properties", ()))
+    unknown = [key for key in item.entries() if key not in known]
+    if kind == "additionalProperties":
+        for key in unknown:
+            hint = (
+                "In {...}, YAML splits text at each comma; quote it."
+                if item[key].value is None and not key.isidentifier()
+                else one_of(key, known)
+            )
+            yield InputError(f'unknown key "{key}"', item[key].key_place or item.place, hint=hint)
+    elif kind == "required":
+        meant = " ".join(one_of(key, known) for key in unknown)
+        missing = [key for key in wanted if key not in item.entries()]
+        for key in missing:
+            # A misspelt key is one mistake, not two. It is reported again here, to stop the compiling.
+            typo = (
+                next((each for each in unknown if f'"{key}"' in one_of(each, known)), None)
+                if f'"{key}"' in meant
+                else None
+            )
+            if typo:
+                yield InputError(f'unknown key "{typo}"', item[typo].key_place or item.place, hint=one_of(typo, known))
+            else:
+                yield item.error(f'{subject} needs the key "{key}"')
+    elif kind == "type" or (kind == "pattern" and wanted == _PARAMETER):
+        types = error.schema.get("type", [])
+        types = [
+            each
+            for each in ([types] if isinstance(types, str) else types)
+            if each != "string" or error.schema.get("pattern") != _PARAMETER
+        ]
+        found = (
+            "null"
+            if item.value is None
+            else gist(item.text)
+            if item.text
+            else _TYPE_WORDS["object" if isinstance(item.value, dict) else "array"]
+        )
+        hint = (
+            'Quote code that holds ": ", or that begins with a bracket.'
+            if "string" in types and isinstance(item.value, dict | list)
+            else ""
+        )
+        yield item.error(f"{subject} takes {' or '.join(_TYPE_WORDS[each] for each in types)}, not {found}", hint)
+    elif kind == "enum":
+        yield item.error(f"{subject} cannot be {item.text or 'this'}", one_of(item.text, map(str, wanted)))
+    elif kind in ("minItems", "minProperties", "minLength"):
+        yield item.error(f"{subject} cannot be empty")
+    elif kind in ("minimum", "exclusiveMinimum"):
+        yield item.error(f"{subject} has to be {'at least' if kind == 'minimum' else 'over'} {wanted}, not {item.text}")
+    else:
+        yield item.error(f"{subject}: {gist(error.message)}")

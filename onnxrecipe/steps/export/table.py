@@ -1,0 +1,111 @@
+"""The mapping table of an export, compiled, and merged with the one that it extends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from onnxrecipe.errors import InputError, Mistakes, Place
+from onnxrecipe.graph.ops import OpKey
+from onnxrecipe.lang import expressions
+from onnxrecipe.lang.blocks import Block, Guard
+from onnxrecipe.lang.expressions import Expression
+from onnxrecipe.lang.source import Scope
+from onnxrecipe.lang.views import NODE_FIELDS
+from onnxrecipe.recipe import parts
+from onnxrecipe.recipe.document import Item
+
+# None stands for null, which deletes a key of the extended table.
+Template: TypeAlias = "Expression | Mapping[str, Template] | list[Template] | None"
+RECORD_FIELDS = (*NODE_FIELDS, "op", "index", "providers", "consumers")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One way to export an op."""
+
+    place: Place
+    op: str | int | None = None
+    refuse: str | None = None
+    where: tuple[Guard, ...] = ()
+    let: Block = field(default_factory=Block)
+    fields: Template = None
+
+
+@dataclass(frozen=True)
+class Table:
+    place: Place
+    ops: Mapping[OpKey, tuple[Row, ...]] = field(default_factory=dict)
+    inputs: Row | None = None
+    record: Template = None
+    let: Block = field(default_factory=Block)
+    document: Template = None
+    format: str = "json"
+
+
+def load(item: Item, scope: Scope, base: Table | None) -> Table:
+    mistakes, table = Mistakes(), base or Table(item.place)
+    given, node_scope = item.entries(), scope.plus(["node"], RECORD_FIELDS)
+    rows = dict(table.ops)
+    for name, each in item.entries("ops").items():
+        with mistakes.catch():
+            key = scope.op(name, each.key_place or each.place)
+            old = rows.pop(key, ())
+            if each.value is not None:
+                inherited = old[0] if len(old) == 1 and not isinstance(each.value, list) else None
+                inner = node_scope.plus(["attr"], scope.keywords([key]))
+                rows[key] = tuple(_row(choice, inner, inherited, mistakes) for choice in each.listed())
+    table = replace(table, ops=rows, format=item.option("format", table.format))
+    if "inputs" in given:
+        table = replace(table, inputs=item.load("inputs", _row, node_scope, table.inputs, mistakes))
+    if "record" in given:
+        table = replace(
+            table, record=_merged(table.record, _template(item["record"], node_scope.plus(["attr"]), mistakes))
+        )
+    let, scope = parts.block(item.get("let"), scope.plus(["records", *table.let.assigns]), mistakes)
+    table = replace(table, let=Block(table.let.lines + let.lines))
+    if "document" in given:
+        table = replace(table, document=_merged(table.document, _template(item["document"], scope, mistakes)))
+    if base is None and not item.get("ops"):
+        mistakes.add(item.error("`export` needs `ops`, or `extends`"))
+    mistakes.raise_all()
+    return table
+
+
+def _row(item: Item, scope: Scope, base: Row | None, mistakes: Mistakes) -> Row:
+    row = replace(base, place=item.place) if base else Row(item.place)
+    if not isinstance(item.value, dict):
+        return replace(row, op=item.value if type(item.value) is int else item.text, refuse=None)
+    given = item.entries()
+    let, scope = parts.block(item.get("let"), scope.plus(row.let.assigns), mistakes)
+    row = replace(row, let=Block(row.let.lines + let.lines))
+    if op := item.get("op"):
+        row = replace(row, op=op.value if type(op.value) is int else op.text, refuse=None)
+    if "refuse" in given:
+        row = replace(row, refuse=" ".join((item.name("refuse") or "").split()) or None, where=())
+    if "where" in given:
+        with mistakes.catch():
+            row = replace(row, where=parts.guards(item.listed("where"), scope))
+    if "fields" in given:
+        row = replace(row, fields=_merged(row.fields, _template(item["fields"], scope, mistakes)))
+    if row.op is None and row.refuse is None:
+        mistakes.add(InputError("an entry needs `op` or `refuse`", item.place))
+    return row
+
+
+def _template(item: Item, scope: Scope, mistakes: Mistakes) -> Template:
+    if isinstance(item.value, dict):
+        return {key: _template(each, scope, mistakes) for key, each in item.entries().items()}
+    if isinstance(item.value, list):
+        return [_template(each, scope, mistakes) for each in item.value]
+    if item.value is not None:
+        with mistakes.catch():
+            return expressions.expression(item.source, scope)
+    return None
+
+
+def _merged(base: Template, change: Template) -> Template:
+    if not isinstance(base, Mapping) or not isinstance(change, Mapping):
+        return change
+    return {**base, **{key: _merged(base.get(key), each) for key, each in change.items()}}

@@ -1,0 +1,189 @@
+"""`fold`: evaluates constant subgraphs and known shape arithmetic, and drops what nothing uses.
+
+Dynamic dims stay dynamic. Random ops, quantized weights, and results that would make the file
+grow by more than the cap stay as they are.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, UndecidedError, count
+from onnxrecipe.graph import carry, edit, walk
+from onnxrecipe.graph.change import Change
+from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.graph.model import Model, home
+from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.loader import Context
+from onnxrecipe.steps._session import Session
+from onnxrecipe.verify.samples import ChangedError
+
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked", "Unpack")
+
+
+@dataclass(frozen=True)
+class Fold:
+    max_bytes: int
+    deduplicate: bool
+
+    @classmethod
+    def load(cls, item: Item, context: Context) -> Fold:
+        return cls(item.option("max_bytes", 1 << 20), item.option("deduplicate", False))
+
+    def run(self, session: Session) -> None:
+        model = session.model
+        with session.reporting(self) as result:
+            edit.remove_all_dead(model)
+            while decided := [node for node in model.nodes_of([("", "If")]) if _take_branch(model, node)]:
+                result.notes.append(f"took the one branch of {count(len(decided), 'If')}")
+            for graph in model.graphs():
+                foldable = self._foldable(model, graph)
+                for value in foldable:
+                    if value.is_graph_output() or any(
+                        not foldable.keys() >= {*filter(walk.is_used, node.outputs)} for node in value.consumers()
+                    ):
+                        self._replace(session, value, foldable)
+            if self.deduplicate:
+                _deduplicate(model)
+
+    def _foldable(self, model: Model, graph: ir.Graph) -> dict[ir.Value, int]:
+        """Each tensor to fold, with the bytes that folding it frees."""
+        found: dict[ir.Value, int] = {}
+        in_function = model.root_of(graph) is not model.graph
+
+        def freed(value: ir.Value) -> int | None:
+            stored = model.constants.stored(value)
+            if stored is not None and carry.is_sparse(stored):
+                return None
+            size = (
+                stored.nbytes
+                if stored is not None and stored.dtype != ir.DataType.STRING
+                else found.get(value, 0 if stored is not None else None)
+            )
+            return size if size is None or len(value.uses()) == 1 else 0
+
+        for node in graph:
+            if node.op_type in _QUANTIZERS or walk.bodies(node) or (in_function and node.op_type == "Constant"):
+                continue
+            results = {value: model.facts[value] for value in node.outputs if value.name}
+            sizes = [
+                freed(value)
+                for value in (node.outputs if node.op_type == "Constant" else node.inputs)
+                if value is not None
+            ]
+            if results and all(fact.is_concrete for fact in results.values()):
+                found |= dict.fromkeys(results, 0)
+            elif (
+                results
+                and None not in sizes
+                and model.constants.is_const(node.outputs[0])
+                and not _widens_quantized(model, node)
+            ):
+                gain = sum(filter(None, sizes))
+                if node.op_type == "Identity" or sum(map(_bytes, results.values())) <= gain + self.max_bytes:
+                    found |= dict.fromkeys(results, gain)
+        return found
+
+    def _replace(self, session: Session, old: ir.Value, foldable: dict[ir.Value, int]) -> None:
+        model, node = session.model, old.producer()
+        assert node is not None
+        if node.graph is None:
+            return
+        fragment, fact, source = Fragment(model, home(node)), model.facts[old], old
+        while (copier := source.producer()) and copier.op_type == "Identity" and not copier.domain and copier.inputs[0]:
+            source = copier.inputs[0]
+        stored = model.constants.stored(source)
+        if stored is not None and old.is_graph_output():
+            return  # it is a constant already, and the node is there to name it
+        if stored is not None and source is not old and (source.is_initializer() or source not in foldable):
+            new = source
+        elif stored is not None:
+            fragment.constants.append(new := ir.Value(const_value=stored))
+            fragment.hints[new] = "constant"
+        else:
+            try:
+                new = fragment.constant(fact.array() if fact.is_concrete else model.constants.read(old))
+            except UndecidedError:
+                return
+        takeover = edit.settle(fragment, {old: new})
+        fragment.christen(str(old.name))
+        sampler = session.verifier.sampler(self, "fold") if stored is None and model.constants.is_const(old) else None
+        try:
+            if sampler:
+                sampler.consider(Change([node], [], fragment, takeover))
+        except ChangedError as error:
+            raise FitError(
+                f"onnx and onnxruntime disagree on the value of node {walk.label(node)}", details=[str(error)]
+            ) from None
+        edit.splice(fragment, takeover, node, session.place)
+
+
+def _bytes(fact: Fact) -> float:
+    if fact.dtype is None or not fact.is_static:
+        return math.inf
+    return math.prod(fact.shape or ()) * (8 if fact.dtype == ir.DataType.STRING else fact.dtype.bitwidth / 8)
+
+
+def _widens_quantized(model: Model, node: ir.Node) -> bool:
+    source = model.facts[node.inputs[0]].dtype if node.op_type in ("Cast", "CastLike") and node.inputs[0] else None
+    return source is not None and source not in (ir.DataType.BOOL, ir.DataType.STRING) and source.bitwidth <= 8
+
+
+def _take_branch(model: Model, node: ir.Node) -> bool:
+    """Replace an If whose condition is known by the nodes of that branch."""
+    condition = node.inputs[0]
+    if (
+        node.graph is None
+        or condition is None
+        or model.root_of(home(node)) not in model.roots()
+        or not model.facts[condition].is_concrete
+    ):
+        return False
+    branch: ir.Graph = node.attributes["then_branch" if all(model.facts[condition].data or ()) else "else_branch"].value
+    fragment, results = Fragment(model, home(node)), list(branch.outputs)
+    fragment.nodes, fragment.constants = list(branch), list(branch.initializers.values())
+    branch.outputs.clear()
+    branch.initializers.clear()
+    branch.remove(fragment.nodes)
+    for value in (*fragment.constants, *(value for inner in fragment.nodes for value in inner.outputs if value.name)):
+        value.name = model.fresh_name(str(value.name))  # a body's names may stand in other bodies too
+    for inner in fragment.nodes:
+        inner.name = inner.name and model.fresh_name(inner.name)
+    takeover = edit.settle(fragment, dict(zip(node.outputs, results, strict=True)))
+    fragment.christen(str(node.outputs[0].name))
+    edit.splice(fragment, takeover, node, None)
+    edit.remove_dead(model, results)
+    return True
+
+
+def _deduplicate(model: Model) -> None:
+    """Keep one of each set of equal weights. A large one is read whole only if another begins as it does."""
+    groups: dict[Any, list[ir.Value]] = defaultdict(list)
+    for value in model.graph.initializers.values():
+        tensor = model.constants.stored(value)
+        if (
+            tensor is not None
+            and not value.is_graph_output()
+            and not carry.is_sparse(tensor)
+            and tensor.dtype != ir.DataType.STRING
+        ):
+            blob = model.store.blob(tensor)
+            groups[
+                tensor.dtype,
+                tuple(tensor.shape),
+                next(blob.chunks(256), b"")[:256] if blob else model.store.read(tensor).tobytes()[:256],
+            ].append(value)
+    for group in groups.values():
+        firsts: dict[bytes, ir.Value] = {}
+        for value in group if len(group) > 1 else ():
+            first = firsts.setdefault(hashlib.sha256(model.constants.read(value).tobytes()).digest(), value)
+            if first is not value:
+                edit.redirect(model, value, first)
+                edit.remove_dead(model, [value])

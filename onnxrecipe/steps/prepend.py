@@ -1,0 +1,120 @@
+"""`prepend`: puts nodes before an input. In its code, `x` is the new input and `y` what the model used to read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, Mistakes, Place
+from onnxrecipe.graph import dims, edit, facts, walk
+from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.lang import blocks, expressions, operators
+from onnxrecipe.lang.blocks import Block, Guard, first_objection
+from onnxrecipe.lang.source import Scope
+from onnxrecipe.recipe import parts
+from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.loader import Context
+from onnxrecipe.steps._session import Session
+from onnxrecipe.steps._tensors import choose
+
+
+@dataclass(frozen=True)
+class Prepend:
+    input: str | None
+    where: tuple[Guard, ...]
+    name: str | None
+    shape: parts.Wish | expressions.Expression | None
+    dtype: ir.DataType | None
+    nodes: Block
+    place: Place
+    changes_results: bool
+
+    @classmethod
+    def load(cls, item: Item, context: Context) -> Prepend:
+        mistakes, scope = Mistakes(), context.scope.plus(["y"], fields=())
+        nodes, _ = parts.block(item["nodes"], replace(scope.plus(["x"], fields=()), builds=True), mistakes)
+        with mistakes.catch():
+            where = parts.guards(item.listed("where"), scope)
+        with mistakes.catch():
+            shape = item.load("shape", _shape, scope)
+        mistakes.raise_all()
+        blocks.require_assigned(nodes, ["y"], item["nodes"].source)
+        dtype, changes = facts.DTYPES.get(item.option("dtype")), item.option("changes_results", True)
+        return cls(
+            item.name("input"), where, item.name("name"), shape, dtype, nodes, item["nodes"].source.place, changes
+        )
+
+    def run(self, session: Session) -> None:
+        model = session.model
+        with session.reporting(self):
+            every = self.where and self.input is None
+            inputs = model.inputs if every else [choose(model.inputs, self.input, "input", "Set `input`.")]
+            inputs = [old for old in inputs if not first_objection(self.where, session.env(y=old))]
+            if not inputs:
+                return
+            if self.changes_results:
+                session.verifier.results_change(session.place)
+            before = session.verifier.snapshot() if not self.changes_results else None
+            renamed = dict(self._prepend(session, old) for old in inputs)
+            edit.refresh_annotations(model)
+            if not self.changes_results:
+                session.verifier.step_keeps_results("prepend", before, renamed)
+
+    def _prepend(self, session: Session, old: ir.Value) -> tuple[str, str]:
+        model, old_name = session.model, str(old.name)
+        wanted, name = model.facts[old], self.name or old_name
+        if name != old_name and name in model.tensors():
+            raise FitError(f'the model already has a tensor "{name}"')
+        new = ir.Value(name=name, doc_string=old.doc_string)
+        facts.declare(new, Fact(self.dtype or wanted.dtype, self._shape(session, old)))
+        model.names.add(name)
+        env = session.env(x=new, y=old)
+        env.fragment = fragment = Fragment(model, model.graph)
+        self.nodes(env)
+        result = fragment.tensor(env.variables["y"], wanted.dtype)
+        fragment.keep_only([result])
+        if result is old or any(old in node.inputs for node in fragment.nodes):
+            raise FitError("the nodes read y, which they are to compute; the new input is x", self.place)
+        fragment.christen(name)
+        for node in fragment.nodes:
+            if conflict := model.facts.outcome(node).conflict:
+                raise FitError(f"the new node {walk.label(node)} cannot run: {conflict}", self.place)
+        require_fit(model.facts[result], wanted, old_name, self.place)
+        if result is not new and model.facts[result].shape is None:
+            facts.declare(result, wanted)
+        edit.insert(fragment, next(iter(model.graph), None), self.place)
+        edit.redirect(model, old, result)
+        model.graph.inputs[model.graph.inputs.index(old)] = new
+        return old_name, name
+
+    def _shape(self, session: Session, old: ir.Value) -> dims.Shape | None:
+        shape = session.model.facts[old].shape
+        if not isinstance(self.shape, expressions.Expression):
+            return shape if self.shape is None else parts.fulfil(self.shape, shape, str(old.name))
+        env = session.env(y=old)
+        sizes = operators.items(env, self.shape(env))
+        return tuple(
+            size
+            if dims.is_symbolic(size)
+            else dims.parse(size if isinstance(size, str) else operators.integer(env, size))
+            for size in sizes
+        )
+
+
+def _shape(item: Item, scope: Scope) -> parts.Wish | expressions.Expression:
+    return parts.wish(item, scope) if isinstance(item.value, list) else expressions.expression(item.source, scope)
+
+
+def require_fit(fed: Fact, wanted: Fact, name: str, place: Place) -> None:
+    pairs = zip(fed.shape or (), wanted.shape or (), strict=False)
+    loose = any(isinstance(size, int) and dims.is_symbolic(dim) and not dims.is_unknown(dim) for dim, size in pairs)
+    if loose or fed.contradicts(wanted):
+        raise FitError(
+            f'the nodes give {fed}, and the model reads "{name}" as {wanted}',
+            place,
+            hint="To change what the model reads, put a `shapes` step before this one."
+            if fed.dtype == wanted.dtype
+            else "End with a Cast.",
+        )
