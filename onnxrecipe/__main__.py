@@ -1,0 +1,3 @@
+from onnxrecipe.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import gc
+import io
+import signal
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from onnxrecipe.cli import models, recipes
+from onnxrecipe.errors import Error
+from onnxrecipe.report import terminal
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(recipes.apply)
+app.command()(recipes.explain)
+app.command()(recipes.check)
+app.command()(recipes.test)
+app.command()(recipes.new)
+app.command("list")(recipes.list_)
+app.command()(models.inspect)
+app.command()(models.diff)
+app.command()(models.verify)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"onnxrecipe {metadata.version('onnxrecipe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Edit ONNX models with YAML recipes.
+
+    Exit status: 0 done; 1 the recipe does not fit the model, or a check failed; 2 a bad call, recipe or file.
+    """
+
+
+def main() -> None:
+    gc.disable()  # it would only scan the imports and the graph, over and over
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleaned up
+    try:
+        app(prog_name="onnxrecipe")
+    except Error as error:
+        terminal.error(error)
+        sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # and no last scan on the way out

@@ -1,0 +1,81 @@
+"""The commands that look at models."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxrecipe.errors import guarded
+from onnxrecipe.report import terminal
+
+
+def inspect(
+    model: Path,
+    shapes: Annotated[bool, typer.Option("--shapes", help="Show every node's shapes.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", metavar="NAME=SHAPE", help="Try a shape, such as x=1,8,80. The only input needs no name."
+        ),
+    ] = None,
+    dims: Annotated[
+        list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="Try a size for a named dim.")
+    ] = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Try a batch: a number, or a word for a dynamic one.")
+    ] = None,
+    around: Annotated[
+        str | None,
+        typer.Option(metavar="NODE", help="Print a node's neighbourhood as a pattern. A tensor's name does too."),
+    ] = None,
+    depth: Annotated[int, typer.Option(min=0, max=50, help="How far --around reaches.")] = 1,
+) -> None:
+    """Show a model's inputs, outputs, ops and shapes."""
+    from onnxrecipe.report import text
+    from onnxrecipe.runner import inspecting
+
+    with guarded(model):
+        if around is not None:
+            for line in inspecting.around(model, around, depth).split("\n"):
+                terminal.say(line)
+            return
+        found = inspecting.summary(model, inspecting.overrides(inputs or [], dims or [], batch), shapes)
+        if as_json:
+            typer.echo(json.dumps(found, indent=2))
+        else:
+            text.inspected(found)
+
+
+def diff(
+    a: Path, b: Path, limit: Annotated[int, typer.Option(min=1, help="Lines to show in each section.")] = 40
+) -> None:
+    """Compare two models by structure. Exits 1 if they differ."""
+    from onnxrecipe.report import text
+    from onnxrecipe.runner import diffing
+
+    with guarded(f"{a} or {b}"):
+        sections = diffing.diff(a, b)
+    text.differences(sections, limit)
+    raise typer.Exit(int(bool(sections)))
+
+
+def verify(
+    a: Path,
+    b: Path,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Arrays by input name. Default: seeded values.")
+    ] = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-4, or 1e-2 with float16.")] = None,
+) -> None:
+    """Compare two models by their results. Exits 1 if they differ."""
+    from onnxrecipe.report import text
+    from onnxrecipe.runner import verifying
+
+    with guarded(f"{a} or {b}"):
+        comparison = verifying.verify(a, b, inputs, tolerance)
+    text.compared(comparison)
+    raise typer.Exit(int(not comparison.same))

@@ -1,0 +1,190 @@
+"""The commands that take a recipe."""
+
+from __future__ import annotations
+
+import gc
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from onnxrecipe import bundle
+from onnxrecipe.errors import Error, InputError, count, guarded
+from onnxrecipe.report import terminal
+from onnxrecipe.verify.runtime import Runtime
+
+
+def _bundled_names(incomplete: str) -> list[str]:
+    return [name for name in bundle.recipes() if name.startswith(incomplete)]
+
+
+class Verify(StrEnum):
+    rules = "rules"
+    full = "full"
+    off = "off"
+
+
+_RECIPE: dict[str, Any] = {
+    "help": "A path, or the name of a bundled recipe.",
+    "autocompletion": _bundled_names,
+    "show_default": False,
+}
+Recipe = Annotated[str, typer.Argument(**_RECIPE)]
+Recipes = Annotated[list[str], typer.Argument(metavar="RECIPE...", **_RECIPE)]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter. Repeat it for several.")
+]
+
+
+def _params(settings: list[str] | None) -> dict[str, str]:
+    from onnxrecipe.recipe.params import Typed
+
+    params: dict[str, str] = {}
+    for setting in settings or ():
+        name, equals, value = setting.partition("=")
+        if not equals or name.strip() in params:
+            raise InputError(f"--set {name} is given twice" if equals else f'--set takes NAME=VALUE, not "{setting}"')
+        params[name.strip()] = Typed(value)
+    return params
+
+
+def apply(
+    recipe: Recipe,
+    models: Annotated[
+        list[Path], typer.Argument(metavar="MODEL...", help="The models. They are never changed.", show_default=False)
+    ],
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A file or a folder. Default: MODEL_STEM.RECIPE_NAME.onnx beside the model.",
+        ),
+    ] = None,
+    settings: Settings = None,
+    verify: Annotated[
+        Verify, typer.Option(help="rules runs samples of each rule's matches; full also compares the whole models.")
+    ] = Verify.rules,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Do and check everything, and write no model.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a report: .json for scripts, .md for a pull request.")
+    ] = None,
+) -> None:
+    """Apply a recipe to models."""
+    with Runtime() as runtime:
+        if verify != Verify.off:
+            runtime.start()  # its imports run beside ours
+        from onnxrecipe.report import files, text
+        from onnxrecipe.runner import applying
+
+        loaded = applying.load_recipe(recipe, _params(settings))
+        targets = applying.destinations(loaded, models, output)
+        if report:
+            files.check_destination(report, {*loaded.files, *models, *targets})
+        outcomes: list[tuple[Path, applying.Result | Error]] = []
+        for model, target in zip(models, targets, strict=True):
+            if outcomes:
+                gc.collect()
+            try:
+                with terminal.progress(model.name) as progress, guarded(model):
+                    result = applying.run(
+                        loaded,
+                        model,
+                        None if dry_run else target,
+                        verify.value,
+                        runtime,
+                        other_inputs=models,
+                        progress=progress,
+                    )
+            except Error as error:
+                terminal.error(error, f"Nothing was written{f' for {model}' if len(models) > 1 else ''}.")
+                outcomes.append((model, error))
+                continue
+            text.applied(f"{loaded.name} on {model}", result)
+            if verify == Verify.off:
+                terminal.say("not checked: the results, since --verify is off", "yellow")
+            terminal.say(f"a dry run: would write {target}" if dry_run else f"wrote {target}")
+            outcomes.append((model, result))
+    if report:
+        files.write(report, loaded, outcomes)
+    statuses = [outcome.exit_status for _, outcome in outcomes if isinstance(outcome, Error)]
+    if len(models) > 1:
+        terminal.say(f"{len(models) - len(statuses)} done, {len(statuses)} failed")
+    raise typer.Exit(max(statuses, default=0))
+
+
+def explain(
+    recipe: Recipe,
+    model: Path,
+    settings: Settings = None,
+    limit: Annotated[int, typer.Option(min=1, help="Matches, and kinds of miss, to show for each rule.")] = 8,
+) -> None:
+    """Show where each rule matches, and why it misses elsewhere."""
+    from onnxrecipe.report import text
+    from onnxrecipe.runner import applying
+
+    with guarded(model):
+        session, error = applying.explain(applying.load_recipe(recipe, _params(settings)), model)
+    text.explained(session, limit)
+    if error:
+        raise error
+
+
+def check(recipes: Recipes) -> None:
+    """Report every mistake in recipes, without a model."""
+    from onnxrecipe.runner import testing
+
+    status = 0
+    for recipe in recipes:
+        try:
+            testing.cases(recipe)
+            terminal.say(f"{recipe}: ok")
+        except Error as error:
+            terminal.error(error)
+            status = error.exit_status
+    raise typer.Exit(status)
+
+
+def test(recipes: Recipes) -> None:
+    """Run the tests in recipes."""
+    from onnxrecipe.report import text
+    from onnxrecipe.runner import testing
+
+    status, verdicts = 0, []
+    with Runtime() as runtime:
+        for recipe in recipes:
+            try:
+                cases = testing.cases(recipe)
+            except Error as error:
+                terminal.error(error)
+                status = error.exit_status
+                continue
+            terminal.say(f"{recipe}: {count(len(cases), 'test')}", "bold" if cases else "yellow")
+            for case in cases:
+                with guarded(case.name):
+                    verdicts.append(testing.run(case, runtime))
+                text.tested(verdicts[-1])
+    failed = sum(bool(verdict.failures) for verdict in verdicts)
+    terminal.say(f"{len(verdicts) - failed} passed, {failed} failed")
+    raise typer.Exit(status or int(failed > 0))
+
+
+def new(name: Annotated[str, typer.Argument(help="NAME.yaml is written.", show_default=False)]) -> None:
+    """Write a short recipe to start from."""
+    from onnxrecipe.runner import authoring
+
+    path = authoring.new(name)
+    terminal.say(f"wrote {path}; `onnxrecipe test {path}` runs its tests")
+
+
+def list_(recipe: Annotated[str | None, typer.Argument(**_RECIPE)] = None) -> None:
+    """List the bundled recipes, or the parameters of one."""
+    from onnxrecipe.report import text
+    from onnxrecipe.runner import applying, authoring
+
+    if recipe is None:
+        text.listed(authoring.bundled())
+    else:
+        text.described(applying.load_recipe(recipe, None))

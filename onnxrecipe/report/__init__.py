@@ -1,0 +1,1 @@
+"""Results as text, JSON and Markdown. Nothing here decides anything."""

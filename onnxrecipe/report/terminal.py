@@ -1,0 +1,59 @@
+"""Writing to a terminal: colour only where it is wanted, and text from a model or a recipe stays text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+
+from onnxrecipe.errors import Error
+
+# Control characters, and those that reverse or break a line.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def safe(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
+    """One line. typer drops the colour when the output is piped."""
+    line = safe(text)
+    if colour and not os.environ.get("NO_COLOR"):
+        line = typer.style(line, bold=True) if colour == "bold" else typer.style(line, fg=colour)
+    typer.echo(line, err=err)
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Rows as aligned lines. A very long cell overflows, and does not widen its column."""
+    cells = [[safe(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def error(problem: Error, closing: str = "") -> None:
+    for line in problem.lines():
+        say(line, None if line.startswith("  ") else "red", err=True)
+    if closing:
+        say(f"  {closing}", err=True)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[str, float | None], None]]:
+    """A line that shows what is going on, and vanishes afterwards. Only a terminal gets it."""
+    if not sys.stderr.isatty():
+        yield lambda what, share: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(safe(title), total=None)
+        yield lambda what, share: bar.update(
+            task, description=safe(f"{title}: {what}"), total=None if share is None else 1, completed=share
+        )

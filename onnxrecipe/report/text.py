@@ -1,0 +1,173 @@
+"""What each command prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnxrecipe.errors import count, some
+from onnxrecipe.recipe.loader import Recipe
+from onnxrecipe.report.terminal import say, table
+from onnxrecipe.runner.applying import Result
+from onnxrecipe.runner.testing import Verdict
+from onnxrecipe.runner.verifying import Comparison
+from onnxrecipe.steps._session import Session, StepResult
+
+_MOST_LINES = 12  # of one kind, under one heading
+_MANY_STEPS = 8
+
+
+def step_title(step: StepResult) -> str:
+    return f"{step.step} {step.rule}" if step.rule else step.step
+
+
+def step_outcome(step: StepResult) -> str:
+    if step.matches is not None:
+        return count(step.matches, "match")
+    return "done" if step.changed else "holds" if step.step == "require" and not step.notes else "no change"
+
+
+def _limited(lines: Sequence[str], most: int = _MOST_LINES) -> list[str]:
+    return [*lines] if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
+
+
+def applied(title: str, result: Result) -> None:
+    say(title, "bold")
+    steps = [step for step in result.steps if step.changed or len(result.steps) <= _MANY_STEPS]
+    rows = [
+        (
+            step_title(step),
+            step_outcome(step),
+            f"{step.nodes_before:,} -> {step.nodes_after:,} nodes" * (step.changed and step.step != "export"),
+        )
+        for step in steps
+    ]
+    for step, line in zip(steps, table(rows), strict=True):
+        say(line)
+        for note in (*_limited(step.interface), *step.notes):
+            say(f"    {note}")
+    if len(steps) < len(result.steps):
+        say(f"  {count(len(result.steps) - len(steps), 'other step')} changed nothing")
+    for check in result.checks:
+        say(
+            f"{'verified' if check.verified else 'not checked'}: {check.subject}: {check.text}",
+            "green" if check.verified else "yellow",
+        )
+    for warning in result.warnings:
+        say(f"warning: {warning}", "yellow")
+
+
+def explained(session: Session, most: int) -> None:
+    for key, step in session.results.items():
+        say(f"{step.place}: {step_title(step)}: {step_outcome(step)}", "bold")
+        for note in (*step.interface, *step.notes):
+            say(f"  {note}")
+        trail = session.trails.get(key)
+        if trail is None:
+            continue
+        for line in _limited([f"matched {nodes}" for nodes in trail.matched], most):
+            say(f"  {line}", "green")
+        groups: dict[Any, list[str]] = {}  # misses that stopped at the same point of the rule
+        for node, miss in sorted(trail.misses.items(), key=lambda item: -item[1].progress):
+            groups.setdefault((miss.progress, miss.place), []).append(node)
+        for (_, place), nodes in list(groups.items())[:most]:
+            say(f"  missed {some(nodes, 3)}", "yellow")
+            for reason in list(dict.fromkeys(trail.misses[node].reason for node in nodes))[:3]:
+                say(f"    {place}: {reason}")
+        if not trail.matched and not trail.misses:
+            say(f"  the model has no {trail.wanted}, which the pattern ends in")
+
+
+def _type(tensor: Mapping[str, Any]) -> str:
+    shape = tensor["shape"]
+    dims = "[...]" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+    return f"{tensor['dtype'] or '?'}{'' if '(' in str(tensor['dtype']) else dims}"
+
+
+def _node_row(node: Mapping[str, Any]) -> Sequence[str]:
+    name = node["name"] or next((str(tensor["name"]) for tensor in node["outputs"]), "")
+    inputs, outputs = (", ".join(map(_type, node[side])) for side in ("inputs", "outputs"))
+    return name, node["op"], outputs, inputs and f"from {inputs}"
+
+
+def inspected(found: Mapping[str, Any]) -> None:
+    say(
+        (
+            f"{found['file']}: {found['bytes']:,} bytes, {count(found['node_count'], 'node')}, "
+            f"{count(found['parameters'], 'parameter')}"
+        ),
+        "bold",
+    )
+    opsets = ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items())
+    say(
+        f"  IR {found['ir_version']}; opsets {opsets}" + (f"; made by {found['producer']}" if found["producer"] else "")
+    )
+    if found["recipes"]:
+        say(f"  recipes applied: {', '.join(found['recipes'])}")
+    sections: dict[str, list[Sequence[str]]] = {
+        "inputs": [(str(tensor["name"]), _type(tensor)) for tensor in found["inputs"]],
+        "outputs": [(str(tensor["name"]), _type(tensor)) for tensor in found["outputs"]],
+        "ops": [(op, f"{number:,}") for op, number in found["ops"].items()],
+        "nodes": [_node_row(node) for node in found.get("nodes", ())],
+        "repairs": [(note,) for note in found["repairs"]],
+    }
+    for title, rows in sections.items():
+        if rows:
+            say(title, "bold")
+            for line in table(rows):
+                say(line)
+    for index, line in enumerate(found["refusal"]):
+        say(line if index else f"a `shapes` step would refuse this: {line}", None if index else "red")
+    for problem in found["problems"]:
+        what = "shapes contradict each other" if problem["kind"] == "contradiction" else "inference stops"
+        say(f"{what} at node {problem['node']} ({problem['op']}): {problem['reason']}", "yellow")
+        say(f"  its inputs: {problem['inputs']}")
+
+
+def tested(verdict: Verdict) -> None:
+    say(
+        f"  {'FAILED' if verdict.failures else 'ok'}  {verdict.name}"
+        + (f" ({verdict.place})" if verdict.failures else ""),
+        "red" if verdict.failures else None,
+    )
+    for line in verdict.failures or [f"not checked: {each}" for each in verdict.unchecked]:
+        say(f"      {line}", None if verdict.failures else "yellow")
+
+
+def listed(recipes: Sequence[Recipe]) -> None:
+    for line in table([(recipe.name, recipe.description.partition("\n")[0]) for recipe in recipes], indent=""):
+        say(line)
+
+
+def described(recipe: Recipe) -> None:
+    say(recipe.name, "bold")
+    for line in recipe.description.splitlines():
+        say(f"  {line}")
+    say("parameters" if recipe.params else "no parameters", "bold")
+    rows = [
+        (name, " | ".join(map(str, param.choices)) or param.type, param.shown_default, param.help)
+        for name, param in recipe.params.items()
+    ]
+    for line in table(rows):
+        say(line)
+    say(f"file: {recipe.path}")
+
+
+def differences(sections: Mapping[str, Sequence[str]], most: int) -> None:
+    for title, lines in sections.items():
+        say(f"{title} ({len(lines):,})", "bold")
+        for line in _limited(lines, most):
+            say(f"  {line}", {"-": "red", "+": "green"}.get(line[0]))
+    say("the models differ" if sections else "the models have the same structure and weights")
+
+
+def compared(comparison: Comparison) -> None:
+    say(f"inputs, {comparison.inputs}")
+    rows = [(name, "same" if each.same else "DIFFERS", each.text) for name, each in comparison.outputs.items()]
+    for line, each in zip(table(rows), comparison.outputs.values(), strict=True):
+        say(line, "green" if each.same else "red")
+    for note in comparison.notes:
+        say(f"note: {note}", "yellow")
+    if comparison.divergence:
+        say(f"the first tensor that differs is {comparison.divergence}")
+    say("the results are the same" if comparison.same else "the results differ")

@@ -1,0 +1,1 @@
+"""One module for each command: it loads, does the work, and returns a result object."""

@@ -1,0 +1,218 @@
+"""`test` and `check`: a recipe's own tests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxrecipe import limits
+from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, at, gist, one_of
+from onnxrecipe.graph import dims, facts, literals, opsets, reading
+from onnxrecipe.lang import expressions
+from onnxrecipe.lang.blocks import Guard
+from onnxrecipe.lang.env import Budget, Env
+from onnxrecipe.lang.source import Scope
+from onnxrecipe.recipe import parts
+from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.loader import Recipe
+from onnxrecipe.runner import applying
+from onnxrecipe.steps._session import Session
+from onnxrecipe.verify import models
+from onnxrecipe.verify.compare import compare
+from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
+from onnxrecipe.verify.verifier import Verifier
+
+_DEFAULT_OPSET = 17
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    item: Item
+    recipe: Recipe  # loaded with the test's parameters
+    model: Path | onnx.ModelProto
+    where: tuple[Guard, ...]
+
+
+@dataclass
+class Verdict:
+    name: str
+    place: Place
+    failures: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+
+
+def cases(reference: str) -> list[Case]:
+    """Load a recipe and its tests, which finds every mistake that needs no model."""
+    recipe, mistakes, found = applying.load_recipe(reference, None), Mistakes(), []
+    for number, item in enumerate(recipe.tests, 1):
+        with mistakes.catch(), at(item.place):
+            loaded = applying.load_recipe(reference, item.entries("with"))
+            where = parts.guards(
+                item.listed("expect") and item["expect"].listed("where"), Scope(loaded.values).plus(["document"])
+            )
+            opset_items = item.listed("opset")
+            for opset in [each.value for each in opset_items] or [_DEFAULT_OPSET]:
+                name = (item.name("name") or f"test {number}") + (f" (opset {opset})" if len(opset_items) > 1 else "")
+                found.append(Case(name, item, loaded, _model(item, recipe.path.parent, opset), where))
+    mistakes.raise_all()
+    return found
+
+
+def _model(test: Item, folder: Path, opset: int) -> Path | onnx.ModelProto:
+    item = test["model"]
+    if "=>" not in item.text:
+        return folder / item.text.strip()
+    header = (
+        ""
+        if item.text.lstrip().startswith("<")
+        else f'<ir_version: {max(opsets.ir_version_for(opset), 4)}, opset_import: ["": {opset}]> '
+    )
+    if max(item.text.count(bracket) for bracket in "{(") > 2_000:  # onnx's parser recurses without a limit
+        raise item.error("this model is too large to be written as text", "Give the path of a file.")
+    try:
+        proto = onnx.parser.parse_model(header + item.text)
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        message = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else error
+        raise item.error(f"this is not a model in ONNX text: {gist(message).replace(header, '')}") from None
+    if header:
+        domains = {node.domain for node in proto.graph.node} - {""}
+        proto.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in sorted(domains))
+    _add_weights(test, proto)
+    return proto
+
+
+def _add_weights(test: Item, proto: onnx.ModelProto) -> None:
+    """Turn the inputs that `weights` names into initializers."""
+    wanted = test.entries("weights") or {
+        each.text: Item.of("random", each.place) for each in test.listed("weights") if each.text
+    }
+    inputs = {info.name: info for info in proto.graph.input}
+    generator, model = np.random.default_rng(0), reading.load(proto)
+    for name, item in wanted.items():
+        if name not in inputs:
+            raise item.error(f'the model has no input "{name}" to make a weight of', one_of(name, inputs))
+        fact = model.facts[model.tensor(name)]
+        if fact.dtype is None or not fact.is_static or math.prod(fact.shape or ()) > limits.ARRAY_ELEMENTS // 10:
+            raise item.error(f'the weight "{name}" needs a fixed shape of modest size, not {fact}')
+        random = (
+            generator.standard_normal(fact.shape)
+            if fact.dtype.is_floating_point()
+            else generator.integers(0, 4, fact.shape)
+        )
+        try:
+            computed = expressions.expression(item.source, Scope().plus(["random"]))(
+                Env(model, {"random": np.asarray(random)}, Budget())
+            )
+            array = np.broadcast_to(literals.convert(literals.as_array(computed), fact.dtype), fact.shape or ())
+        except (FitError, ValueError) as error:
+            raise item.error(f'cannot make the weight "{name}": {getattr(error, "message", error)}') from None
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array.copy(), name))
+        proto.graph.input.remove(inputs[name])
+
+
+def run(case: Case, runtime: Runtime) -> Verdict:
+    verdict, expect = (Verdict(case.name, case.item.place), case.item.get("expect") or Item({}, case.item.place))
+    refusal = expect.option("refused", False)
+    try:
+        model = reading.load(case.model)
+        session = Session(model, Verifier(model, "full", runtime))
+        applying.edit(case.recipe, session)
+        if refusal is False:
+            verdict.failures += _failures(case, expect, session, verdict)
+        else:
+            verdict.failures.append("the model was not refused")
+        verdict.unchecked += [
+            f"{check.subject}: {check.text}" for check in session.verifier.checks if not check.verified
+        ]
+        verdict.failures += [
+            warning
+            for warning in session.warnings
+            if warning.startswith("the input has a fault") and not isinstance(case.model, Path)
+        ]
+    except Error as error:
+        if refusal is False or isinstance(error, InputError):
+            verdict.failures += error.lines()
+        elif refusal is not True and refusal not in str(error):
+            verdict.failures += [f'the refusal does not say "{refusal}":', *error.lines()]
+    return verdict
+
+
+def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> Iterator[str]:
+    model, steps = session.model, session.results.values()
+    matches = expect.option("matches")
+    by_rule = {
+        step.rule: sum(each.matches or 0 for each in steps if each.rule == step.rule) for step in steps if step.rule
+    }
+    changed = any(step.changed for step in steps)
+    if changed and expect.option("unchanged"):
+        yield "the recipe changed the model"
+    if not changed and not expect.option("unchanged") and matches is None:
+        yield "the recipe changed nothing; if that is right, write `expect: {unchanged: true}`"
+    found: list[tuple[str, Any, Any]] = (
+        [("matches", sum(by_rule.values()), matches)] if isinstance(matches, int) else []
+    )
+    found += [
+        (f'matches of "{rule}"', by_rule.get(rule, "no such rule"), item.value)
+        for rule, item in expect.entries("matches").items()
+    ]
+    found += [(f"{op} nodes", model.op_counts().get(op, 0), item.value) for op, item in expect.entries("ops").items()]
+    for name, item in expect.entries("shapes").items():
+        shape = model.facts[model.tensor(name)].shape
+        found.append(
+            (f'the shape of "{name}"', None if shape is None else [dims.plain(dim) for dim in shape], item.plain())
+        )
+    for name, item in expect.entries("dtypes").items():
+        found.append(
+            (
+                f'the type of "{name}"',
+                facts.dtype_name(model.facts[model.tensor(name)].dtype),
+                facts.dtype_name(facts.DTYPES.get(item.text)),
+            )
+        )
+    yield from (f"{what}: expected {wanted}, got {actual}" for what, actual, wanted in found if actual != wanted)
+    yield from filter(None, (guard.objection(session.env(document=session.document)) for guard in case.where))
+    if exported := expect.get("exported"):
+        yield from _unlike(session.document, exported, "exported")
+    if expect.get("outputs") and not session.verifier.runtime.available:
+        verdict.unchecked.append(f"outputs: {MISSING}")
+    elif expect.get("outputs"):
+        yield from _wrong_outputs(case.item.option("inputs", {}), expect.option("outputs"), session)
+
+
+def _unlike(actual: Any, wanted: Item, path: str) -> Iterator[str]:
+    """Keys that the test does not list are ignored; null says that a key is absent."""
+    if isinstance(wanted.value, dict) and isinstance(actual, dict):
+        for key, item in wanted.entries().items():
+            yield from _unlike(actual.get(key), item, f"{path}.{key}")
+    elif isinstance(wanted.value, list) and isinstance(actual, list) and len(actual) == len(wanted.value):
+        for index, item in enumerate(wanted.value):
+            yield from _unlike(actual[index], item, f"{path}[{index}]")
+    elif actual != wanted.plain() and actual != wanted.text:
+        yield f"{path}: expected {gist(str(wanted.plain()))}, got {gist(str(actual))}"
+
+
+def _wrong_outputs(inputs: dict[str, Any], wanted: dict[str, Any], session: Session) -> Iterator[str]:
+    snapshot = models.snapshot(session.model)
+    try:
+        results = snapshot.run(session.verifier.runtime, [inputs])[0]
+        differences = {
+            name: (compare(np.asarray(values, results[name].dtype), results[name], 1e-3), results[name])
+            for name, values in wanted.items()
+        }
+    except KeyError as error:
+        yield f"{error} is not among the test's `inputs`, or not an output of the result"
+    except (RunError, ValueError, TypeError, OverflowError, AttributeError) as error:
+        yield f"the result does not run on the test's `inputs`: {gist(error)}"
+    else:
+        yield from (
+            f'output "{name}": {each.text}; got {gist(str(got.tolist()))}'
+            for name, (each, got) in differences.items()
+            if not each.same
+        )
