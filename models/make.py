@@ -1,0 +1,82 @@
+"""Makes the demo models in this folder, with seeded random weights: `python models/make.py`."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+# The shape of an early YOLOv5 in small: a Focus stem, SiLU, and two heads with the batch baked into their Reshapes.
+DETECTOR = """
+<ir_version: 6, opset_import: ["": 11], producer_name: "models/make.py">
+detector (float[1,3,64,64] images, float[8,12,3,3] w1, float[8] scale, float[8] shift, float[8] mean, float[8] variance,
+          float[16,8,3,3] w2, float[16] b2, float[7,8,1,1] w3, float[7] b3, float[7,16,1,1] w4, float[7] b4)
+      => (float[1,1280,7] output)
+<int64[2] at00 = {0, 0}, int64[2] at10 = {1, 0}, int64[2] at01 = {0, 1}, int64[2] at11 = {1, 1},
+ int64[2] ends = {9223372036854775807, 9223372036854775807}, int64[2] axes = {2, 3}, int64[2] steps = {2, 2},
+ int64[3] rows = {1, 7, -1}>
+{
+  s0 = Slice (images, at00, ends, axes, steps)
+  s1 = Slice (images, at10, ends, axes, steps)
+  s2 = Slice (images, at01, ends, axes, steps)
+  s3 = Slice (images, at11, ends, axes, steps)
+  focus = Concat <axis = 1> (s0, s1, s2, s3)
+  c1 = Conv <pads = [1, 1, 1, 1]> (focus, w1)
+  n1 = BatchNormalization (c1, scale, shift, mean, variance)
+  g1 = Sigmoid (n1)
+  fine = Mul (n1, g1)
+  c2 = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (fine, w2, b2)
+  g2 = Sigmoid (c2)
+  coarse = Mul (c2, g2)
+  h1 = Conv (fine, w3, b3)
+  h2 = Conv (coarse, w4, b4)
+  r1 = Reshape (h1, rows)
+  r2 = Reshape (h2, rows)
+  boxes = Concat <axis = 2> (r1, r2)
+  scores = Sigmoid (boxes)
+  output = Transpose <perm = [0, 2, 1]> (scores)
+}
+"""
+
+
+def mobilenetv2_tiny():
+    """MobileNetV2's 52 Convs and its computed Reshape, four channels wide."""
+    lines = []
+    for index in range(52):
+        source = f"t{index - 1}" if index else "input"
+        clipped = index % 3 != 2
+        lines.append(f"{'c' if clipped else 't'}{index} = Conv ({source}, {'w' if index else 'stem'})")
+        lines += [f"t{index} = Clip <min = 0.0, max = 6.0> (c{index})"] * clipped
+    return f"""
+    <ir_version: 5, opset_import: ["": 10], producer_name: "models/make.py">
+    tiny (float[N,3,8,8] input, float[4,3,1,1] stem, float[4,4,1,1] w, float[10,4] fc, float[10] bias)
+      => (float[N,10] output) <int64[1] first = {{0}}, int64[1] rest = {{-1}}>
+    {{
+      {" ".join(lines)}
+      pooled = GlobalAveragePool (t51)
+      dims = Shape (pooled)
+      batch = Gather (dims, first)
+      target = Concat <axis = 0> (batch, rest)
+      flat = Reshape (pooled, target)
+      output = Gemm <transB = 1> (flat, fc, bias)
+    }}
+    """
+
+
+def build(text):
+    """Every input but the first becomes a weight, and the nodes get names as an exporter would give them."""
+    model = onnx.parser.parse_model(text)
+    random = np.random.default_rng(0)
+    for info in model.graph.input[1:]:
+        values = 0.3 * random.standard_normal([dim.dim_value for dim in info.type.tensor_type.shape.dim], np.float32)
+        values = abs(values) + 0.5 if info.name == "variance" else values
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, info.name))
+    del model.graph.input[1:]
+    for index, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{index}"
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+if __name__ == "__main__":
+    for name, text in (("detector", DETECTOR), ("mobilenetv2_tiny", mobilenetv2_tiny())):
+        onnx.save(build(text), Path(__file__).with_name(f"{name}.onnx"))
