@@ -14,11 +14,11 @@ steps:
   - shapes: {batch: 1}
   - rewrite:
       id: fixed-classifier-input
-      match: |
-        y = Gemm(Reshape(pooled, target, **_), w, optional(b), **attrs)
-      where: not is_const(target)
-      replace: |
-        y = Gemm(Reshape(pooled, shape(pooled)[:2]), w, b, **attrs)
+      match: flat = Reshape(pooled, target, **_)
+      where: |
+        not is_const(target)
+        [node.op_type for node in consumers(flat)] == ["Gemm"]
+      replace: flat = Reshape(pooled, shape(pooled)[:2])
 
   - use: pimcomp
 

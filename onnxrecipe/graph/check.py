@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
 
 import onnx
 import onnx_ir as ir
@@ -15,37 +16,35 @@ from onnxrecipe.graph.model import Model, home
 # onnx's checker misses some faults, such as a Reshape to another number of elements, and is silent
 # after the first op that it does not know. Checking node by node finds those, but takes longer.
 _NODE_BY_NODE_UP_TO = 20_000
+_STALE_ANNOTATION = re.compile("inferred", re.IGNORECASE)  # as in "Inferred shape and existing shape differ"
 _UNKNOWN_DOMAIN = "onnxrecipe.unknown"
 
 
 def checked(model: Model) -> tuple[bytes, list[str]]:
     """The model's skeleton, and the faults that it shares with the input. Any other fault is raised."""
+    original = cache(model.as_it_was)
+    old_complaint = cache(lambda: _ask_checker(original(), original().to_proto()))
     proto = model.to_proto()
     complaint = _ask_checker(model, proto)
-    if "nferred" in complaint:  # "Inferred shape and existing shape differ", and its kin
+    if _STALE_ANNOTATION.search(complaint) and complaint != old_complaint():
         edit.refresh_annotations(model)
         proto = model.to_proto()
         complaint = _ask_checker(model, proto)
-    skeleton = proto.SerializeToString()
-    faults = dict(_faults(model, bool(complaint))) if complaint or model.node_count() <= _NODE_BY_NODE_UP_TO else {}
-    if not complaint and not faults:
-        return skeleton, []
-
-    before = Model(onnx.ModelProto.FromString(model.original), model.store)
-    before.declared = model.declared
-    old = [(node.op_type, node.outputs[0].name, fault) for node, fault in _faults(before, True)]
-    for node, fault in faults.items():
-        if not any(op == node.op_type and (name == node.outputs[0].name or text == fault) for op, name, text in old):
-            raise _blame(model, node, fault)
-    old_complaint = complaint and _ask_checker(before, before.to_proto())
-    if complaint and not old_complaint:
-        culprit = next((node for node in model.origins if node.graph is not None and str(node.name) in complaint), None)
-        raise FitError(
-            "the result would not be a valid model",
-            model.origins.get(culprit) if culprit else None,
-            details=[complaint],
-        )
-    return skeleton, [f"{walk.label(node)}: {fault}" for node, fault in faults.items()][:3] or [complaint]
+    faults = {}
+    if complaint or model.node_count() <= _NODE_BY_NODE_UP_TO:
+        # A branch that is never taken may hold sizes that do not fit.
+        faults = dict(_faults(model, [model.graph], by_checker=bool(complaint)))
+    if faults:
+        old = list(_faults(original(), original().graphs(), by_checker=True))
+        known = {(node.op_type, sign) for node, fault in old for sign in (node.outputs[0].name, fault)}
+        for node, fault in faults.items():
+            if known.isdisjoint({(node.op_type, node.outputs[0].name), (node.op_type, fault)}):
+                raise _blame(model, node, fault)
+    if complaint and not old_complaint():
+        places = (place for node, place in model.origins.items() if node.name and node.name in complaint)
+        raise FitError("the result would not be a valid model", next(places, None), details=[complaint])
+    inherited = [f"{walk.label(node)}: {fault}" for node, fault in faults.items()] or [complaint] * bool(complaint)
+    return proto.SerializeToString(), inherited[:3]
 
 
 def _blame(model: Model, node: ir.Node, fault: str) -> FitError:
@@ -89,15 +88,14 @@ def _is_stray(model: Model, key: ops.OpKey) -> bool:
     return not key[0] and ops.standard(key, model.opset() or 1) is None
 
 
-def _faults(model: Model, by_checker: bool) -> Iterator[tuple[ir.Node, str]]:
+def _faults(model: Model, with_shapes: Collection[ir.Graph], by_checker: bool) -> Iterator[tuple[ir.Node, str]]:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = model.ir.ir_version
     context.opset_imports = dict(model.graph.opset_imports)
     for node in model.nodes():
         if not node.outputs:
             continue
-        # A branch that is never taken may hold sizes that do not fit.
-        fault = model.facts.outcome(node).conflict if home(node) is model.graph else ""
+        fault = model.facts.outcome(node).conflict if node.graph in with_shapes else ""
         if by_checker and not fault and not walk.bodies(node) and not _is_stray(model, ops.key_of(node)):
             try:
                 if node.op_type != "Constant" and model.root_of(home(node)) is model.graph:

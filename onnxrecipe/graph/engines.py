@@ -41,7 +41,26 @@ class _Names:
 def ask_onnx(
     call: Call, inputs: Sequence[Fact | None], present: Sequence[bool], opsets: Mapping[str, int]
 ) -> list[Fact]:
-    """`present` tells which outputs the node has."""
+    """`present` tells which outputs the node has. ConflictError says that it cannot run."""
+    try:
+        return _ask_onnx(call, inputs, present, opsets)
+    except ConflictError as conflict:
+        # onnx also fails on some nodes that do run: on settings in int32, and where a dynamic dim has to be 1.
+        if "ParseData" in str(conflict):
+            return _ask_onnx(call, [fact and fact._replace(data=None) for fact in inputs], present, opsets)
+        ones = {symbol: 1 for fact in inputs if fact for symbol in fact.symbols()}
+        if not ones:
+            raise
+        try:
+            results = _ask_onnx(call, [fact and fact.substitute(ones) for fact in inputs], present, opsets)
+        except ConflictError:
+            raise conflict from None
+        return [Fact(fact.dtype) for fact in results]
+
+
+def _ask_onnx(
+    call: Call, inputs: Sequence[Fact | None], present: Sequence[bool], opsets: Mapping[str, int]
+) -> list[Fact]:
     assert call.op.schema is not None
     names = _Names()
     given = {f"input {index}": fact for index, fact in enumerate(inputs) if fact is not None}

@@ -7,7 +7,7 @@ affects. A model's own annotations may be stale, so they count only where infere
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -123,12 +123,14 @@ class Inference:
         for name, attribute in attributes.items():
             if attribute.value is None:
                 return _nothing(node, gap=f"its attribute {name} is set by the caller of the function")
-            key.append((name, attribute.value))
+            key.append((name, attribute.value if isinstance(attribute.value, Hashable) else repr(attribute.value)))
         if op.base == "Constant":
             literal = literal_of(attributes)
             return Outcome([facts.of_array(literal) if isinstance(literal, np.ndarray) else self._of_tensor(literal)])
         if op.base in control_flow.OPS:
             return _named(Outcome(control_flow.outputs(self, node, inputs)))
+        if op.base == "Range":  # runtimes take a list of one for a scalar here, and exporters rely on it
+            inputs = [fact._replace(shape=()) if fact and fact.shape == (1,) else fact for fact in inputs]
         present = tuple(value.name != "" for value in node.outputs)
         memo_key = (op, tuple(key), tuple(inputs), present)
         if memo_key not in self._memo:

@@ -27,7 +27,7 @@ FIRST_IR_WITHOUT_LISTED_WEIGHTS = 4
 class Model:
     def __init__(self, proto: onnx.ModelProto, store: Store) -> None:
         self.store = store
-        self.original = proto.SerializeToString()  # a skeleton: what the result is held against
+        self._original = proto.SerializeToString()  # a skeleton: what the result is held against
         self._listed = _unlist_weights(proto)
         carry.pack(proto)
         self.ir = ir.serde.deserialize_model(proto)
@@ -72,6 +72,12 @@ class Model:
                 ordered &= self._survey(body, ready)
             ready.add(node)
         return ordered
+
+    def as_it_was(self) -> Model:
+        """A new model, as this one was before any edit."""
+        model = Model(onnx.ModelProto.FromString(self._original), self.store)
+        model.declared = self.declared
+        return model
 
     def to_proto(self) -> onnx.ModelProto:
         """The model as a skeleton: its lazy tensors still point into the store."""

@@ -67,6 +67,8 @@ def respell(fragment: Fragment, node: ir.Node, call: Call, target: int) -> Seque
         raise FitError(f"{name} exists from opset {ops.history(('', name))[0].version} on")
     if _crosses(old, new, _INCOMPATIBLE.get(name, 0)):
         raise FitError(f"{name} changed its meaning in opset {_INCOMPATIBLE[name]}")
+    if name == "Constant" and new.version < old.version:  # older ones hold only a tensor, and at first only of floats
+        return [fragment.constant(fragment.model.constants.read(node.outputs[0]))]
     if new.version < old.version:
         _check_types(node, call, new)
     given = keywords.stated(node, old)

@@ -177,10 +177,10 @@ def compare(env: Env, kind: type, a: Any, b: Any) -> Any:
         env.afford(math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))))
     elif dims.is_symbolic(a) or dims.is_symbolic(b):
         low, high = (a, b) if kind in (ast.Lt, ast.LtE) else (b, a)
-        strict = kind in (ast.Lt, ast.Gt)
+        strict = int(kind in (ast.Lt, ast.Gt))
         if dims.is_nonnegative(dims.tidy(high - low - strict)):
             return True
-        if dims.is_nonnegative(dims.tidy(low - high - (not strict))):
+        if dims.is_nonnegative(dims.tidy(low - high - (1 - strict))):
             return False
         raise _dynamic(a, b)
     return env.made(_ORDER[kind](a, b))

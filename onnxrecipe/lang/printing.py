@@ -85,6 +85,7 @@ class _Printer:
         slot = op.input_at(index)
         return (
             slot is not None
+            and node.inputs[index] not in self.names
             and node.op_type not in ("Add", "Sub", "Mul", "Div", "Equal")
             and not isinstance(keywords.value_of(self.model, node, slot.name), ir.Value)
         )
@@ -101,6 +102,9 @@ class _Printer:
         return self.name(value, "w")
 
     def _setting(self, node: ir.Node, name: str) -> str:
+        given = keywords.stated(node, self.model.op(ops.key_of(node))).get(name)
+        if isinstance(given, ir.Value) and given in self.names:
+            return self.names[given]
         try:
             found = keywords.value_of(self.model, node, name)
         except UndecidedError:

@@ -51,7 +51,7 @@ def summary(path: Path, step: Shapes, with_nodes: bool) -> dict[str, Any]:
     shapes, notes, refusal = step.wanted(model)[0], [], []
     if shapes:
         try:
-            notes = repairs.resize(model, shapes, (), None)[0]
+            notes = repairs.resize(model, shapes, (), None)
         except FitError as error:
             refusal, model = error.lines(), reading.load(path)
             repairs.override(model, step.wanted(model)[0])

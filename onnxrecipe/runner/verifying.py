@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxrecipe.errors import FitError, InputError, UndecidedError, gist, some
 from onnxrecipe.graph import dims, matching, reading, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.verify import models, runnable
+from onnxrecipe.verify import models
 from onnxrecipe.verify.compare import Difference, compare, worst
 from onnxrecipe.verify.models import Feed, Snapshot
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
@@ -114,11 +114,11 @@ def _divergence(
                 and (found := [each for each in found if each.name and each.producer()])
             ):
                 candidates[value] = found
-    others = [each for found in candidates.values() for each in found]
+    others = [str(each.name) for found in candidates.values() for each in found]
     renamed_feeds = [{renamed.get(name, name): array for name, array in feed.items()} for feed in used]
     try:
-        old = _exposing(a, snapshots[0], list(candidates)).run(runtime, used)
-        new = _exposing(b, snapshots[1], others).run(runtime, renamed_feeds)
+        old = snapshots[0].exposing(str(value.name) for value in candidates).run(runtime, used)
+        new = snapshots[1].exposing(others).run(runtime, renamed_feeds)
     except RunError:
         return None
     half = any(each.half for each in snapshots)
@@ -144,11 +144,3 @@ def _divergence(
         if not difference.same and (maker := value.producer()) in suspects and maker is not None:
             return f'"{value.name}", from node {walk.label(maker)} ({maker.op_type}): {difference.text}'
     return None
-
-
-def _exposing(model: Model, snapshot: Snapshot, values: Sequence[ir.Value]) -> Snapshot:
-    proto = model.to_proto()
-    names = [name for name in dict.fromkeys(str(value.name) for value in values) if name not in snapshot.outputs]
-    for name in names:
-        proto.graph.output.add(name=name)
-    return replace(snapshot, runnable=runnable.whole(model, proto), outputs=snapshot.outputs + names)

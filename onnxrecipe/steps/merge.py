@@ -38,6 +38,7 @@ class Merge:
         with session.reporting(self):
             other = reading.load(self.path, model.store)
             session.verifier.results_change(session.place)
+            self._align(session, other)
             first, second = (other, model) if self.before else (model, other)
             links = {
                 choose(second.inputs, target, "input", "Set `connect`."): choose(
@@ -52,7 +53,6 @@ class Merge:
                     str(target.name),
                     session.place,
                 )
-            self._align(session, other)
             self._make_names_unique(model, other, links)
             inputs = [*first.graph.inputs, *(value for value in second.graph.inputs if value not in links)]
             outputs = [*(value for value in first.graph.outputs if value not in links.values()), *second.graph.outputs]

@@ -76,9 +76,9 @@ def convert(model: Model, target: int, place: Place) -> None:
             takeover = edit.settle(
                 fragment, {old: new for old, new in zip(node.outputs, results, strict=False) if old.name}
             )
-            heir = next((each for each in fragment.nodes if each.op_type == node.op_type), fragment.nodes[-1])
-            heir.name, heir.doc_string = node.name, node.doc_string
-            heir.metadata_props.update(node.metadata_props)
+            for heir in [each for each in fragment.nodes if each.op_type == node.op_type][:1] or fragment.nodes[-1:]:
+                heir.name, heir.doc_string = node.name, node.doc_string
+                heir.metadata_props.update(node.metadata_props)
             fragment.christen(str(node.outputs[0].name))
             edit.splice(fragment, takeover, node, place)
     if blocked:

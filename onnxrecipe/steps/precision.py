@@ -21,6 +21,9 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
+from onnxrecipe.verify import models
+from onnxrecipe.verify.runtime import RunError, Runtime
+from onnxrecipe.verify.samples import ChangedError
 
 _FULL, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _LARGEST, _SMALLEST = 65504.0, 2.0**-24
@@ -55,11 +58,31 @@ class Precision:
             ):
                 return
             before = session.verifier.snapshot()
+            halved = [str(value.name) for _, outputs in plan.nodes.values() for value in outputs]
             _Converter(session, plan, self.keep_io).convert()
             result.notes.append(f"{count(len(plan.nodes), 'node')} now in float16")
             result.notes += [f"{count(number, 'node')} left in float32: {why}" for why, number in plan.left.items()]
-            hint = "List the ops that need float32 under `except_ops`, or raise `tolerance`."
+            hint = "List what needs float32 under `except_ops` or `except_nodes`; for rounding, raise `tolerance`."
+            session.verifier.step(
+                "the range of float16", before, lambda old, _, runtime: _require_range(old, runtime, halved), hint
+            )
             session.verifier.step_keeps_results("float16", before, tolerance=self.tolerance, hint=hint)
+
+
+def _require_range(original: models.Snapshot, runtime: Runtime, tensors: list[str]) -> str:
+    """On a CPU, onnxruntime computes much of float16 in float32, so an overflow would not show in the outputs."""
+    try:
+        _, results = models.first_run(original.exposing(tensors), runtime)
+    except RunError as error:
+        raise UndecidedError(f"onnxruntime cannot run the original: {error}") from None
+    for name in tensors:
+        if any(_overflows(result[name]) for result in results):
+            raise ChangedError(f"the result of node {original.makers()[name]} is too large for float16")
+    return "no tensor overflows"
+
+
+def _overflows(array: Any) -> bool:
+    return array is not None and bool(np.any((np.abs(array) > _LARGEST) & (np.abs(array) < _STANDS_FOR_INFINITY)))
 
 
 class _Plan:
@@ -109,15 +132,10 @@ class _Plan:
         ]
         if not inputs or node.op_type in (*ops.RANDOM, "QuantizeLinear", "DequantizeLinear", "Range", "EyeLike"):
             return f"{node.op_type} needs it"
-        if any(self._overflows(node.inputs[index]) for index in inputs):
+        if any(_overflows(self.weight(value)) for index in inputs if (value := node.inputs[index])):
             return "a weight is too large for float16"
         self.nodes[node] = (inputs, outputs)
         return None
-
-    def _overflows(self, value: ir.Value | None) -> bool:
-        weight = self.weight(value) if value else None
-        sizes = np.abs(weight) if weight is not None else np.zeros(0)
-        return bool(np.any((sizes > _LARGEST) & (sizes < _STANDS_FOR_INFINITY)))
 
     def weight(self, value: ir.Value) -> Any:
         """The values of a constant that is stored as it is used; None for any other tensor."""

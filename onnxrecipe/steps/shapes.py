@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
@@ -109,32 +110,18 @@ class Shapes:
             if not only_pins:
                 verifier.results_change(None)
             before = verifier.snapshot()
-            notes, absorbs = repairs.resize(model, shapes, self.leave, session.place)
-            result.notes += [f"repaired {note}" for note in notes]
+            result.notes += [f"repaired {note}" for note in repairs.resize(model, shapes, self.leave, session.place)]
             if axes and not self.changes_results:
-                suspect = (
-                    f"Node {walk.label(absorbs)} ({absorbs.op_type}) takes the batch in and does not pass it on. "
-                    if absorbs
-                    else ""
-                )
-                hint = f"{suspect}If samples are meant to mix, add `changes_results: true`; for rounding, `tolerance`."
-                verifier.step(
-                    "the new batch",
-                    before,
-                    lambda a, b, runtime: batches.require_same_samples(a, b, runtime, axes, self.tolerance),
-                    repairs.NOMINAL if only_pins else hint,
-                )
+                hint = "If samples are meant to mix, add `changes_results: true`; if it is rounding, a `tolerance`."
+                by_sample = partial(batches.require_same_samples, axes=axes, tolerance=self.tolerance)
+                verifier.step("the new batch", before, by_sample, repairs.NOMINAL if only_pins else hint)
             else:
-                verifier.step(
-                    "the new shapes",
-                    before,
-                    batches.require_runs,
-                    "Choose another size, or replace that node with a `rewrite` before this step.",
-                )
+                hint = "Choose another size, or replace that node with a `rewrite` before this step."
+                verifier.step("the new shapes", before, batches.require_runs, hint)
 
 
 def _batch_axes(shapes: Mapping[ir.Value, Shape | None]) -> dict[ir.Value, int]:
-    """The batch is the first dim of the first input. In the others, it is the dim of that name, or a first dim like it."""
+    """The batch is the first dim of the first input. In the others, it has that name or that place."""
     ranked = {value: shape for value, shape in shapes.items() if shape}
     lead = next(iter(ranked.values()), (None,))[0]
     axes = {}

@@ -12,7 +12,7 @@ import numpy as np
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import dims
 from onnxrecipe.verify.compare import Difference, compare, worst
-from onnxrecipe.verify.models import Snapshot, first_run
+from onnxrecipe.verify.models import Feed, Snapshot, first_run
 from onnxrecipe.verify.runtime import RunError, Runtime
 from onnxrecipe.verify.samples import ChangedError
 
@@ -74,11 +74,30 @@ def require_same_samples(
                 f"a batch than sample by sample: {difference.text}"
             )
         if not difference.same:
+            culprit = _first_mixer(before, after, runtime, parts, used[0]) if batch % group == 0 else None
             raise ChangedError(
                 f'output "{name}" for a batch of {batch} is not what the samples give one by one: {difference.text}'
+                + (f"; it begins at {culprit}" if culprit else "")
             )
         largest = max(largest, difference.largest)
     return f"a batch of {batch} gives what the original gives sample by sample, largest difference {largest:.2g}"
+
+
+def _first_mixer(before: Snapshot, after: Snapshot, runtime: Runtime, parts: list[Feed], batch: Feed) -> str | None:
+    """The first node whose values for the batch, in whatever order, are not those for its samples."""
+    earlier = before.makers()
+    makers = {name: node for name, node in after.makers().items() if name in earlier}
+    try:
+        old, [new] = before.exposing(makers).run(runtime, parts), after.exposing(makers).run(runtime, [batch])
+    except RunError:
+        return None
+    for name, node in makers.items():
+        whole, each = new[name], [result[name] for result in old]
+        if isinstance(whole, np.ndarray) and whole.dtype.kind == "f":
+            wanted = [np.concatenate(each, None)] if whole.size != each[0].size else each
+            if not all(compare(np.sort(x, None), np.sort(whole, None), half=before.half).same for x in wanted):
+                return f"node {node}, which gave {list(each[0].shape)} and gives {list(whole.shape)}"
+    return None
 
 
 def _closest(

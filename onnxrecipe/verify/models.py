@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,12 +43,25 @@ class Snapshot:
             for name, fact in self.inputs.items()
         }
 
+    def makers(self) -> dict[str, str]:
+        """Each tensor that the main graph computes, with its node as a message names it."""
+        return {
+            name: f"{node.name} ({node.op_type})" if node.name else f'{node.op_type} -> "{name}"'
+            for node in self.runnable.proto.graph.node
+            for name in node.output
+            if name
+        }
+
+    def exposing(self, tensors: Iterable[str]) -> Snapshot:
+        names = [name for name in dict.fromkeys(tensors) if name not in self.outputs]
+        return replace(self, runnable=self.runnable.exposing(names), outputs=self.outputs + names)
+
     def run(self, runtime: Runtime, used: Sequence[Feed]) -> list[dict[str, Any]]:
         results = self.runnable.run(runtime, [self.feed(feed) for feed in used])
         return [dict(zip(self.outputs, result, strict=True)) for result in results]
 
 
-def snapshot(model: Model, proto: onnx.ModelProto | None = None) -> Snapshot:
+def snapshot(model: Model) -> Snapshot:
     inputs = {str(value.name): value for value in model.inputs}
     weights = [
         value.const_value
@@ -59,7 +72,7 @@ def snapshot(model: Model, proto: onnx.ModelProto | None = None) -> Snapshot:
     casts = (node.attributes["to"].value for node in model.nodes_of([("", "Cast")]) if "to" in node.attributes)
     types = {*(weight.dtype for weight in weights), *casts, *(value.dtype for value in inputs.values())}
     return Snapshot(
-        runnable.whole(model, proto),
+        runnable.whole(model),
         {name: facts.declared(value) for name, value in inputs.items()},
         feeds.integer_ranges(model, inputs, (0, 2)),
         [str(value.name) for value in model.graph.outputs],

@@ -36,6 +36,14 @@ class Runnable:
                 raise
             return self._run(self.spelled_out, runtime, feeds)
 
+    def exposing(self, names: Sequence[str]) -> Runnable:
+        def copy(proto: onnx.ModelProto) -> onnx.ModelProto:
+            result = onnx.ModelProto.FromString(proto.SerializeToString())
+            result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+            return result
+
+        return Runnable(copy(self.proto), self.store, self.spelled_out and copy(self.spelled_out))
+
     def _run(self, proto: onnx.ModelProto, runtime: Runtime, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
         opset = max((entry.version for entry in proto.opset_import if not entry.domain), default=0)
         for scope in carry.parts(proto)[0]:
@@ -53,8 +61,8 @@ class Runnable:
         return runtime.run(path, [{name: array for name, array in feed.items() if name in names} for feed in feeds])
 
 
-def whole(model: Model, proto: onnx.ModelProto | None = None) -> Runnable:
-    proto = proto or model.to_proto()
+def whole(model: Model) -> Runnable:
+    proto = model.to_proto()
     expansions = {
         node.outputs[0].name: _nodes(model, [node], spell_out=True)
         for node in model.nodes_of(model.declared)

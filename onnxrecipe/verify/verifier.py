@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-import onnx
-
 from onnxrecipe.errors import FitError, Place, UndecidedError
 from onnxrecipe.graph.model import Model
 from onnxrecipe.verify import batches, models
@@ -117,10 +115,11 @@ class Verifier:
     def finish(self) -> None:
         self._end_stretch()
         if self._unproven is not None and self.mode != "off":
-            original = Model(onnx.ModelProto.FromString(self.model.original), self.model.store)
             try:
                 self.step(
-                    "final model", models.snapshot(original) if self.runtime.available else None, batches.require_runs
+                    "final model",
+                    models.snapshot(self.model.as_it_was()) if self.runtime.available else None,
+                    batches.require_runs,
                 )
             except FitError as error:
                 error.place = self._unproven

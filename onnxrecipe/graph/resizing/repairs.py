@@ -31,10 +31,8 @@ def only_pins(model: Model, shapes: Mapping[ir.Value, Shape]) -> bool:
     return all(old == new or dims.is_symbolic(old) for old, new in pairs)
 
 
-def resize(
-    model: Model, shapes: Mapping[ir.Value, Shape], leave: Collection[str], origin: Place | None
-) -> tuple[list[str], ir.Node | None]:
-    """Returns a line for each repair, and the first node that a changing dim enters and does not leave."""
+def resize(model: Model, shapes: Mapping[ir.Value, Shape], leave: Collection[str], origin: Place | None) -> list[str]:
+    """Returns a line for each repair."""
     before = model.facts
     faulty = {node for node in model.graph if before.outcome(node).conflict}
     resized = not only_pins(model, shapes)
@@ -43,6 +41,11 @@ def resize(
     plan = trace.plan(model, shapes, leave)
     notes = [_relist(model, plan, node, keyword, items, origin) for node, (keyword, items) in plan.lists.items()]
     notes += [_spread(model, plan, node, index, sizes, origin) for (node, index), sizes in plan.spreads.items()]
+    for node, view in plan.swaps.items():
+        fragment = Fragment(model, model.graph)
+        swapped = fragment.op("Transpose", fragment.op("Reshape", node.inputs[0], list(view)), perm=[0, 2, 1, 3])
+        _rewire(fragment, node, 0, swapped, "swapped", origin)
+        notes.append(f"{walk.label(node)}: it moves the changed dim past others, so a Transpose goes before it")
     override(model, shapes)
     if notes:
         model.sort()
@@ -58,7 +61,7 @@ def resize(
                 details=[f"it had {old}, and would get {new}", conflict],
                 hint=NOMINAL,
             )
-    return notes, plan.absorbs
+    return notes
 
 
 def override(model: Model, shapes: Mapping[ir.Value, Shape]) -> None:
@@ -107,10 +110,12 @@ def _spread(
     assert value is not None
     fragment, shape = Fragment(model, model.graph), plan.shapes[value].shape or ()
     source: Any = value
-    if any(shape[axis] != 1 for axis in sizes):
+    is_tiled = (node, index) in plan.tiled
+    if not is_tiled and any(shape[axis] != 1 for axis in sizes):
         source = model.constants.read(value)[tuple(slice(1 if axis in sizes else None) for axis in range(len(shape)))]
-    op = "Expand" if (model.opset() or 0) >= _FIRST_WITH_EXPAND else "Tile"
-    repeats = _vector(fragment, plan, [sizes.get(axis, 1) for axis in range(len(shape))])
+    op = "Tile" if is_tiled or (model.opset() or 0) < _FIRST_WITH_EXPAND else "Expand"
+    times = {axis: dims.floor_div(size, shape[axis]) if is_tiled else size for axis, size in sizes.items()}
+    repeats = _vector(fragment, plan, [times.get(axis, 1) for axis in range(len(shape))])
     note = f'{walk.label(node)}: "{value.name}" is repeated from {dims.show(shape)} to '
     _rewire(fragment, node, index, fragment.op(op, source, repeats), "repeated", origin)
     return note + dims.show(plan.variables.becomes(sizes.get(axis, dim)) for axis, dim in enumerate(shape))

@@ -3,7 +3,8 @@
 A Reshape keeps the order of the elements, so lay both shapes out along the running product of their
 old sizes. A changing factor belongs to the output dim that covers its stretch. A factor that was 1,
 as a batch mostly is, has no stretch: between two dims it could belong to either, so those are
-ranked, and a later contradiction picks the next.
+ranked, and a later contradiction picks the next. It may even belong elsewhere, since optimisers write
+a Transpose that moves only a dim of size 1 as a Reshape.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ Layouts = Mapping["Dim", Sequence["Dim"]]  # the factors of each merged dim, out
 class Placement(NamedTuple):
     shape: Shape
     layouts: Layouts
+    swap: Sequence[int] | None = None  # first view the input as these four dims, and swap the middle two
 
 
 def placements(
@@ -45,7 +47,26 @@ def placements(
             options.append([(axis, start, factor) for axis in axes])
         start, ones = start * size, ones + 1 if size == 1 else 0
     choices = itertools.islice(itertools.product(*options), 4)
-    return [_placed(variables, result, edges, choice) for choice in choices]
+    found = [_placed(variables, result, edges, choice) for choice in choices]
+    if len(options) != 1 or not found or any(map(dims.is_symbolic, result)) or result.count(1) <= source.count(1):
+        return found
+    axis, start, factor = options[0][0]
+    if variables.was(factor) != 1 or sizes[axis] == 1:
+        return found
+    moved = [
+        _moved(result, edges, start, factor, spare)
+        for spare, size in enumerate(sizes)
+        if size == 1 and not max(start, edges[spare]) % min(start, edges[spare])
+    ]
+    is_likely = inferred != axis and 1 in sizes[:-1]
+    return moved + found if is_likely else found + moved
+
+
+def _moved(result: Shape, edges: Sequence[int], start: int, factor: Dim, axis: int) -> Placement:
+    """The factor moves from `start` to an output dim of size 1."""
+    low, high = sorted((start, edges[axis]))
+    middle = [-1, high // low] if start == low else [high // low, -1]
+    return Placement((*result[:axis], factor, *result[axis + 1 :]), {}, [low, *middle, edges[-1] // high])
 
 
 def _factors(variables: Variables, dim: Dim, layouts: Layouts) -> Sequence[Dim]:

@@ -34,9 +34,10 @@ class Plan:
     variables: Variables
     lists: dict[ir.Node, tuple[str, list[Dim]]] = field(default_factory=dict)  # a keyword, and its new value
     spreads: dict[tuple[ir.Node, int], dict[int, Dim]] = field(default_factory=dict)  # inputs to repeat along axes
+    swaps: dict[ir.Node, Sequence[int]] = field(default_factory=dict)  # Reshapes that need a Transpose first
     sources: dict[Dim, tuple[ir.Value, int]] = field(default_factory=dict)  # where each dynamic dim can be read
     shapes: dict[ir.Value, Fact] = field(default_factory=dict)
-    absorbs: ir.Node | None = None  # the first node that a changing dim enters and does not leave
+    tiled: set[tuple[ir.Node, int]] = field(default_factory=set)  # spreads that repeat a whole block, not one slice
 
 
 class _StuckError(FitError):
@@ -118,12 +119,6 @@ class _Trace:
         if changing:
             self._require_runs(node, inputs)
         self._record(node, inputs)
-        if changing and not self.plan.absorbs and not any(self._changes(self.facts[value]) for value in node.outputs):
-            self.plan.absorbs = (
-                node
-                if any(self._changes(fact and fact._replace(data=None)) for fact in inputs) and node.op_type != "Shape"
-                else None
-            )
 
     def _record(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
         outcome = self._with_list(node, inputs) if node in self.plan.lists else self.facts.infer(node, inputs)
@@ -253,6 +248,8 @@ class _Trace:
                 )
             return list(target)
         placement = self._choose(node, options)
+        if placement.swap:
+            self.plan.swaps[node] = placement.swap
         self._layouts[node.outputs[0]] = {**self._layouts[node.outputs[0]], **placement.layouts}
         return list(target if placement.shape == current else placement.shape)
 
@@ -337,7 +334,10 @@ class _Trace:
                 self.plan.lists[maker] = (keyword, items)
                 self._record(maker, inputs)
                 return True
-        if shape[axis] != 1:
+        outer, *inner = self._layouts[node.outputs[0]].get(dim, [0])
+        if inner and self.variables.was(outer) == 1 and not any(map(self.variables.changes, inner)):
+            self.plan.tiled.add((node, index))  # it lines up with one sample's part of a merged dim
+        elif shape[axis] != 1:
             if not self.model.constants.is_const(value):
                 return False
             array = self.model.constants.read(value)
