@@ -1,0 +1,64 @@
+version: 1
+description: Fold a Pad with zeros into the Conv after it.
+
+# Pools are left alone: MaxPool pads with -inf, and runtimes refuse a pool whose pads reach its kernel's size.
+steps:
+  - rewrite:
+      id: pad-conv
+      repeat: true
+      match: |
+        p = Pad(x, pads=added, mode="constant", constant_value=0, axes=axes)
+        y = Conv(p, w, optional(b), pads=own, **attrs)
+      let: |
+        listed = [axis % rank(w) for axis in values(default(axes, range(rank(w))))]
+        before = [values(added)[index(listed, i)] if i in listed else 0 for i in range(rank(w))]
+        after = [values(added)[index(listed, i) + len(listed)] if i in listed else 0 for i in range(rank(w))]
+      where:
+        - is_const(added, axes)
+        - min(before + after) >= 0              # a negative pad crops
+        - not any(before[:2] + after[:2])       # Conv pads neither the batch nor the channels
+      replace: y = Conv(x, w, b, pads=[a + c for a, c in zip(own, before[2:] + after[2:])], **attrs)
+
+tests:
+  - name: pads as an attribute, added to the Conv's own
+    opset: [7, 10]
+    model: |
+      g (float[N,2,4,4] x, float[3,2,3,3] w) => (float[N,3,4,5] y) {
+        p = Pad <pads = [0, 0, 1, 0, 0, 0, 0, 2]> (x)
+        y = Conv <pads = [1, 0, 0, 1]> (p, w)
+      }
+    weights: [w]
+    expect: {matches: 1, ops: {Pad: 0}}
+  - name: pads as an input, before a Conv with auto_pad
+    opset: [11, 13, 21]
+    model: |
+      g (float[1,2,5] x, float[3,2,3] w, float[3] b) => (float[1,3,4] y) <int64[6] pads = {0, 0, 1, 0, 0, 2}> {
+        p = Pad (x, pads)
+        y = Conv <auto_pad = "SAME_UPPER", strides = [2]> (p, w, b)
+      }
+    weights: [w, b]
+    expect: {matches: 1}
+  - name: pads for listed axes
+    opset: 18
+    model: |
+      g (float[1,2,4,4] x, float[3,2,3,3] w) => (float[1,3,2,5] y) <int64[2] pads = {1, 2}, int64[1] axes = {-1}> {
+        p = Pad (x, pads, "", axes)
+        y = Conv (p, w)
+      }
+    weights: [w]
+    expect: {matches: 1}
+  - name: a reflection, another value, a crop and padded channels stay
+    opset: 10
+    model: |
+      g (float[1,2,4] x, float[1,2,1] w) => (float[1,1,6] a, float[1,1,6] b, float[1,1,4] c, float[1,1,6] d) {
+        p = Pad <pads = [0, 0, 1, 0, 0, 1], mode = "reflect"> (x)
+        a = Conv (p, w)
+        q = Pad <pads = [0, 0, 1, 0, 0, 1], value = 1.0> (x)
+        b = Conv (q, w)
+        r = Pad <pads = [0, 0, 1, 0, 0, -1]> (x)
+        c = Conv (r, w)
+        s = Pad <pads = [0, 1, 0, 0, 0, 0]> (a)
+        d = Conv (s, w)
+      }
+    weights: [w]
+    expect: {unchanged: true}
