@@ -6,9 +6,9 @@ NESTING = 40  # of YAML, and of an expression
 RECIPES_USED = 500
 USE_DEPTH = 20
 PATTERN_NODES = 100
+PATTERN_ALTERNATIVES = 256
 
 EXPRESSION_STEPS = 1_000_000  # for one match, or one record
-LIST_ITEMS = 1_000_000
 ARRAY_ELEMENTS = 100_000_000  # computed in all, beyond what the weights that were read allow
 ELEMENTS_PER_WEIGHT_ELEMENT = 32
 INTEGER_BITS = 256
@@ -19,6 +19,8 @@ MATCHER_STEPS = 200_000  # at one node
 REWRITES = 1_000  # by one repeating rule, plus the next line for each node of the model
 REWRITES_PER_NODE = 3
 STEP_ROUNDS = 50
+NODES = 20_000  # that a model may grow to, plus the next line for each node that it had
+NODES_PER_NODE = 30
 
 RUNTIME_SECONDS = 300  # for one model in onnxruntime
 FEED_ELEMENTS = 200_000_000

@@ -13,6 +13,7 @@ steps:
         where: &inference_with_constants
           - is_const(w, b, gamma, beta, mean, var)
           - len(producer(y).outputs) == 1       # before opset 14, more outputs mean training
+          - not any(node.op_type == "DequantizeLinear" for node in upstream(w))     # a quantized weight stays so
         let: |
           k = gamma / sqrt(var + eps)
         replace: |

@@ -6,7 +6,6 @@ import gc
 import io
 import signal
 import sys
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -34,6 +33,8 @@ app.command()(models.verify)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib import metadata
+
         terminal.say(f"onnxrecipe {metadata.version('onnxrecipe')}")
         raise typer.Exit
 

@@ -23,7 +23,7 @@ def parts(model: ModelProto) -> tuple[list[GraphProto | FunctionProto], list[Att
     plain = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING}
     for scope in scopes:  # grows as bodies are found
         for node in scope.node:
-            for attribute in node.attribute:
+            for attribute in node.attribute or ():  # asking is several times cheaper than iterating over nothing
                 if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
                     scopes.append(attribute.g)
                 elif attribute.type not in plain:
@@ -37,7 +37,8 @@ def tensors(model: ModelProto) -> Iterator[TensorProto]:
     return _tensors(*parts(model))
 
 
-def pack(model: ModelProto) -> None:
+def pack(model: ModelProto) -> set[str]:
+    """Returns the names of the tensors that have an annotation."""
     scopes, attributes = parts(model)
     for info in _value_infos(scopes):
         if _is_foreign(info.type):
@@ -52,6 +53,7 @@ def pack(model: ModelProto) -> None:
             attribute.t.CopyFrom(_disguise(attribute.sparse_tensor))
             attribute.type = AttributeProto.TENSOR
             attribute.ClearField("sparse_tensor")
+    return {info.name for scope in scopes for info in scope.value_info}
 
 
 def unpack(model: ModelProto) -> None:

@@ -75,6 +75,12 @@ class Constants:
             return self.model.store.tensor(literal) if isinstance(literal, np.ndarray) else literal
         return value.const_value if node is None and self.is_const(value) else None
 
+    def all_stored(self) -> list[ir.TensorProtocol]:
+        values = [value for graph in self.model.graphs() for value in graph.initializers.values()]
+        values += [value for node in self.model.nodes_of([("", "Constant")]) for value in node.outputs]
+        found = (self.stored(value) if value.producer() else value.const_value for value in values)
+        return [tensor for tensor in found if tensor is not None]
+
     def read(self, value: ir.Value) -> Array:
         if not self.is_const(value):
             overridable = value.is_initializer()

@@ -143,7 +143,7 @@ def detach(model: Model, node: ir.Node) -> list[ir.Value]:
     freed = [value for value in node.inputs if value is not None]
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)
-    for body in walk.bodies(node):
+    for body in walk.bodies(node) if node.attributes.data else ():
         if model.owners.get(body) is node:
             del model.owners[body]
             freed += [value for inner in body for value in detach(model, inner) if value.graph is not body]

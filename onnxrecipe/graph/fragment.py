@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, UndecidedError
-from onnxrecipe.graph import facts, keywords, literals, ops
+from onnxrecipe.graph import facts, keywords, literals, ops, walk
 from onnxrecipe.graph.keywords import Call
 from onnxrecipe.graph.ops import Op, OpKey, Slot
 from onnxrecipe.graph.weights import Array
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _PLACEHOLDERS: dict[tuple[str, str], Any] = {("Resize", "roi"): [], ("Resize", "scales"): [], ("Gemm", "C"): [0]}
 _LIST_INPUTS = {"K", "axes", "starts", "ends", "steps", "shape", "repeats"}  # lists, even of one number
 _CAST_LIKE = 15
+_SHARED_UP_TO = 8  # elements
 
 
 class Fragment:
@@ -199,7 +200,21 @@ class Fragment:
             dtype = self._free_dtype(
                 op, slot, [item] if tensors else [p for p in peers or [item] if p is not None], operands
             )
-        return self.constant(literals.convert(array, dtype), slot.name)
+        return self._shared(literals.convert(array, dtype), slot.name)
+
+    def _shared(self, array: Array, hint: str) -> ir.Value:
+        """One initializer serves every use of a small literal."""
+        if (
+            array.size > _SHARED_UP_TO
+            or array.dtype == object
+            or self.model.root_of(self.graph) is not self.model.graph
+        ):
+            return self.constant(array, hint)
+        key = (array.dtype, array.shape, array.tobytes())
+        value = self.model.literals.get(key)
+        if value is None or not value.is_initializer():
+            value = self.model.literals[key] = self.constant(array, hint)
+        return value
 
     def _free_dtype(self, op: Op, slot: Slot, items: Sequence[Any], operands: Sequence[Any]) -> ir.DataType:
         """The type for literals that no tensor of known type is tied to."""
@@ -217,13 +232,13 @@ class Fragment:
         """Drop the nodes and constants that `needed` can do without."""
         kept = []
         for node in reversed(self.nodes):
-            if any(value.uses() or value in needed for value in node.outputs):
+            if any(walk.is_used(value) or value in needed for value in node.outputs):
                 kept.append(node)
             else:
                 for index in range(len(node.inputs)):
                     node.replace_input_with(index, None)
         self.nodes = kept[::-1]
-        self.constants = [value for value in self.constants if value.uses() or value in needed]
+        self.constants = [value for value in self.constants if walk.is_used(value) or value in needed]
 
     def discard(self) -> None:
         self.keep_only(())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property
 
 import onnx
@@ -29,7 +29,7 @@ class Model:
         self.store = store
         self._original = proto.SerializeToString()  # a skeleton: what the result is held against
         self._listed = _unlist_weights(proto)
-        carry.pack(proto)
+        annotated = carry.pack(proto)
         self.ir = ir.serde.deserialize_model(proto)
         self.graph = self.ir.graph
         self.graph.opset_imports.update(
@@ -44,6 +44,7 @@ class Model:
         self.owners: dict[ir.Graph, ir.Node] = {}  # the If or Loop that holds each body
         self.origins: dict[ir.Node, Place] = {}  # the recipe line that made each new node
         self.labels: dict[ir.Node, str] = {}  # given by a rule's `keep`
+        self.literals: dict[Hashable, ir.Value] = {}  # small constants that edits have made
         self.revision = 0  # grows with each edit
         self.facts = Inference(self)
         self.constants = Constants(self)
@@ -53,7 +54,6 @@ class Model:
         in_order = [self._survey(graph) for graph in self.roots()]
         if not all(in_order):
             self.sort()
-        annotated = {info.name for scope in carry.parts(proto)[0] for info in scope.value_info}
         for graph in self.graphs():
             for name, weight in graph.initializers.items():
                 if name not in annotated and not weight.is_graph_input() and not weight.is_graph_output():
@@ -67,7 +67,7 @@ class Model:
             for value in node.inputs:
                 if value is not None and (producer := value.producer()) is not None and producer not in ready:
                     ordered = False
-            for body in walk.bodies(node):
+            for body in walk.bodies(node) if node.attributes.data else ():
                 self.owners[body] = node
                 ordered &= self._survey(body, ready)
             ready.add(node)
@@ -121,7 +121,8 @@ class Model:
 
     def op(self, key: OpKey) -> Op | None:
         """What the op is in this model; None if it has neither a schema nor a declaration."""
-        return ops.standard(key, self.opset(key[0]) or ops.latest_opset(key[0])) or self.declared.get(key)
+        opset = self.graph.opset_imports.get(key[0]) or self.opset(key[0]) or ops.latest_opset(key[0])
+        return ops.standard(key, opset) or self.declared.get(key)
 
     @property
     def inputs(self) -> list[ir.Value]:

@@ -22,7 +22,7 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
 def reads(node: ir.Node) -> list[ir.Value]:
     """The tensors that a node needs: its inputs, and all that its bodies take from outside."""
     found = [value for value in node.inputs if value is not None]
-    for body in bodies(node):
+    for body in bodies(node) if node.attributes.data else ():
         inner = (value for child in body for value in reads(child))
         found += [value for value in inner if value.graph is not body]
     return found
@@ -31,15 +31,17 @@ def reads(node: ir.Node) -> list[ir.Value]:
 def upstream(values: Iterable[ir.Value], stop: Callable[[ir.Value], bool]) -> Iterator[ir.Node]:
     """The nodes that compute `values`, producers first, going no further than a tensor where `stop` holds."""
     seen: set[ir.Node] = set()
-    stack: list[ir.Value | ir.Node] = [*reversed(list(values))]
+    stack: list[tuple[ir.Node | None, Iterator[ir.Value]]] = [(None, iter(list(values)))]
     while stack:
-        item = stack.pop()
-        if isinstance(item, ir.Node):
-            yield item
-        elif (node := item.producer()) is not None and node not in seen and not stop(item):
-            seen.add(node)
-            stack.append(node)
-            stack += reversed(reads(node))
+        for value in stack[-1][1]:
+            node = value.producer()
+            if node is not None and node not in seen and not stop(value):
+                seen.add(node)
+                stack.append((node, iter(reads(node))))
+                break
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                yield finished
 
 
 def forget_downstream(cache: dict[ir.Value, Any], value: ir.Value, owners: dict[ir.Graph, ir.Node]) -> None:
@@ -54,8 +56,13 @@ def forget_downstream(cache: dict[ir.Value, Any], value: ir.Value, owners: dict[
             stack += [output for output in node.outputs if cache.pop(output, None) is not None]
 
 
+def use_count(value: ir.Value) -> int:
+    # `uses()` copies them all, which is quadratic over a weight that thousands of nodes share.
+    return len(value._uses)
+
+
 def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+    return bool(value._uses) or value.is_graph_output()
 
 
 def label(node: ir.Node) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from onnxrecipe import limits
 from onnxrecipe.errors import gist, one_of
 from onnxrecipe.graph import facts
 from onnxrecipe.lang.env import Env
@@ -59,5 +58,5 @@ def load(call: ast.Call, scope: Scope, source: Source) -> Any:
 
 def granted(env: Env, array: Any) -> Any:
     """A loaded array raises the budget as a weight of the model does."""
-    env.budget.spend(elements=-limits.ELEMENTS_PER_WEIGHT_ELEMENT * array.size)
+    env.budget.read(array, array.size)
     return array

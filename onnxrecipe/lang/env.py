@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,18 @@ class Budget:
     steps: int = limits.EXPRESSION_STEPS
     elements: int = limits.ARRAY_ELEMENTS
     parent: Budget | None = None
+    _read: set[int] = field(default_factory=set)
 
     @classmethod
     def for_step(cls, model: Model) -> Budget:
         return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), 10 * limits.ARRAY_ELEMENTS)
+
+    def read(self, source: object, elements: int) -> None:
+        """Work on a large weight is allowed to be large: the first read of each raises the budget."""
+        if id(source) not in self._read:
+            self._read.add(id(source))
+            self.spend(elements=-limits.ELEMENTS_PER_WEIGHT_ELEMENT * elements)
+        self.spend(elements=elements)
 
     def spend(self, steps: int = 0, elements: int = 0) -> None:
         self.steps -= steps
@@ -63,7 +71,7 @@ class Env:
         except UndecidedError as error:
             error.hint = "Operators and lower-case functions compute now. For a node, write Add(a, b) and so on."
             raise
-        self.budget.spend(elements=-limits.ELEMENTS_PER_WEIGHT_ELEMENT * array.size)
+        self.budget.read(item, array.size)
         return array
 
     def array(self, item: Any) -> Any:

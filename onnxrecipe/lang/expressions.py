@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, did_you_mean, gist, one_of
 from onnxrecipe.graph import ops
 from onnxrecipe.lang import arrayfiles, operators
@@ -36,8 +34,7 @@ class Expression:
 
     def __call__(self, env: Env) -> Any:
         try:
-            with np.errstate(all="ignore"):
-                return self.run(env)
+            return self.run(env)
         except Error as error:
             error.place = error.place or self.place
             raise

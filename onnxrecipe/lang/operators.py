@@ -54,7 +54,9 @@ def binary(env: Env, kind: type, a: Any, b: Any) -> Any:
         a, b = _operands(env, a, b)
         if kind is ast.MatMult:
             size = np.size(a) * np.size(b) / max(np.shape(a)[-1], 1) ** 2
-            env.afford(max(size, size * np.shape(a)[-1] / 200))  # in memory, and in time
+            env.afford(size)
+            products_per_element = 100 if np.result_type(a, b).kind == "f" else 4  # what takes about as long
+            env.budget.spend(elements=int(size * np.shape(a)[-1] / products_per_element))
         else:
             env.afford(math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))))
     elif dims.is_symbolic(a) or dims.is_symbolic(b):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import math
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
 from onnxrecipe import limits
-from onnxrecipe.errors import InputError, Place
+from onnxrecipe.errors import InputError, Mistakes, Place
 from onnxrecipe.graph.ops import OpKey, full_name
 from onnxrecipe.lang.expressions import Compiler, Expression, is_node_call
 from onnxrecipe.lang.functions import CONSTANTS
@@ -15,6 +18,7 @@ from onnxrecipe.lang.source import Scope, Source, dotted
 
 ANYTHING = "_"
 DEFAULT_TOLERANCE = 1e-3
+_FORM = "each line of a pattern is like `y = Relu(x)`"
 
 
 @dataclass(frozen=True)
@@ -55,46 +59,84 @@ class NodePattern:
         return [each.name for each in self.outputs if each.name != ANYTHING]
 
 
+Plan = tuple[NodePattern, ...]  # the last line first; each after it is linked to one before
+
+
 @dataclass(frozen=True)
 class Pattern:
-    nodes: tuple[NodePattern, ...]  # the last line first; each after it is linked to one before
+    plans: tuple[Plan, ...]  # one for each choice among the alternatives
     results: tuple[str, ...]  # the names that the block assigns
     tensors: frozenset[str]  # the names that stand for tensors of the graph
     names: tuple[str, ...]  # all that a match binds
     roots: int  # nodes whose results no other node of the pattern reads
 
+    @cached_property
+    def last_ops(self) -> frozenset[OpKey]:
+        """The ops that a match can end in; none if any will do."""
+        ends = [plan[0].ops for plan in self.plans]
+        return frozenset(key for keys in ends for key in keys) if all(ends) else frozenset()
+
 
 def pattern(source: Source, scope: Scope) -> Pattern:
-    return _PatternCompiler(source, scope).compile()
+    lines = []
+    for statement in source.parse():
+        if not isinstance(statement, ast.Assign) or len(statement.targets) != 1:
+            raise source.error(statement, _FORM)
+        lines.append([(statement.targets[0], value) for value in _alternatives(statement.value, source)])
+    _require_few(lines, source)
+    mistakes, parts = Mistakes(), []
+    for choice in itertools.product(*lines):
+        with mistakes.catch():
+            parts.append(_PatternCompiler(source, scope, choice).compile())
+    mistakes.raise_all()
+    return Pattern(
+        tuple(part.plans[0] for part in parts),
+        parts[0].results,
+        frozenset(name for part in parts for name in part.tensors),
+        tuple(dict.fromkeys(name for part in parts for name in part.names)),
+        max(part.roots for part in parts),
+    )
+
+
+def _alternatives(node: ast.expr, source: Source) -> list[ast.expr]:
+    """Each way to read `node` without a `|` between operands."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return _alternatives(node.left, source) + _alternatives(node.right, source)
+    if not isinstance(node, ast.Call):
+        return [node]
+    options = [_alternatives(each, source) for each in (*node.args, *(keyword.value for keyword in node.keywords))]
+    _require_few(options, source)
+    calls: list[ast.expr] = []
+    for choice in itertools.product(*options):
+        pairs = zip(node.keywords, choice[len(node.args) :], strict=True)
+        keywords = [ast.copy_location(ast.keyword(old.arg, value), old) for old, value in pairs]
+        calls.append(ast.copy_location(ast.Call(node.func, list(choice[: len(node.args)]), keywords), node))
+    return calls
+
+
+def _require_few(options: Sequence[Sized], source: Source) -> None:
+    if math.prod(map(len, options)) > limits.PATTERN_ALTERNATIVES:
+        raise InputError(f"the alternatives combine in over {limits.PATTERN_ALTERNATIVES} ways", source.place)
 
 
 class _PatternCompiler:
-    def __init__(self, source: Source, scope: Scope) -> None:
-        self.source, self.scope = source, scope
+    """Compiles lines that have no alternatives left."""
+
+    def __init__(self, source: Source, scope: Scope, lines: Sequence[tuple[ast.expr, ast.expr]]) -> None:
+        self.source, self.scope, self.lines = source, scope, lines
         self.compiler = Compiler(source)
         self.nodes: list[NodePattern] = []
-        self.statements = source.parse()
-        self.words = {node.id for line in self.statements for node in ast.walk(line) if isinstance(node, ast.Name)}
-        self.op_names = {
-            node.target.id for line in self.statements for node in ast.walk(line) if isinstance(node, ast.NamedExpr)
-        }
+        syntax = [node for line in lines for side in line for node in ast.walk(side)]
+        self.words = {node.id for node in syntax if isinstance(node, ast.Name)}
+        self.op_names = {node.target.id for node in syntax if isinstance(node, ast.NamedExpr)}
         self.constants: list[tuple[ast.expr, Expression]] = []
 
     def compile(self) -> Pattern:
-        for statement in self.statements:
+        for target, value in self.lines:
             with self.compiler.mistakes.catch():
-                if (
-                    not isinstance(statement, ast.Assign)
-                    or len(statement.targets) != 1
-                    or not self._is_node(statement.value)
-                ):
-                    hint = (
-                        "Ops are capitalised."
-                        if isinstance(getattr(statement, "value", None), ast.Call) and isinstance(statement, ast.Assign)
-                        else ""
-                    )
-                    raise self.source.error(statement, "each line of a pattern is like `y = Relu(x)`", hint)
-                self._node(statement.value, self._outputs(statement.targets[0]))
+                if not self._is_node(value):
+                    raise self.source.error(value, _FORM, "Ops are capitalised." * isinstance(value, ast.Call))
+                self._node(value, self._outputs(target))
         self.compiler.mistakes.raise_all()
         if not 0 < len(self.nodes) <= limits.PATTERN_NODES:
             raise InputError(f"a pattern has from 1 to {limits.PATTERN_NODES} nodes", self.source.place)
@@ -102,11 +144,8 @@ class _PatternCompiler:
         for node in self.nodes:
             for name in node.assigns:
                 if assigned.count(name) > 1 or name in node.reads:
-                    raise InputError(
-                        f'"{name}" stands for two tensors',
-                        node.place,
-                        hint="In a pattern, each result has a name of its own.",
-                    )
+                    hint = "In a pattern, each result has a name of its own."
+                    raise InputError(f'"{name}" stands for two tensors', node.place, hint=hint)
         tensors = {*assigned, *(each.name for node in self.nodes for each in node.inputs)} - {ANYTHING}
         names = [name for node in self.nodes for name in (*node.reads, *node.assigns, node.rest, node.op_name) if name]
         for syntax, constant in self.constants:
@@ -114,14 +153,14 @@ class _PatternCompiler:
                 raise self.source.error(syntax, f'unknown name "{name}"')
         read = {name for node in self.nodes for name in node.reads}
         return Pattern(
-            self._plan(),
+            (self._plan(),),
             tuple(name for name in assigned if name.isidentifier()),
             frozenset(tensors),
             tuple(name for name in dict.fromkeys(names) if name.isidentifier() and name != ANYTHING),
             sum(read.isdisjoint(node.assigns) for node in self.nodes),
         )
 
-    def _plan(self) -> tuple[NodePattern, ...]:
+    def _plan(self) -> Plan:
         """Go up to producers while that is possible, since it leaves no choice; then down to consumers."""
         waiting, order = self.nodes[:-1], self.nodes[-1:]
         while waiting:

@@ -63,9 +63,11 @@ class _Printer:
         positional = next(by_keyword, len(inputs)) if op and op.inputs and not op.inputs[-1].variadic else len(inputs)
         arguments = [self._operand(value) for value in inputs[:positional]]
         unspellable = False
-        for name in keywords.stated(node, op, positional):
+        for name, given in keywords.stated(node, op, positional).items():
             if not name.isidentifier() or keyword.iskeyword(name):
                 unspellable = True
+            elif isinstance(given, ir.Value) and given in self.names:
+                arguments.append(f"{name}={self.names[given]}")
             elif not (op and op.schema and keywords.is_default(self.model, node, name)):
                 arguments.append(f"{name}={self._setting(node, name)}")
         name = ops.full_name(ops.key_of(node))
@@ -102,9 +104,6 @@ class _Printer:
         return self.name(value, "w")
 
     def _setting(self, node: ir.Node, name: str) -> str:
-        given = keywords.stated(node, self.model.op(ops.key_of(node))).get(name)
-        if isinstance(given, ir.Value) and given in self.names:
-            return self.names[given]
         try:
             found = keywords.value_of(self.model, node, name)
         except UndecidedError:

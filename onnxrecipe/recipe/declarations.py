@@ -41,7 +41,7 @@ def declared(root: Item, scope: Scope, mistakes: Mistakes) -> dict[OpKey, Op]:
 
 
 def _signature(key: OpKey, item: Item, scope: Scope) -> Op:
-    op = Op(*key, (), {}, (Slot("y"),))
+    op = Op(*key, (Slot("x"), Slot("others", optional=True, variadic=True)), {}, (Slot("y"),))
     if parent := item.get("extends"):
         versions = scope.versions(scope.op(parent.text, parent.place))
         if not versions:

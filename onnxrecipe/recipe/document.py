@@ -41,7 +41,7 @@ class Item:
     text: str = ""  # a scalar as it was written
     start: Place | None = None  # of that text, past its quote or its `|`
     key_place: Place | None = None  # of the key that it stands under
-    given: bool = field(default=False)  # it is the value of a parameter, so it is never code
+    given: bool = field(default=False)  # parameters made it, so it is never code, and may have lost keys
 
     @classmethod
     def of(cls, value: Any, place: Place) -> Item:

@@ -194,6 +194,8 @@ class Loader:
                         item[keys[1]].key_place,
                         hint='Begin each step with "- ".',
                     )
+                if not item.given and item.entries().keys() <= {"when", "repeat"}:
+                    raise item.error("this step does nothing", f"Give it one of: {', '.join(self._steps)}.")
                 if entries and entries[-1][1]:
                     raise item.error("no step can follow an export")
                 when: tuple[Guard, ...] = ()

@@ -138,7 +138,7 @@ def substitute(item: Item, values: Mapping[str, Item], mistakes: Mistakes) -> It
             named, new = look_up(key, each.key_place or each.place), substitute(each, values, mistakes)
             if new.value is not None or each.value is None:
                 entries[key if named is None else "" if named.value is None else named.text] = new
-        return replace(item, value=entries)
+        return replace(item, value=entries, given=len(entries) < len(item.value))
     if isinstance(item.value, str) and item.value.startswith("$$"):
         return replace(item, value=item.value[1:], text=item.text[1:])
     value = look_up(item.value, item.place) if isinstance(item.value, str) else None

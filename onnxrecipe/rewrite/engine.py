@@ -18,6 +18,8 @@ from onnxrecipe.lang.views import label_of
 from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.rule import Found, Rule, Search
 
+_WIDELY_SHARED = 32  # one reader more or less of such a tensor opens no new match
+
 
 @dataclass(frozen=True)
 class Watch:
@@ -72,8 +74,7 @@ class _Rewriter:
 
     def _is_alive(self, node: ir.Node) -> bool:
         """False for a node in the body of an If or Loop that has just been removed."""
-        graph = self.model.root_of(home(node))
-        return graph is self.model.graph or graph in self.model.roots()
+        return node.graph is self.model.graph or self.model.root_of(home(node)) in self.model.roots()
 
     def _near_changes(self) -> list[ir.Node]:
         """The nodes where the pattern could end, within its own length of what changed."""
@@ -86,7 +87,7 @@ class _Rewriter:
         ]
         self.touched = []
         found = dict.fromkeys(ring)
-        for _ in pattern.nodes[1:]:
+        for _ in range(max(map(len, pattern.plans)) - 1):
             sideways = (each for node in ring for each in node.predecessors()) if pattern.roots > 1 else ()
             ring = [
                 each
@@ -94,7 +95,7 @@ class _Rewriter:
                 if each not in found
             ]
             found |= dict.fromkeys(ring)
-        keys = pattern.nodes[0].ops
+        keys = pattern.last_ops
         return [node for node in found if not keys or (node.domain, node.op_type) in keys]
 
     def _try(self, node: ir.Node) -> bool:
@@ -135,9 +136,7 @@ class _Rewriter:
                         )
                         why = f"also used by {walk.label(user)}" if user else "also a graph output"
                         reason = f"{name} is {why}; `shared: allow` would keep it and rewrite all the same"
-                        return found.miss(
-                            self.rule.query, self.search.query.pattern.nodes[match.nodes.index(node)].place, reason
-                        )
+                        return found.miss(self.rule.query, match.plan[match.nodes.index(node)].place, reason)
         return None
 
     def _replace(self, found: Found) -> Miss | None:
@@ -154,7 +153,10 @@ class _Rewriter:
             fragment.discard()
             return found.miss(rule.query, error.place or rule.place, error.message)
         fragment.keep_only(list(takeover.values()))
-        if reason := self._pointless(fragment, takeover) or self._circular(found, fragment, takeover):
+        is_plain = self._is_plain(found, takeover)
+        if reason := self._pointless(fragment, takeover) or (
+            not is_plain and self._circular(found, fragment, takeover)
+        ):
             fragment.discard()
             return found.miss(rule.query, rule.place, reason)
 
@@ -167,11 +169,11 @@ class _Rewriter:
                     value
                     for node in (*match.nodes, *fragment.nodes)
                     for value in node.inputs
-                    if value and len(value.uses()) < 32
+                    if value and walk.use_count(value) < _WIDELY_SHARED
                 ),
             ]
         self.search.matcher.excluded.update(fragment.nodes)
-        self.unsorted |= not self._is_plain(found, takeover) or rule.keep_place is not None
+        self.unsorted |= not is_plain or rule.keep_place is not None
         self._splice(found, fragment, takeover)
         return None
 
@@ -207,8 +209,6 @@ class _Rewriter:
 
     def _circular(self, found: Found, fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> str | None:
         """With several results, the new value of one may depend on a reader of another."""
-        if self._is_plain(found, takeover):
-            return None
         own, matched = set(fragment.nodes), set(found.match.nodes)
         # What feeds every replaced result cannot depend on any of them.
         feeding = [

@@ -14,7 +14,7 @@ from onnxrecipe.errors import FitError, Place, UndecidedError
 from onnxrecipe.graph import ops, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import AbsentError, Budget, Env
-from onnxrecipe.lang.patterns import NodePattern, Pattern
+from onnxrecipe.lang.patterns import NodePattern, Pattern, Plan
 from onnxrecipe.lang.views import show
 from onnxrecipe.rewrite import constant_tests
 from onnxrecipe.rewrite.binding import Binding, UnfitError
@@ -24,6 +24,7 @@ from onnxrecipe.rewrite.binding import Binding, UnfitError
 class Match:
     nodes: list[ir.Node]  # one for each node of the pattern; the first is where it was tried
     bindings: dict[str, Any]
+    plan: Plan
 
 
 @dataclass(slots=True)
@@ -41,16 +42,17 @@ class Matcher:
         self._steps = 0
 
     def candidates(self) -> list[ir.Node]:
-        keys = self.pattern.nodes[0].ops
+        keys = self.pattern.last_ops
         return self.model.nodes_of(keys) if keys else list(self.model.nodes())
 
     def attempts(self, node: ir.Node) -> Iterator[Match | Miss]:
         self._steps = 0
-        return self._extend([node], Binding(self.model, self.pattern, {}, []))
+        for plan in self.pattern.plans:
+            yield from self._extend(plan, [node], Binding(self.model, self.pattern, {}, []))
 
-    def _extend(self, nodes: list[ir.Node], earlier: Binding) -> Iterator[Match | Miss]:
+    def _extend(self, plan: Plan, nodes: list[ir.Node], earlier: Binding) -> Iterator[Match | Miss]:
         """Give the last of `nodes` its place in the pattern, and go on to the next place."""
-        first, node, step = nodes[0], nodes[-1], self.pattern.nodes[len(nodes) - 1]
+        first, node, step = nodes[0], nodes[-1], plan[len(nodes) - 1]
         if reason := self._refuse(step, node, first):
             yield Miss(first, len(nodes) - 1, step.place, reason)
             return
@@ -61,16 +63,16 @@ class Matcher:
             except UnfitError as unfit:
                 yield Miss(first, len(nodes) - 0.5, step.place, str(unfit))
                 continue
-            if len(nodes) == len(self.pattern.nodes):
-                yield self._test_constants(nodes, binding)
+            if len(nodes) == len(plan):
+                yield self._test_constants(plan, nodes, binding)
                 continue
-            following = self.pattern.nodes[len(nodes)]
+            following = plan[len(nodes)]
             choices = _choices(following, binding)
             if isinstance(choices, str):
                 yield Miss(first, len(nodes), following.place, choices)
                 continue
             for choice in choices:
-                yield from self._extend([*nodes, choice], binding)
+                yield from self._extend(plan, [*nodes, choice], binding)
 
     def _count_try(self, first: ir.Node) -> None:
         self._steps += 1
@@ -78,7 +80,7 @@ class Matcher:
         if self._steps > limits.MATCHER_STEPS:
             raise FitError(
                 f"the pattern needs over {limits.MATCHER_STEPS:,} tries at node {walk.label(first)}",
-                self.pattern.nodes[0].place,
+                self.pattern.plans[0][0].place,
                 hint="Name more of its ops, or split the rule.",
             )
 
@@ -91,7 +93,7 @@ class Matcher:
             return f"{walk.label(node)} was made by this rule; add `repeat: true` to match it too"
         return None
 
-    def _test_constants(self, nodes: list[ir.Node], binding: Binding) -> Match | Miss:
+    def _test_constants(self, plan: Plan, nodes: list[ir.Node], binding: Binding) -> Match | Miss:
         for passed, test in enumerate(binding.tests):
             try:
                 wanted = test.wanted(Env(self.model, binding.names, Budget(parent=self.budget)))
@@ -102,7 +104,7 @@ class Matcher:
                 subject = test.keyword or f"input {show(test.found)}"
                 progress = len(nodes) + passed / len(binding.tests) / 2
                 return Miss(nodes[0], progress, test.wanted.place, f"{subject} of {walk.label(test.node)} {why}")
-        return Match(nodes, binding.names)
+        return Match(nodes, dict.fromkeys(self.pattern.names) | binding.names, plan)
 
 
 def _choices(step: NodePattern, binding: Binding) -> Sequence[ir.Node] | str:
@@ -114,7 +116,7 @@ def _choices(step: NodePattern, binding: Binding) -> Sequence[ir.Node] | str:
                 return f"{show(binding.names[name])} comes from no node, and the pattern has {step.op_names} there"
             return [node]
     values = [value for name in step.reads for value in binding.tensors(name)]
-    readers = min((value.consumers() for value in values), key=len, default=())
+    readers = min(values, key=walk.use_count).consumers() if values else ()
     fitting = [node for node in readers if not step.ops or (node.domain, node.op_type) in step.ops]
     return fitting or f"no {step.op_names} reads {show(values[0]) if values else 'a tensor of the match'}"
 

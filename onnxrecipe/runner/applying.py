@@ -90,7 +90,7 @@ def load_recipe(reference: str, params: Mapping[str, Any] | None) -> Recipe:
 def destinations(recipe: Recipe, models: Sequence[Path], output: str | None) -> list[Path]:
     """Where the result for each model goes. `output` is a file, or a folder."""
     ending = Path(output or "").suffix.lower()[1:]
-    is_folder = output is None or output.endswith(("/", os.sep)) or os.path.isdir(output)
+    is_folder = output is None or output.endswith(("/", os.sep)) or _is_dir(Path(output))
     if not is_folder and len(models) == 1:
         if ending == "onnx" if recipe.export else ending in formats.WRITERS:
             raise InputError(
@@ -106,6 +106,13 @@ def destinations(recipe: Recipe, models: Sequence[Path], output: str | None) -> 
         if targets.count(target) > 1:
             raise InputError(f"two models would both be written to {target}")
     return targets
+
+
+def _is_dir(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _format(recipe: Recipe) -> str | None:

@@ -55,7 +55,6 @@ def summary(path: Path, step: Shapes, with_nodes: bool) -> dict[str, Any]:
         except FitError as error:
             refusal, model = error.lines(), reading.load(path)
             repairs.override(model, step.wanted(model)[0])
-    weights = [tensor for value in _constants(model) if (tensor := model.constants.stored(value)) is not None]
     found = {
         "version": VERSION,
         "file": str(path),
@@ -67,7 +66,7 @@ def summary(path: Path, step: Shapes, with_nodes: bool) -> dict[str, Any]:
         "outputs": [_tensor(value, _output_fact(model, value, bool(shapes))) for value in model.graph.outputs],
         "node_count": model.node_count(),
         "ops": model.op_counts(),
-        "parameters": sum(math.prod(tensor.shape.numpy()) for tensor in weights),
+        "parameters": sum(math.prod(tensor.shape.numpy()) for tensor in model.constants.all_stored()),
         "recipes": [str(entry.get("name")) for entry in history.entries(model)],
         "repairs": notes,
         "refusal": refusal,
@@ -97,11 +96,6 @@ def around(path: Path, name: str, depth: int) -> str:
             f'the model has no node "{name}", and no node gives a tensor of that name', hint=one_of(name, nodes)
         )
     return printing.neighbourhood(model, nodes[name], depth)
-
-
-def _constants(model: Model) -> list[ir.Value]:
-    initializers = [value for graph in model.graphs() for value in graph.initializers.values()]
-    return initializers + [value for node in model.nodes_of([("", "Constant")]) for value in node.outputs]
 
 
 def _output_fact(model: Model, value: ir.Value, resized: bool) -> Fact:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from onnxrecipe import limits
 from onnxrecipe.errors import FitError, Place, at
 from onnxrecipe.graph import facts
@@ -57,13 +59,14 @@ class Session:
         self.place = Place("", 0, 0)  # of the step that is running
         self.last_change: Place | None = None
         self._on_step = on_step
+        self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     def env(self, **variables: Any) -> Env:
         return Env(self.model, variables, Budget.for_step(self.model))
 
     def run(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            with at(entry.place):
+            with at(entry.place), np.errstate(all="ignore"):  # in code, 1 / 0 is inf without a warning
                 if objection := first_objection(entry.when, self.env()):
                     with self.reporting(entry.step, entry.key, entry.place) as result:
                         result.notes[:] = [f"skipped: {objection[1]}"]
@@ -99,6 +102,8 @@ class Session:
             self._on_step(rule or step)
         self.verifier.before_step()
         yield result
+        if rule and model.node_count() > max(self._most_nodes, nodes):
+            raise FitError(f'rule "{rule}" has grown the model to {model.node_count():,} nodes, over the limit', place)
         result.nodes_after += model.node_count() - nodes
         if model.revision != revision:
             result.changed, self.last_change = True, place or self.place

@@ -65,7 +65,7 @@ class Selection:
                 mistakes.add(pick.error(f'"{pick.text}" is not a tensor of the pattern', one_of(pick.text, tensors)))
         mistakes.raise_all()
         assert query is not None
-        picks = item.names("pick") or query.pattern.nodes[0].assigns
+        picks = item.names("pick") or query.pattern.plans[0][0].assigns
         return cls((), query, tuple(picks), parts.Expectation.load(item.get("expect")), item.place)
 
     def find(self, model: Model) -> list[ir.Value]:

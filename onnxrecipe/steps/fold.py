@@ -10,6 +10,7 @@ import hashlib
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import onnx_ir as ir
@@ -58,16 +59,15 @@ class Fold:
         found: dict[ir.Value, int] = {}
         in_function = model.root_of(graph) is not model.graph
 
+        @cache
         def freed(value: ir.Value) -> int | None:
+            """One reader's share of a constant that goes once all its readers have; None for any other tensor."""
             stored = model.constants.stored(value)
-            if stored is not None and carry.is_sparse(stored):
+            if (stored is None and value not in found) or (stored is not None and carry.is_sparse(stored)):
                 return None
-            size = (
-                stored.nbytes
-                if stored is not None and stored.dtype != ir.DataType.STRING
-                else found.get(value, 0 if stored is not None else None)
-            )
-            return size if size is None or len(value.uses()) == 1 else 0
+            size = stored.nbytes if stored is not None and stored.dtype != ir.DataType.STRING else found.get(value, 0)
+            goes = all(model.constants.is_const(reader.outputs[0]) for reader in value.consumers() if reader.outputs)
+            return size // max(walk.use_count(value), 1) if goes else 0
 
         for node in graph:
             if node.op_type in _QUANTIZERS or walk.bodies(node) or (in_function and node.op_type == "Constant"):
@@ -87,7 +87,10 @@ class Fold:
                 and not _widens_quantized(model, node)
             ):
                 gain = sum(filter(None, sizes))
-                if node.op_type == "Identity" or sum(map(_bytes, results.values())) <= gain + self.max_bytes:
+                if (
+                    node.op_type in ("Identity", "Constant")
+                    or sum(map(_bytes, results.values())) <= gain + self.max_bytes
+                ):
                     found |= dict.fromkeys(results, gain)
         return found
 

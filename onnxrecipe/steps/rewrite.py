@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from onnxrecipe.errors import FitError, InputError, Mistakes, at, one_of
 from onnxrecipe.graph import edit, walk
 from onnxrecipe.graph.change import Change
+from onnxrecipe.graph.ops import full_name
 from onnxrecipe.lang.source import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
@@ -58,7 +59,11 @@ class Rewrite:
                 if entry.opset and entry.opset.is_needed(session.model) and engine.applies(session.model, rule):
                     result.notes.append(entry.opset.convert(session))
                 run = _Run(
-                    entry, session, session.trails.setdefault(id(entry), Trail(rule.query.pattern.nodes[0].op_names))
+                    entry,
+                    session,
+                    session.trails.setdefault(
+                        id(entry), Trail(" or ".join(sorted(map(full_name, rule.query.pattern.last_ops))) or "node")
+                    ),
                 )
                 watching = session.explain or entry.expect is not None
                 matches = engine.rewrite(session.model, rule, engine.Watch(run.change, run.miss if watching else None))
@@ -110,7 +115,7 @@ def _rule(item: Item, scope: Scope) -> Rule:
     mistakes.raise_all()
     assert query is not None
     pattern, keep = query.pattern, item.entries("keep")
-    ops = "-".join(dict.fromkeys(node.ops[0][1] for node in reversed(pattern.nodes) if node.ops))
+    ops = "-".join(dict.fromkeys(node.ops[0][1] for node in reversed(pattern.plans[0]) if node.ops))
     rule = Rule(
         id=item.name("id") or ops or "any",
         place=item.place,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _FLOAT16, _FLOAT32 = 1e-2, 1e-4
+_MASK = 1e9  # from here on, a value stands for infinity and says nothing of the others
 _SMALLEST_SCALE = 1e-6  # below this, values are rounding noise around zero
 
 
@@ -21,8 +22,9 @@ class Difference:
 def compare(expected: Any, actual: Any, tolerance: float | None = None, *, half: bool = False) -> Difference:
     """Each value may be off by the tolerance times its own size plus the tensor's typical size.
 
-    The typical size is the median, and at least 1. With the default tolerance it is never more than
-    the largest value, so that a tensor of tiny values is judged too. `half` loosens the default for
+    A small value is often what is left of large ones, so the typical size is a tenth of the largest
+    value, and at least 1. With the default tolerance it is never more than the largest value, so that
+    a tensor of tiny values is judged too. `half` loosens the default for
     results that passed through float16.
     """
     if isinstance(expected, list | dict) or isinstance(actual, list | dict):
@@ -44,7 +46,7 @@ def compare(expected: Any, actual: Any, tolerance: float | None = None, *, half:
             return Difference(True, 0, "equal")
         sizes = np.abs(a[np.isfinite(a) & (a != 0)]).astype(np.float64)
         floor = 1.0 if tolerance is not None or not sizes.size else np.clip(sizes.max(), _SMALLEST_SCALE, 1)
-        typical = max(floor, np.median(sizes[:: sizes.size // 4096 + 1]) if sizes.size else 0)
+        typical = max(floor, sizes.max(initial=0, where=sizes < _MASK) / 10)
         old = a[unequal].astype(np.float64)
         gaps = np.nan_to_num(np.abs(old - b[unequal]), nan=np.inf, posinf=np.inf)
         wrong = int(np.count_nonzero(~(gaps <= allowed * (np.abs(old) + typical)) | np.isinf(gaps)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import facts
@@ -63,12 +63,7 @@ class Snapshot:
 
 def snapshot(model: Model) -> Snapshot:
     inputs = {str(value.name): value for value in model.inputs}
-    weights = [
-        value.const_value
-        for graph in model.graphs()
-        for value in graph.initializers.values()
-        if value.const_value is not None
-    ]
+    weights = model.constants.all_stored()
     casts = (node.attributes["to"].value for node in model.nodes_of([("", "Cast")]) if "to" in node.attributes)
     types = {*(weight.dtype for weight in weights), *casts, *(value.dtype for value in inputs.values())}
     return Snapshot(
@@ -77,8 +72,8 @@ def snapshot(model: Model) -> Snapshot:
         feeds.integer_ranges(model, inputs, (0, 2)),
         [str(value.name) for value in model.graph.outputs],
         any(map(is_random, model.nodes())),
-        onnx.TensorProto.FLOAT16 in types,
-        sum(weight.nbytes for weight in weights),
+        ir.DataType.FLOAT16 in types,
+        sum(weight.nbytes for weight in weights if weight.dtype != ir.DataType.STRING),
     )
 
 

@@ -79,7 +79,7 @@ class Sampler:
     def _is_new(self, change: Change) -> bool:
         if len(self._kinds) >= _MOST_KINDS:
             return False
-        kind = tuple(self._describe(node) for node in (*change.nodes, *change.fragment.nodes))
+        kind = (*map(self._describe, change.nodes), *(node.op_type for node in change.fragment.nodes))
         # Types and ranks tell matches apart too, but on a huge graph they are not worth inferring.
         facts = (
             [self.model.facts[value] for node in change.nodes for value in node.inputs if value]

@@ -324,7 +324,7 @@ class _Trace:
         value = node.inputs[index]
         assert value is not None
         shape, maker = self.facts[value].shape or (), value.producer()
-        if maker and maker.op_type in _SIZES_KEYWORD and not maker.domain and len(value.uses()) == 1:
+        if maker and maker.op_type in _SIZES_KEYWORD and not maker.domain and walk.use_count(value) == 1:
             inputs, keyword = self.facts.inputs_of(maker), _SIZES_KEYWORD[maker.op_type]
             call, back = self._call(maker, inputs), axis - len(shape)
             items = list(self.plan.lists[maker][1] if maker in self.plan.lists else call.get(keyword) or ())

@@ -88,7 +88,9 @@ def _enumerate(env: Env, x: Any) -> list[list[Any]]:
 
 @function
 def _sorted(env: Env, x: Any) -> list[Any]:
-    return sorted(items(env, x), key=cmp_to_key(lambda a, b: -truth(env, compare(env, ast.Lt, a, b))))
+    members = items(env, x)
+    env.budget.spend(len(members) * len(members).bit_length())
+    return sorted(members, key=cmp_to_key(lambda a, b: -truth(env, compare(env, ast.Lt, a, b))))
 
 
 @function

@@ -1,0 +1,6 @@
+- id: onnxrecipe-check
+  name: onnxrecipe check
+  description: Reports every mistake in ONNX recipes.
+  entry: onnxrecipe check
+  language: python
+  files: (^|/)recipes/.*\.ya?ml$

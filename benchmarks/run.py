@@ -1,0 +1,144 @@
+"""Times whole commands beside their peers, and prints the tables of docs/performance.md.
+
+    pip install -e ".[bench]" && python benchmarks/run.py [start] [weights] [nodes] [simplify] [--models FOLDER]
+
+It needs Linux or macOS, 7 GB of memory (for a peer) and 4 GB in the temporary folder. `simplify`
+downloads two models from huggingface.co, and also takes those in FOLDER.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).parent
+OURS, SLIM = (Path(sys.executable).with_name(name) for name in ("onnxrecipe", "onnxslim"))
+PEER = [sys.executable, HERE / "peers.py"]
+RELU = "{match: y = Relu(x), replace: 'y = Max(x, 0)', expect: 1}"
+NEG_SUB = "{match: 'y = Neg(Sub(a, b))', replace: 'y = Sub(b, a)', expect: {min: 1}}"
+
+
+def measure(commands, runs, output=None):
+    """For each command, the median seconds and the peak MiB of its largest process. The commands take turns."""
+    seconds, peaks = {name: [] for name in commands}, dict.fromkeys(commands, 0)
+    for _ in range(runs):
+        for name, command in commands.items():
+            if output:
+                output.unlink(missing_ok=True)
+                os.sync()
+            start = time.perf_counter()
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+            if status:
+                raise SystemExit(f"{name} failed")
+            seconds[name].append(time.perf_counter() - start)
+            peaks[name] = max(peaks[name], usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return {name: (statistics.median(seconds[name]), peaks[name]) for name in commands}
+
+
+def show(title, results):
+    print(f"\n| {title} | seconds | peak MiB |\n|---|--:|--:|")
+    for name, (seconds, peak) in results.items():
+        print(f"| {name} | {seconds:.2f} | {peak:,.0f} |", flush=True)
+
+
+def elsewhere(function, *arguments):
+    """A child inherits its parent's peak memory, so this process has to stay small."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def make(path, lines, width, weights=0):
+    import numpy as np
+    import onnx
+
+    signature = f"g (float[1,{width}] t0) => (float[1,{width}] t{len(lines)})"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {signature} {{ {" ".join(lines)} }}')
+    for index, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{index}"
+    for index in range(weights):
+        values = np.random.default_rng(index).standard_normal((width, width), np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, f"w{index}"))
+    onnx.save(model, path)
+
+
+def count_nodes(path):
+    import onnx
+
+    return sum(node.op_type != "Constant" for node in onnx.load(path, load_external_data=False).graph.node)
+
+
+def recipe(folder, rule):
+    (folder / "r.yaml").write_text(f"version: 1\nsteps:\n  - rewrite: {rule}\n")
+    return folder / "r.yaml"
+
+
+def start(folder, _):
+    model, out = HERE.parent / "models/detector.onnx", folder / "out.onnx"
+    commands = {
+        "`onnxrecipe --help`": [OURS, "--help"],
+        "`apply fold_batchnorm`": [OURS, "apply", "fold_batchnorm", model, "-o", out],
+        "`apply simplify`": [OURS, "apply", "simplify", model, "-o", out],
+        "onnxslim": [SLIM, model, out],
+    }
+    show("A small model", measure(commands, 9))
+
+
+def weights(folder, _):
+    model, out = folder / "big.onnx", folder / "out.onnx"
+    lines = [f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(24)] + ["t25 = Relu(t24)"]
+    elsewhere(make, model, lines, 4096, 24)
+    commands = {
+        "onnxrecipe": [OURS, "apply", recipe(folder, RELU), model, "-o", out],
+        "GraphSurgeon": [*PEER, "graphsurgeon", model, out],
+        "cp": ["cp", model, out],
+    }
+    show(f"One edit to a {model.stat().st_size / 1e9:.1f} GB file", measure(commands, 3, out))
+
+
+def nodes(folder, _):
+    commands, out = {}, folder / "out.onnx"
+    for size in (10_000, 100_000):
+        model = folder / f"{size}.onnx"
+        lines = [
+            f"a{i} = Tanh(t{i}) b{i} = Sub(a{i}, t{i}) c{i} = Neg(b{i}) t{i + 1} = Relu(c{i})" for i in range(size // 4)
+        ]
+        elsewhere(make, model, lines, 8)
+        commands[f"onnxrecipe, {size:,} nodes"] = [OURS, "apply", recipe(folder, NEG_SUB), model, "-o", out]
+        commands[f"onnxscript, {size:,} nodes"] = [*PEER, "onnxscript", model, out]
+    show("One match in four nodes", measure(commands, 3))
+
+
+def simplify(folder, extra):
+    from huggingface_hub import hf_hub_download
+
+    models = {path.stem: path for path in sorted(extra.glob("*.onnx"))} if extra else {}
+    models["MiniLM"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    models["Piper"] = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    print("\n| Model | nodes | after `simplify` | after onnxslim | seconds | onnxslim's |\n|---|--:|--:|--:|--:|--:|")
+    for name, path in models.items():
+        ours, theirs = folder / "ours.onnx", folder / "theirs.onnx"
+        try:
+            times = measure(
+                {"simplify": [OURS, "apply", "simplify", path, "-o", ours], "onnxslim": [SLIM, path, theirs]}, 1
+            )
+        except SystemExit as failure:
+            print(f"| {name} | {failure} |")
+            continue
+        counts = " | ".join(f"{elsewhere(count_nodes, each):,}" for each in (path, ours, theirs))
+        print(f"| {name} | {counts} | {times['simplify'][0]:.1f} | {times['onnxslim'][0]:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (start, weights, nodes, simplify)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--models", type=Path)
+    options = parser.parse_args()
+    for part in options.parts:
+        with tempfile.TemporaryDirectory() as temporary:
+            parts[part](Path(temporary), options.models)

@@ -1,0 +1,26 @@
+"""Writes catalogue.md from the bundled recipes: `python docs/make_catalogue.py`."""
+
+from pathlib import Path
+
+from onnxrecipe.runner import authoring
+
+
+def catalogue():
+    recipes = authoring.bundled()
+    lines = ["# Catalogue", "", "<!-- Written by docs/make_catalogue.py. Edit the recipes, not this page. -->", ""]
+    lines += ["| Problem | Recipe |", "|---|---|"]
+    lines += [f"| {recipe.description.splitlines()[0]} | [{recipe.name}](#{recipe.name}) |" for recipe in recipes]
+    for recipe in recipes:
+        params = recipe.params.values()
+        required = "".join(f" --set {param.name}=..." for param in params if param.default is None)
+        lines += ["", f"## {recipe.name}", "", f"{recipe.description} ([source](../recipes/{recipe.path.name}))"]
+        lines += ["", f"    onnxrecipe apply {recipe.name} model.onnx{required}"]
+        lines += ["", "| Parameter | Type | Default | Meaning |", "|---|---|---|---|"] if params else []
+        for param in params:
+            kind = ", ".join(map(str, param.choices)) or param.type
+            lines.append(f"| `{param.name}` | {kind} | {param.shown_default} | {' '.join(param.help.split())} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("catalogue.md").write_text(catalogue(), encoding="utf-8")

@@ -1,0 +1,34 @@
+import gc
+import os
+import signal
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from onnxrecipe.cli import main
+
+os.environ["ONNXRECIPE_DEBUG"] = "1"  # a crash is to fail a test, not to pass as a message
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["onnxrecipe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        gc.unfreeze()
+        gc.enable()
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,204 @@
+"""Kinds of fault that users of ONNX editing tools have reported. Those about files are in test_files.py."""
+
+import numpy as np
+import onnx
+import pytest
+from support import apply, assert_close, assert_same, bundled, dims, feed, graph, names, ops, refusal, rule, run
+
+NO_IDENTITY = rule("y = Identity(x)", "y = x")
+BN = "float[2] s, float[2] t, float[2] m, float[2] var"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[1,32] y) <int64[2] s = {1, 32}> { r = Relu(x) y = Reshape(r, s) }",
+        "(float[1,8,4] y) <int64[3] s = {1, -1, 4}> { y = Reshape(x, s) }",
+        "(float[1,32] y) <int64[2] s = {1, 32}> { r = Relu(x) a = Reshape(r, s) b = Reshape(x, s) y = Add(a, b) }",
+        """(float[1,2,16] y) <int64[3] s = {2, 1, 16}> {
+            t = Transpose<perm=[1,0,2,3]>(x) r = Reshape(t, s) y = Transpose<perm=[1,0,2]>(r) }""",
+    ],
+)
+def test_batch_baked_into_a_reshape(text):
+    model = graph(f"g (float[1,2,4,4] x) => {text}")
+    result = apply("- shapes: {batch: 4}", model)
+    x = feed(result)["x"]
+    assert_close(run(result, {"x": x}), [np.concatenate([run(model, {"x": sample[None]})[0] for sample in x])])
+
+
+def test_resolution_baked_into_constants():
+    head = "g (float[1,2,4,4] x, float[16] grid) => (float[1,2,16] y) <int64[3] s = {1, 2, 16}>"
+    step = "- shapes: {input: [1, 2, 6, 6]}"
+    assert dims(apply(step, graph(head + "{ y = Reshape(x, s) }", weights="grid")).graph.output[0]) == [1, 2, 36]
+    message = refusal(step, graph(head + "{ r = Reshape(x, s) [anchors] y = Add(r, grid) }", weights="grid"))
+    assert "node anchors" in message
+    assert "had [1, 2, 16] and [16], and would get [1, 2, 36] and [16]" in message
+    resize = graph("g (float[1,2,4,4] x) => (float[1,2,8,8] y) <int64[4] s = {1, 2, 8, 8}> { y = Resize(x, , , s) }")
+    result = apply(step, resize)
+    assert run(result, feed(result))[0].shape == (1, 2, 12, 12)
+
+
+@pytest.mark.parametrize("keys", [{"changes_results": "true"}, {}])
+def test_stale_annotations(keys):
+    model = graph("""g (float[1,1,4,4] x) => (float[1,1,2,2] y) <float[1,1,2,2] p, float[1,1,2,2] r> {
+        p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) r = Relu(p) y = Neg(r) }""")
+    result = apply(rule("y = MaxPool(x, **_)", "y = x", **keys), model)
+    onnx.checker.check_model(result, full_check=True)
+    assert [dims(info) for info in (*result.graph.value_info, *result.graph.output)] == [[1, 1, 4, 4]] * 2
+
+
+def test_node_order():
+    model = graph("g (float[4] x, float[4] w) => (float[4] y) { r = Relu(x) n = Neg(r) y = Add(n, w) }", weights="w")
+    result = apply(rule("y = Relu(x)", "y = Abs(y)") + rule("y = Add(x, w)", "y = Sub(x, -w)"), model)
+    assert ops(result) == ["Relu", "Abs", "Neg", "Sub"]
+    assert len(result.graph.initializer) == 1
+    assert_same(model, result)
+
+
+BRANCHES = """y = If(c) <then_branch = a () => (float[4] u) { u = Add(t, w) },
+                        else_branch = b () => (float[4] v) { v = Neg(t) }>"""
+
+
+def test_outer_scope_reference():
+    model = graph(f"g (float[4] x, bool c, float[4] w) => (float[4] y) {{ t = Identity(x) {BRANCHES} }}", weights="w")
+    result = apply(NO_IDENTITY, model)
+    assert [branch.g.node[0].input[0] for branch in result.graph.node[0].attribute] == ["x", "x"]
+    assert_same(model, result)
+
+
+def test_extraction_sees_into_bodies():
+    text = f"g (float[4] x, bool c, float[4] w) => (float[4] z) {{ t = Relu(x) {BRANCHES} z = Abs(y) }}"
+    result = apply("- extract: {outputs: [y]}", graph(text, weights="w"))
+    assert (ops(result), names(result.graph.initializer)) == (["Relu", "If"], ["w"])
+    onnx.checker.check_model(result, full_check=True)
+
+
+def test_fused_node_has_a_second_consumer():
+    text = """g (float[1,1,4,4] x, float[1,1,3,3] w) => (float[1,1,4,4] c, float[1,1,6,6] r)
+        <int64[8] pads = {0,0,1,1,0,0,1,1}> { p = Pad(x, pads) c = Conv(p, w) r = Relu(p) }"""
+    model = graph(text, weights="w")
+    assert_same(model, bundled("simplify", model).model)
+
+
+def test_inner_tensor_is_a_graph_output():
+    text = f"""g (float[1,2,3,3] x, float[2,2,1,1] w, {BN}) => (float[1,2,3,3] c, float[1,2,3,3] y) {{
+        c = Conv(x, w) y = BatchNormalization(c, s, t, m, var) }}"""
+    model = graph(text, weights="w s t m var")
+    assert_same(model, bundled("fold_batchnorm", model).model)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(float[4] y) { r = Relu(x) y = Identity(r) }", ["Relu"]),
+        ("(float[4] y) { y = Identity(x) }", ["Identity"]),
+        ("(float[4] r, float[4] y) { r = Relu(x) y = Identity(r) }", ["Relu", "Identity"]),
+        ("(float[4] a, float[4] y) { r = Relu(x) a = Identity(r) y = Identity(r) }", ["Relu", "Identity"]),
+    ],
+)
+def test_a_removal_renames_no_input_or_output(text, expected):
+    model = graph(f"g (float[4] x) => {text}")
+    result = apply(NO_IDENTITY, model)
+    assert (ops(result), result.graph.input, result.graph.output) == (expected, model.graph.input, model.graph.output)
+    assert_same(model, result)
+
+
+def test_half_a_rename():
+    model = graph(f"g (float[4] x, bool c, float[4] w) => (float[4] y) {{ t = Relu(x) {BRANCHES} }}", weights="w")
+    result = apply("- rename: {x: t, t: x, y: out, w: bias}", model, verify="full")
+    inputs = feed(model)
+    assert_close(run(result, {"t": inputs["x"], "c": inputs["c"]}), run(model, inputs))
+    assert names(result.graph.output) == ["out"]
+    assert 'already has a tensor "t"' in refusal("- rename: {x: t}", model)
+    assert 'already has a tensor "u"' in refusal("- rename: {x: u}", model)
+
+
+def test_shared_weight():
+    text = f"""g (float[1,2,3,3] x, float[2,2,1,1] w, {BN}) => (float[1,2,3,3] y, float[1,2,3,3] z) {{
+        a = Conv(x, w) y = BatchNormalization(a, s, t, m, var) b = Conv(x, w) z = BatchNormalization(b, t, s, m, var) }}"""
+    model = graph(text, weights="w s t m var")
+    result = bundled("fold_batchnorm", model).model
+    assert ops(result) == ["Conv", "Conv"]
+    assert_same(model, result)
+
+
+def test_zero_pad_folded_into_maxpool():
+    model = graph("""g (float[1,1,4,4] x) => (float[1,1,2,2] y) <int64[8] pads = {0,0,1,1,0,0,1,1}> {
+        p = Pad(x, pads) [pool] y = MaxPool<kernel_shape=[3,3], strides=[3,3]>(p) }""")
+    steps = rule("y = MaxPool(Pad(x, pads=p), **attrs)", "y = MaxPool(x, pads=p[2:4] + p[6:8], **attrs)", id="pad")
+    assert 'rule "pad" changed the result at node pool' in refusal(steps, model, verify="rules")
+    assert "Pad" in ops(bundled("simplify", model).model)
+
+
+@pytest.mark.parametrize("ir", [3, 4])
+def test_an_old_model_lists_its_weights_as_inputs(ir):
+    text = f"""g (float[2,2,1,1] w, float[1,2,3,3] x, {BN}) => (float[1,2,3,3] y) {{
+        c = Conv(x, w) y = BatchNormalization(c, s, t, m, var) }}"""
+    model = graph(text, opset=8, weights="w s t m var", ir=3)
+    model.ir_version = ir
+    result = bundled("fold_batchnorm", model).model
+    assert (ops(result), result.ir_version) == (["Conv"], ir)
+    assert set(names(result.graph.input)) == {"x", *names(result.graph.initializer)}
+    assert len(result.graph.initializer) == 2
+    assert_same(model, result)
+
+
+def test_a_default_that_the_caller_may_override_is_no_constant():
+    model = graph("g (float[4] x, float[4] w = {0, 0, 0, 0}) => (float[4] y) { y = Add(x, w) }")
+    assert ops(apply(rule("y = Add(x, 0)", "y = x"), model)) == ["Add"]
+
+
+def test_an_orphaned_weight_that_is_an_output_stays():
+    model = graph("g (float[4] x, float[4] w) => (float[4] y, float[4] w) { y = Add(x, w) }", weights="w")
+    assert_same(model, apply(rule("y = Add(x, w)", "y = Sub(x, -w)"), model))
+
+
+def test_header_is_kept():
+    model = graph(
+        """<ir_version: 6, opset_import: ["": 11, "unused": 2], producer_name: "p", doc_string: "d", model_version: 7,
+            metadata_props: ["z": "1", "a": "2"]> g (float[4] x) => (float[4] y) { y = Relu(x) }"""
+    )
+    result = apply("- fold: {}", model)
+    assert result.metadata_props.pop().key == "onnxrecipe.applied"
+    assert onnx.printer.to_text(result) == onnx.printer.to_text(model)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
+@pytest.mark.parametrize(("old", "new"), [(12, 13), (13, 12)])
+def test_softmax_changed_its_meaning(op, old, new):
+    model = graph(f"g (float[2,3,4] x) => (float[2,3,4] y) {{ y = {op}<axis=1>(x) }}", old)
+    assert_same(model, apply(f"- opset: {new}", model))
+
+
+def test_float16_leaves_the_scales_of_a_resize():
+    model = graph("g (float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1, 1, 2, 2}> { y = Resize(x, , s) }")
+    result = apply("- precision: float16", model)
+    assert (ops(result), result.graph.initializer[0].data_type) == (["Cast", "Resize", "Cast"], onnx.TensorProto.FLOAT)
+    assert_same(model, result, 1e-2)
+
+
+def test_folding_does_not_bloat():
+    model = graph("""g (float[4096,4096] x) => (float[4096,4096] y) <float[1,1] c = {1}, int64[2] n = {4096, 4096}> {
+        t = Tile(c, n) y = Add(x, t) }""")
+    assert ops(apply("- fold: {}", model)) == ["Tile", "Add"]
+
+
+def test_a_long_chain_needs_no_recursion():
+    chain = " ".join(f"t{index + 1} = Relu(t{index})" for index in range(5000))
+    result = apply("- extract: {outputs: [t4999]}", graph(f"g (float[4] t0) => (float[4] t5000) {{ {chain} }}"))
+    assert len(result.graph.node) == 4999
+
+
+def test_an_unknown_dim_is_never_0():
+    text = """g (float[N,T,80] x, float[8,1,3,3] w) => (float[N,8,?,80] y) <int64[1] a = {1}> {
+        u = Unsqueeze(x, a) c = Conv<pads=[0,1,0,1]>(u, w) y = Relu(c) }"""
+    model = graph(text, weights="w")
+    assert dims(apply("- expose: [c]", model).graph.output[1]) == ["N", 8, "T - 2", 80]
+    assert dims(apply("- shapes: {input: [1, 8, 80]}", model).graph.output[0]) == [1, 8, 6, 80]
+
+
+def test_a_new_node_suits_the_opset():
+    result = bundled("yolov5_resize", graph("g (float[1,3,4,4] x) => (float[1,3,4,4] y) { y = Relu(x) }", 11)).model
+    resize = next(node for node in result.graph.node if node.op_type == "Resize")
+    assert (result.opset_import[0].version, len(resize.input), all(resize.input)) == (11, 4, True)
+    assert run(result, feed(result, H=9, W=5))[0].shape == (2, 3, 4, 4)

@@ -1,0 +1,206 @@
+"""Inference, held against onnxruntime; and the repairs of `shapes`."""
+
+import numpy as np
+import onnx
+import pytest
+from support import (
+    REAL_MODELS,
+    apply,
+    assert_close,
+    bundled,
+    dims,
+    feed,
+    graph,
+    needs_shared,
+    ops,
+    real,
+    refusal,
+    result_of,
+    run,
+)
+
+from onnxrecipe.graph import dims as symbolic
+from onnxrecipe.graph import reading
+
+
+def assert_inference_is_true(proto, inputs):
+    """Returns the share of dims that inference knew."""
+    model = reading.load(proto)
+    values = [value for node in model.graph for value in node.outputs if value.name and model.facts[value].dtype]
+    exposed = onnx.ModelProto.FromString(proto.SerializeToString())
+    exposed.graph.ClearField("output")
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in values)
+    sizes = {}
+    for value in model.inputs:
+        sizes |= {
+            dim: size
+            for dim, size in zip(model.facts[value].shape, inputs[value.name].shape, strict=True)
+            if symbolic.is_symbolic(dim)
+        }
+    known = total = 0
+    for value, array in zip(values, run(exposed, inputs), strict=True):
+        fact = model.facts[value].substitute(sizes)
+        assert fact.dtype.numpy() == array.dtype, value.name
+        total += array.ndim
+        for dim, size in zip(fact.shape, array.shape, strict=True) if fact.shape is not None else ():
+            known += isinstance(dim, int)
+            assert sizes.setdefault(dim, size) == size if symbolic.is_symbolic(dim) else dim == size, (
+                value.name,
+                fact,
+                array.shape,
+            )
+        if fact.is_concrete:
+            np.testing.assert_allclose(fact.array(), array, 1e-6, err_msg=value.name)
+    return known / total
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (9, "y = Slice<starts=[2, -5], ends=[6, 99], axes=[2, 3]>(x)"),
+        (
+            13,
+            (
+                "s = Constant<value_ints=[1]>() e = Constant<value_ints=[-2]>() a "
+                "= Constant<value_ints=[3]>() y = Slice(x, s, e, a, a)"
+            ),
+        ),
+        (9, "s = Constant<value=float[4]{1,1,1.5,2}>() y = Upsample(x, s)"),
+        (10, "s = Constant<value=float[4]{1,1,0.5,3}>() y = Resize(x, s)"),
+        (11, "y = MaxPool<kernel_shape=[2,3], strides=[2,3], pads=[1,1,1,1], ceil_mode=1>(x)"),
+        (7, 'y = AveragePool<kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_LOWER">(x)'),
+        (
+            7,
+            """d = Shape(x) i = Constant<value=int64{2}>() h = Gather(d, i) u = Unsqueeze<axes=[0]>(h) two = Constant<value=int64[1]{2}>()
+               w = Mul(u, two) half = Div(w, two) rest = Constant<value=int64[1]{-1}>() t = Concat<axis=0>(rest, half) y = Reshape(x, t)""",
+        ),
+        (
+            17,
+            """d = Shape<start=2>(x) f = Cast<to=1>(d) k = Constant<value_float=0.5>() m = Mul(f, k) l = Floor(m)
+                n = Cast<to=7>(l) y = ConstantOfShape(n)""",
+        ),
+        (18, "c = Concat<axis=2>(x, x) a, b = Split<axis=2, num_outputs=2>(c) y = Flatten<axis=2>(b)"),
+    ],
+)
+def test_inference_follows_dynamic_dims(opset, body):
+    model = graph(f"g (float[N,2,H,W] x) => (float[] y) {{ {body} }}", opset)
+    for height, width in ((3, 4), (4, 3), (5, 9), (12, 17)):
+        assert assert_inference_is_true(model, feed(model, H=height, W=width)) == 1
+
+
+def real_feed(name, proto, size):
+    if name.startswith("silero"):
+        return {
+            "input": np.zeros((size, 512), np.float32),
+            "state": np.zeros((2, size, 128), np.float32),
+            "sr": np.array(16000),
+        }
+    lengths = {"T": 9 * size, "length": 5 * size, "?": 48 * size, "total_seq_len": 4, "total_sequence_length": 4}
+    if name.startswith("tiny_llama"):  # its mask is built for a first step only
+        lengths |= {"past_sequence_length": 0, "total_sequence_length": 2}
+    return feed(proto, **({"batch_size": size, "N": size, "batch": size, "": size, "None": 1} | lengths))
+
+
+@needs_shared
+@pytest.mark.parametrize("name", [name for name in REAL_MODELS if not name.startswith(("superres", "fns_candy"))])
+def test_inference_is_never_wrong_on_real_models(name):
+    proto = onnx.load(real(name))
+    shares = [assert_inference_is_true(proto, real_feed(name, proto, size)) for size in (1, 3)]
+    assert min(shares) > 0.9 or name.startswith(("silero", "skl_", "unit_loop", "winmltools"))
+
+
+def assert_batches(model, result, batch=3):
+    inputs = feed(result, N=batch)
+    singles = [run(model, {name: array[index : index + 1] for name, array in inputs.items()}) for index in range(batch)]
+    assert_close(run(result, inputs), [np.concatenate(parts) for parts in zip(*singles, strict=True)], 1e-3)
+
+
+@needs_shared
+@pytest.mark.parametrize("batch", [3, "N"])
+@pytest.mark.parametrize(
+    "name", ["yolox_nano_focus", "mnist_cntk", "ultraface_rfb320", "volo_tiny_opset18", "mobilenetv2_w025_dynamo"]
+)
+def test_a_batch_equals_single_runs_of_a_real_model(name, batch):
+    assert_batches(real(name), bundled("set_batch", real(name), "off", batch=batch).model)
+
+
+BAKED = {
+    "attention with the batch merged into the heads": """
+        <int64[3] heads = {5, 2, 2}, int64[2] rows = {5, 4}, int64[3] back = {5, 1, 4}> {
+        t = Transpose<perm=[1,0,2]>(x) h = Reshape(t, heads) q = Transpose<perm=[1,0,2]>(h) k = Transpose<perm=[1,2,0]>(h)
+        s = MatMul(q, k) o = MatMul(s, q) p = Transpose<perm=[1,0,2]>(o) r = Reshape(p, rows) b = Reshape(r, back)
+        y = Transpose<perm=[1,0,2]>(b) }""",
+    "a class token": "<float[1,1,4] token = {1, 2, 3, 4}> { y = Concat<axis=1>(token, x) }",
+    "an expanded class token": (
+        "<float[4] c = {1,2,3,4}, int64[3] s = {1, 1, 4}> { e = Expand(c, s) y = Concat<axis=1>(e, x) }"
+    ),
+    "a tiled token": "<float[1,1,4] c = {1,2,3,4}, int64[3] s = {1, 2, 1}> { e = Tile(c, s) y = Concat<axis=1>(x, e) }",
+    "a slice to the old end": "<int64[2] s = {0, 1}, int64[2] e = {1, 3}> { y = Slice(x, s, e) }",
+    "a mask over merged windows": """<int64[2] rows = {5, 4}, float[5,1] mask = {1,2,3,4,5}, int64[3] back = {1, 5, 4}> {
+        r = Reshape(x, rows) m = Mul(r, mask) y = Reshape(m, back) }""",
+    "a Transpose that an optimiser turned into a Reshape": """<int64[3] s = {5, 1, 4}> {
+        r = Reshape(x, s) m = Softmax<axis=0>(r) y = Transpose<perm=[1,0,2]>(m) }""",
+    "an initial state": """<float[1,1,1] h = {0.5}, float[1,1,4] w = {1,2,3,4}, float[1,1,1] r = {1}> {
+        t = Transpose<perm=[1,0,2]>(x) all, last = RNN<hidden_size=1>(t, w, r, , , h) y = Transpose<perm=[1,0,2]>(last) }""",
+}
+
+
+@pytest.mark.parametrize("batch", [3, "N"])
+@pytest.mark.parametrize("case", BAKED)
+def test_repairs_for_a_new_batch(case, batch):
+    model = graph(f"g (float[1,5,4] x) => (float[1,A,B] y) {BAKED[case]}")
+    result = result_of(f"- shapes: {{batch: {batch}}}", model)
+    assert result.steps[0].notes[0].startswith("repaired")
+    assert_batches(model, result.model)
+
+
+def test_a_batch_that_was_not_1():
+    model = graph("""g (float[2,3,4] x) => (float[6,5] y) <int64[2] s = {6, 5}, int64[3] z = {2, 3, 1}> {
+        pad = ConstantOfShape(z) c = Concat<axis=2>(x, pad) y = Reshape(c, s) }""")
+    result = result_of("- shapes: {batch: 5}", model, verify="rules")
+    assert (dims(result.model.graph.output[0]), result.checks[0].verified) == ([15, 5], True)
+
+
+def test_height_and_width_become_dynamic():
+    text = """g (float[1,2,8,8] x) => (float[1,2,8,8] y) <int64[3] flat = {1, 2, 16}, int64[4] back = {1, 2, 4, 4}, int64[4] up = {1, 2, 8, 8}> {
+        p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x) f = Reshape(p, flat) b = Reshape(f, back)
+        u = Resize(b, , , up) y = Add(u, x) }"""
+    result = apply("- shapes: {input: [N, 2, H, W]}", graph(text), verify="rules")
+    assert run(result, feed(result, H=7, W=12))[0].shape == (2, 2, 7, 12)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("<int64[5] s = {1, 1, 4, 2, 8}> { [culprit] r = Reshape(x, s) y = Flatten(r) }", "Give the target a -1"),
+        ("<int64[4] s = {1, 1, 12, 12}> { [culprit] r = Resize(x, , , s) y = Flatten(r) }", "under `leave`"),
+        (
+            "<int64[2] s = {64, 2}> { f = Flatten(x) w = ConstantOfShape(s) [culprit] y = MatMul(f, w) }",
+            "Export the model",
+        ),
+    ],
+)
+def test_an_ambiguous_or_impossible_repair_is_refused(text, advice):
+    message = refusal("- shapes: {input: [1, 1, 16, 16]}", graph(f"g (float[1,1,8,8] x) => (float[1,A] y) {text}"))
+    assert all(part in message for part in ("node culprit", "it had [1, ", "would get [1, ", advice))
+
+
+def test_samples_that_mix_are_refused_unless_that_is_meant():
+    model = graph("g (float[1,4] x) => (float[1,4] y) { [mixer] m = Softmax<axis=0>(x) y = Add(m, x) }")
+    message = refusal("- shapes: {batch: 3}", model, verify="rules")
+    assert "not what the samples give one by one" in message
+    assert "mixer" in message
+    assert result_of("- shapes: {batch: 3, changes_results: true}", model, verify="rules").changed
+
+
+def test_unknown_names_are_refused():
+    model = graph("g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }")
+    assert 'Did you mean "batch"' in refusal("- shapes: {dims: {bacth: 1}}", model)
+    assert "the new shape has 3 dims" in refusal("- shapes: {input: [1, 2, 3]}", model)
+
+
+@needs_shared
+def test_pinning_and_folding_leaves_no_shape_node():
+    result = bundled("static_shapes", real("ppocr_cls"), shape=[2, 3, 48, 192]).model
+    assert "Shape" not in ops(result)
+    assert_close(run(result, feed(result)), run(real("ppocr_cls"), feed(result)))
