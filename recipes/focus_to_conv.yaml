@@ -1,0 +1,90 @@
+version: 1
+description: |
+  Replace the Focus stem of YOLOv5 and YOLOX, whose strided Slices many NPUs lack, by a Conv.
+  The Slices may come in any order. Height and width may be dynamic, since Focus itself only runs on even sizes.
+
+# Focus moves the four pixels of each 2x2 block into channels. A Conv over those channels is a Conv over the image,
+# with twice the kernel, strides and pads, and the same weights interleaved.
+steps:
+  - rewrite:
+      - id: focus-into-conv
+        tolerance: 1e-3                 # the first Conv sums in another order, and a deep detector magnifies that
+        match: |
+          focus = Concat(a, b, c, d, axis=axis)
+          y = Conv(focus, w, optional(bias), strides=strides, pads=pads, kernel_shape=_)
+        let: &branches |
+          # Each branch is one Slice on two axes, or two Slices in a row.
+          last = [producer(t) for t in [a, b, c, d]]
+          single = all([s.inputs[0] is last[0].inputs[0] for s in last])
+          branches = [[s] if single else [producer(s.inputs[0]), s] for s in last]
+          x = branches[0][0].inputs[0]
+          # For each branch: [axis, start, end, step] of each axis that it names, and then of those that it thins out.
+          named = [[cut for s in branch for cut in zip(s.attr.axes, s.attr.starts, s.attr.ends, s.attr.steps)]
+                   for branch in branches]
+          cuts = [sorted([[i % 4, start, step] for i, start, end, step in n if [start, step] != [0, 1]]) for n in named]
+          order = [index(cuts, [[2, row, 2], [3, column, 2]]) for row in [0, 1] for column in [0, 1]]
+          channels = shape(x)[1]
+        where: &is_focus
+          - all([s is not None and s.op_type == "Slice" for s in last])
+          - all([first is not None and first.op_type == "Slice" and first.inputs[0] is x for first, *_ in branches])
+          - rank(x) == 4 and axis in [1, -3] and is_static(channels) and dtype(x) in ["float32", "float16"]
+          - all([is_const(*s.inputs[1:]) for branch in branches for s in branch])
+          - all([end >= 1e9 or end >= shape(x)[i] for n in named for i, start, end, step in n])
+          - all([[[2, row, 2], [3, column, 2]] in cuts for row in [0, 1] for column in [0, 1]])
+        replace: |
+          m, _, kh, kw = shape(w)
+          blocks = reshape(take(reshape(w, [m, 4, -1]), order, 1), [m, 2, 2, channels, kh, kw])
+          w2 = reshape(transpose(blocks, [0, 3, 4, 1, 5, 2]), [m, channels, 2 * kh, 2 * kw])
+          y = Conv(x, w2, bias, kernel_shape=[2 * kh, 2 * kw], strides=[2 * s for s in strides], pads=[2 * p for p in pads])
+
+      # With no plain Conv to join, a 2x2 Conv of zeros and ones picks the pixels.
+      - id: focus-alone
+        match: y = Concat(a, b, c, d, axis=axis)
+        let: *branches
+        where: *is_focus
+        replace: |
+          blocks = take(reshape(eye(4 * channels), [-1, 4, channels]), order, 1)
+          w = reshape(transpose(blocks, [0, 2, 1]), [-1, channels, 2, 2])
+          y = Conv(x, w, kernel_shape=[2, 2], strides=[2, 2])
+
+tests:
+  - name: two Slices in a row, the first shared, at a dynamic size
+    opset: [10, 13, 21]
+    model: |
+      g (float[N,3,H,W] x, float[4,12,3,3] w, float[4] bias) => (float[N,4,?,?] y)
+      <int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] end = {2147483647}> {
+        even = Slice (x, i0, end, i2, i2)
+        odd = Slice (x, i1, end, i2, i2)
+        a = Slice (even, i0, end, i3, i2)
+        b = Slice (odd, i0, end, i3, i2)
+        c = Slice (even, i1, end, i3, i2)
+        d = Slice (odd, i1, end, i3, i2)
+        focus = Concat <axis = 1> (a, b, c, d)
+        y = Conv <pads = [1, 1, 1, 1]> (focus, w, bias)
+      }
+    weights: [w, bias]
+    expect: {matches: {focus-into-conv: 1}, ops: {Slice: 0, Concat: 0, Conv: 1}}
+  - name: one Slice on two axes, in another order, with no Conv after it
+    model: |
+      g (float[1,2,4,6] x) => (float[1,8,2,3] y)
+      <int64[2] s0 = {1, 0}, int64[2] s1 = {1, 1}, int64[2] s2 = {0, 0}, int64[2] s3 = {0, 1},
+       int64[2] ends = {6, 4}, int64[2] axes = {-1, -2}, int64[2] steps = {2, 2}> {
+        a = Slice (x, s0, ends, axes, steps)
+        b = Slice (x, s1, ends, axes, steps)
+        c = Slice (x, s2, ends, axes, steps)
+        d = Slice (x, s3, ends, axes, steps)
+        y = Concat <axis = 1> (a, b, c, d)
+      }
+    expect: {matches: {focus-alone: 1}, ops: {Slice: 0, Conv: 1}}
+  - name: Slices that stop short of the end stay
+    model: |
+      g (float[1,2,6,6] x) => (float[1,8,2,2] y)
+      <int64[2] s0 = {0, 0}, int64[2] s1 = {1, 0}, int64[2] s2 = {0, 1}, int64[2] s3 = {1, 1},
+       int64[2] ends = {4, 4}, int64[2] axes = {2, 3}, int64[2] steps = {2, 2}> {
+        a = Slice (x, s0, ends, axes, steps)
+        b = Slice (x, s1, ends, axes, steps)
+        c = Slice (x, s2, ends, axes, steps)
+        d = Slice (x, s3, ends, axes, steps)
+        y = Concat <axis = 1> (a, b, c, d)
+      }
+    expect: {unchanged: true}
