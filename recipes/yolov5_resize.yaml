@@ -7,20 +7,19 @@ params:
   height: {type: int, default: null, help: "The height that the network runs at. Default: its own."}
   width: {type: int, default: null, help: "The width that the network runs at. Default: its own."}
   batch: {type: dim, default: N, help: "A name for a dynamic batch, a number, or null to keep it."}
+let: image = tensor(input) or inputs[0]
 
 steps:
   - require:
       where: not applied("yolov5_resize")
       message: yolov5_resize was already applied to this model
   - require:
-      where: |
-        rank(tensor(input) or inputs[0]) == 4
-        not same(shape(tensor(input) or inputs[0])[3], 3)
+      where: rank(image) == 4 and not same(shape(image)[3], 3)
       message: the input has to be a batch of images, as [N, C, H, W]
   - require:
       where: |
-        height is not None or is_static(shape(tensor(input) or inputs[0])[2])
-        width is not None or is_static(shape(tensor(input) or inputs[0])[3])
+        height is not None or is_static(shape(image)[2])
+        width is not None or is_static(shape(image)[3])
       message: the network has no input size of its own; set `height` and `width`, as in --set height=640 --set width=640
 
   - opset: {min: 11}                    # Resize takes `sizes` from here on

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import onnx_ir as ir
 
@@ -56,6 +58,23 @@ def block(source: Source, scope: Scope) -> Block:
                 scope = scope.plus(assigned_by(statement))
     compiler.mistakes.raise_all()
     return Block(tuple(lines))
+
+
+def with_shorthands(source: Source, scope: Scope) -> Scope:
+    """`scope` with a name for each line. It is worked out anew at each use, so no edit can make it stale."""
+    compiler = Compiler(source)
+    for line in source.parse():
+        if not isinstance(line, ast.Assign) or len(line.targets) != 1 or not isinstance(line.targets[0], ast.Name):
+            raise source.error(line, "each line here gives one name to an expression, as in `image = inputs[0]`")
+        shorthand = partial(_expand, compiler.expression(line.value, scope))
+        scope = replace(scope, shorthands={**scope.shorthands, line.targets[0].id: shorthand})
+    compiler.mistakes.raise_all()
+    return scope
+
+
+def _expand(expression: Expression, env: Env) -> Any:
+    env.budget.spend(len(expression.text))
+    return expression(env)
 
 
 def assigned_by(tree: ast.AST) -> list[str]:

@@ -99,13 +99,18 @@ class Compiler:
         if name in scope.names:
             self._reads.add(name)
             return lambda env: env.variables[name]
+        if name in scope.shorthands:
+            return scope.shorthands[name]
         fixed = {**CONSTANTS, **_YAML_WORDS, **scope.params}
         if name in fixed:
             value = fixed[name]
             return lambda env: value
         if name in _BARE:
             return FUNCTIONS[name]
-        hint = did_you_mean(name, [*scope.names, *scope.params, *_BARE]) or "Text in code is written in quotes."
+        hint = (
+            did_you_mean(name, [*scope.names, *scope.shorthands, *scope.params, *_BARE])
+            or "Text in code is written in quotes."
+        )
         raise self.source.error(node, f'unknown name "{name}"', f"Call it: {name}(...)." if name in FUNCTIONS else hint)
 
     def _list(self, node: ast.List | ast.Tuple, scope: Scope) -> Run:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,7 @@ class Scope:
     files: list[Path] = field(default_factory=list)  # grows with each file that the code loads
     # Each name, with the fields that may follow a dot; None where that depends on the model.
     names: Mapping[str, Collection[str] | None] = field(default_factory=dict)
+    shorthands: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # of the recipe's own `let`
     builds: bool = False  # whether capitalised calls may make nodes
 
     def plus(self, names: Collection[str], fields: Collection[str] | None = None) -> Scope:

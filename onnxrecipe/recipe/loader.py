@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from onnxrecipe import bundle, limits
 from onnxrecipe.errors import InputError, Mistakes, Place, at, did_you_mean
 from onnxrecipe.graph.ops import Op, OpKey
+from onnxrecipe.lang import blocks
 from onnxrecipe.lang.blocks import Guard
 from onnxrecipe.lang.source import Scope
 from onnxrecipe.recipe import declarations, document, params, parts, schema
@@ -158,6 +159,8 @@ class Loader:
             }
             root = _validated(replace(written, value=written.value | live), mistakes)
             scope = Scope({name: item.plain() for name, item in values.items()}, folder=path.parent)
+            if let := root.get("let"):
+                scope = blocks.with_shorthands(let.source, scope)
             context = Context(self, scope)
             entries = self._entries(root, context, mistakes)
         mistakes.raise_all()

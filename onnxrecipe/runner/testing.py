@@ -26,7 +26,7 @@ from onnxrecipe.steps._session import Session
 from onnxrecipe.verify import models
 from onnxrecipe.verify.compare import compare
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
-from onnxrecipe.verify.verifier import Verifier
+from onnxrecipe.verify.verifier import ON_PURPOSE, Verifier
 
 _DEFAULT_OPSET = 17
 
@@ -129,7 +129,9 @@ def run(case: Case, runtime: Runtime) -> Verdict:
         else:
             verdict.failures.append("the model was not refused")
         verdict.unchecked += [
-            f"{check.subject}: {check.text}" for check in session.verifier.checks if not check.verified
+            f"{check.subject}: {check.text}"
+            for check in session.verifier.checks
+            if not check.verified and not check.text.endswith(ON_PURPOSE)
         ]
         verdict.failures += [
             warning

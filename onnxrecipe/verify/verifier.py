@@ -15,6 +15,7 @@ from onnxrecipe.verify.samples import ChangedError, Check, Sampler
 Mode = Literal["rules", "full", "off"]
 Comparison = Callable[[Snapshot, Snapshot, Runtime], str]
 
+ON_PURPOSE = "is meant to change the results or the interface"
 _MOST_WEIGHT_BYTES = 256 << 20  # for running a whole model under `rules`
 
 
@@ -127,4 +128,4 @@ class Verifier:
         if self.mode == "full" and not self.runtime.available:
             self.skip("whole model", MISSING)
         elif self.mode == "full" and self._unproven is not None:
-            self.skip("whole model", f"the step at {self._unproven} is meant to change the results or the interface")
+            self.skip("whole model", f"the step at {self._unproven} {ON_PURPOSE}")
