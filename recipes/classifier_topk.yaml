@@ -1,0 +1,70 @@
+version: 1
+description: |
+  Make a classifier return only its k best classes.
+  The outputs are `scores` and `classes`, both [N, k], with the best first.
+params:
+  k: {type: int, default: 5, help: How many classes to return.}
+  softmax: {type: bool, default: true, help: "Turn logits into probabilities, unless the model ends in Softmax or Sigmoid."}
+  output: {type: str, default: null, help: "The output with the class scores, if the model has several."}
+
+steps:
+  - require:
+      where: not applied("classifier_topk")
+      message: classifier_topk was already applied to this model
+  - require:
+      where: |
+        dtype(tensor(output) or outputs[0]) in ["float32", "float16", "float64"]
+        len([dim for dim in shape(tensor(output) or outputs[0])[1:] if not same(dim, 1)]) == 1
+      message: the output has to be float scores of several classes, such as [N, C] or [N, C, 1, 1]; `output` picks one
+  - require:
+      where: |
+        k >= 1
+        all([k <= dim for dim in shape(tensor(output) or outputs[0])[1:] if is_static(dim) and dim != 1])
+      message: "`k` has to be between 1 and the number of classes"
+
+  - append:
+      output: $output
+      results: [scores, classes]
+      nodes: |
+        # What the model computes last, looking past ops that only move, convert or measure the scores.
+        moves = ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Cast", "Dropout",
+                 "QuantizeLinear", "DequantizeLinear", "Shape", "Gather", "Slice", "Concat", "Constant"]
+        last = [node.op_type for node in upstream(x) if node.op_type not in moves][-3:]
+        normalised = last[-1:] in [["Softmax"], ["Sigmoid"]] or last == ["Exp", "ReduceSum", "Div"]
+
+        t = x if rank(x) == 2 else Flatten(x, axis=1)
+        t = Softmax(t, axis=1) if softmax and not normalised else t
+        scores, classes = TopK(t, K=k, axis=1)
+
+tests:
+  - name: logits become probabilities
+    opset: [7, 10, 13, 21]
+    model: &logits |
+      g (float[N,3] x) => (float[N,3] y) { y = Log (x) }
+    with: {k: 2}
+    inputs: {x: [[1, 6, 3], [5, 1, 4]]}
+    expect: {outputs: {scores: [[0.6, 0.3], [0.5, 0.4]], classes: [[1, 2], [0, 2]]}}
+  - name: raw scores
+    model: *logits
+    with: {k: 1, softmax: false}
+    inputs: {x: [[0.5, 0.25, 1]]}
+    expect: {outputs: {scores: [[0]], classes: [[2]]}}
+  - name: a Softmax is not doubled, and dims of 1 go
+    opset: [7, 13]
+    model: |
+      g (float[1,3,1,1] x) => (float[1,3,1,1] y) {
+        logits = Log (x)
+        p = Softmax <axis = 1> (logits)
+        y = Identity (p)
+      }
+    with: {k: 2}
+    inputs: {x: [[[[1]], [[6]], [[3]]]]}
+    expect: {ops: {Softmax: 1}, outputs: {scores: [[0.6, 0.3]], classes: [[1, 2]]}}
+  - name: more than there are classes
+    model: *logits
+    with: {k: 4}
+    expect: {refused: number of classes}
+  - name: a map of scores is no classifier's
+    model: |
+      g (float[1,21,8,8] x) => (float[1,21,8,8] y) { y = Relu (x) }
+    expect: {refused: scores of several classes}
