@@ -49,6 +49,7 @@ steps:
 
       - id: slices
         repeat: true
+        shared: allow
         match: |
           inner = Slice(x, starts=starts1, ends=ends1, axes=axes1, steps=steps1)
           y = Slice(inner, starts=starts2, ends=ends2, axes=axes2, steps=steps2)
