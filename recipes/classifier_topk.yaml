@@ -4,8 +4,11 @@ description: |
   The outputs are `scores` and `classes`, both [N, k], with the best first.
 params:
   k: {type: int, default: 5, help: How many classes to return.}
-  softmax: {type: bool, default: true, help: "Turn logits into probabilities, unless the model ends in Softmax or Sigmoid."}
+  softmax: {type: bool, default: true, help: "Add a Softmax, unless the model ends in one or in a Sigmoid."}
   output: {type: str, default: null, help: "The output with the class scores, if the model has several."}
+let: |
+  old = tensor(output) or outputs[0]
+  class_dims = [dim for dim in shape(old)[1:] if not same(dim, 1)]
 
 steps:
   - require:
@@ -13,13 +16,11 @@ steps:
       message: classifier_topk was already applied to this model
   - require:
       where: |
-        dtype(tensor(output) or outputs[0]) in ["float32", "float16", "float64"]
-        len([dim for dim in shape(tensor(output) or outputs[0])[1:] if not same(dim, 1)]) == 1
+        dtype(old) in ["float32", "float16", "float64"]
+        len(class_dims) == 1
       message: the output has to be float scores of several classes, such as [N, C] or [N, C, 1, 1]; `output` picks one
   - require:
-      where: |
-        k >= 1
-        all([k <= dim for dim in shape(tensor(output) or outputs[0])[1:] if is_static(dim) and dim != 1])
+      where: k >= 1 and (not is_static(class_dims) or k <= class_dims[0])
       message: "`k` has to be between 1 and the number of classes"
 
   - append:

@@ -10,6 +10,10 @@ params:
   divide_by: {type: float, default: 255, help: "Comes first: 255 scales pixels to 0..1, and 1 leaves them at 0..255."}
   mean: {type: list, default: [0], help: "Subtracted next. One number, or one for each channel in network_order."}
   std: {type: list, default: [1], help: "Divided by last. One number, or one for each channel in network_order."}
+let: |
+  image = tensor(input) or inputs[0]
+  channels_first = same(shape(image)[1], 3) or same(shape(image)[1], 1)
+  channels = shape(image)[1 if channels_first else 3]
 
 steps:
   - require:
@@ -17,14 +21,12 @@ steps:
       message: image_input was already applied to this model
   - require:
       where: |
-        dtype(tensor(input) or inputs[0]) in ["float32", "float16", "float64"]
-        rank(tensor(input) or inputs[0]) == 4
-        any([same(dim, 1) or same(dim, 3) for dim in shape(tensor(input) or inputs[0])[1::2]])
-      message: the input has to be float images with 1 or 3 channels, as [N, C, H, W] or [N, H, W, C]; `input` picks one
+        dtype(image) in ["float32", "float16", "float64"]
+        rank(image) == 4
+        channels in [1, 3]
+      message: the input has to be float images of 1 or 3 channels, [N, C, H, W] or [N, H, W, C]; `input` picks one
   - require:
-      where: |
-        len(mean) in [1, 3] and len(std) in [1, 3]
-        len(mean) == len(std) == 1 or any([same(dim, 3) for dim in shape(tensor(input) or inputs[0])[1::2]])
+      where: len(mean) in [1, channels] and len(std) in [1, channels]
       message: "`mean` and `std` each take one number, or one for each channel"
   - require:
       where: divide_by > 0 and min(std) > 0
@@ -36,11 +38,9 @@ steps:
   - prepend:
       input: $input
       dtype: uint8
-      shape: >-                         # a network that has its channels last keeps its shape
-        [shape(y)[axis] for axis in [0, 2, 3, 1]] if same(shape(y)[1], 3) or same(shape(y)[1], 1) else shape(y)
+      shape: shape(y)[:1] + shape(y)[2:] + [channels] if channels_first else shape(y)
       nodes: |                          # x: the new input; y: what the network used to read
-        channels_first = same(shape(y)[1], 3) or same(shape(y)[1], 1)
-        swap = image_order != network_order and shape(x)[3] == 3
+        swap = image_order != network_order and channels == 3
         offset = array(mean, "float64") * divide_by
         factor = 1 / (array(std, "float64") * divide_by)
 

@@ -12,6 +12,14 @@ params:
   class_agnostic: {type: bool, default: false, help: Let a box suppress those of other classes too.}
   strides: {type: list, default: null, help: "Decode YOLOX's raw output on the grids of these strides, as in 8,16,32."}
   output: {type: str, default: null, help: "The output with the predictions, if the model has several."}
+let: |
+  head = tensor(output) or outputs[0]
+  has_objectness = same(shape(head)[2], 5 + num_classes)
+  grids = [[s, *[int(ceil(dim / s)) for dim in shape(inputs[0])[2:]]] for s in strides or []]
+  # Raw and decoded outputs have the same shape. Decoding shows as a Mul of floats that no Conv follows.
+  products = [n.outputs[0] for n in upstream(head) if n.op_type == "Mul" and like(dtype(n.outputs[0]), "float*")]
+  decoded = any([not any([like(n.op_type, "*Conv*") for n in downstream(product)]) for product in products])
+  has_convs = any([like(n.op_type, "*Conv*") for n in nodes()])
 
 steps:
   - require:
@@ -21,30 +29,29 @@ steps:
       where: 0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and max_detections >= 1 and num_classes >= 1
       message: the thresholds have to be within 0..1, and `max_detections` and `num_classes` at least 1
   - require:
-      where: not any([node.op_type in ["NonMaxSuppression", "TopK"] for node in upstream(tensor(output) or outputs[0])])
+      where: not any([node.op_type in ["NonMaxSuppression", "TopK"] for node in upstream(head)])
       message: the model already selects its detections
   - require:
       where: |
-        rank(tensor(output) or outputs[0]) == 3
-        same(shape(tensor(output) or outputs[0])[2], 5 + num_classes) != same(shape(tensor(output) or outputs[0])[1], 4 + num_classes)
+        rank(head) == 3
+        has_objectness != same(shape(head)[1], 4 + num_classes)
       message: the output has to be [N, boxes, 5 + num_classes] or [N, 4 + num_classes, boxes]; set `num_classes`
 
-  # Raw and decoded outputs have one shape. Decoding shows as a Mul of floats, by the strides, after the last Convs.
   - require:
-      where: >-
-        (strides is None) == any([not any([like(later.op_type, "*Conv*") for later in downstream(node.outputs[0])])
-                                  for node in upstream(tensor(output) or outputs[0])
-                                  if node.op_type == "Mul" and like(dtype(node.outputs[0]), "float*")])
-      message: >-
-        `strides` has to be set if the model does not decode its boxes, and only then;
-        for YOLOX's raw output, add --set strides=8,16,32
-    when: any([like(node.op_type, "*Conv*") for node in nodes()])
+      where: decoded or not has_convs
+      message: the model does not decode its boxes; for YOLOX, add --set strides=8,16,32
+    when: strides is None
+  - require:
+      where: not decoded
+      message: the model decodes its boxes itself, so leave `strides` out
+    when: strides is not None
   - require:
       where: |
-        rank(inputs[0]) == 4 and strides == sorted(strides) and strides[0] >= 1
-        shape(tensor(output) or outputs[0])[1:] == [sum([prod(ceil(array(shape(inputs[0])[2:]) / s)) for s in strides]), 5 + num_classes]
+        rank(inputs[0]) == 4 and is_static(shape(inputs[0])[2:])
+        strides == sorted(strides) and strides[0] >= 1
+        shape(head)[1:] == [sum([rows * columns for s, rows, columns in grids]), 5 + num_classes]
       message: >-
-        `strides` have to rise, and give one box for each grid cell of an [N, C, H, W] input of a fixed size, as in YOLOX;
+        `strides` have to rise, and give one box for each grid cell of an [N, C, H, W] input of a fixed size;
         a raw output with anchors cannot be decoded
     when: strides is not None
 
@@ -53,7 +60,6 @@ steps:
       output: $output
       results: [boxes, scores, classes, count]
       nodes: |
-        has_objectness = same(shape(x)[2], 5 + num_classes)
         t = x if dtype(x) == "float32" else Cast(x, to="float32")       # NonMaxSuppression takes nothing else
         t = t if has_objectness else Transpose(t, perm=[0, 2, 1])       # [N, boxes, values] from here on
         centre = Slice(t, starts=[0], ends=[2], axes=[2])
@@ -61,8 +67,7 @@ steps:
         by_class = Slice(t, starts=[5 if has_objectness else 4], ends=[5 + num_classes], axes=[2])
 
         # YOLOX: centre = (offset + cell) * stride, and extent = exp(log) * stride.
-        grids = [[s, *[int(ceil(dim / s)) for dim in shape(inputs[0])[2:]]] for s in strides or []]
-        cells = array([[column, row, s] for s, rows, columns in grids for row in range(rows) for column in range(columns)])
+        cells = array([[i, j, s] for s, rows, columns in grids for j in range(rows) for i in range(columns)])
         centre = Mul(Add(centre, cells[:, :2]), cells[:, 2:]) if strides else centre
         extent = Mul(Exp(extent), cells[:, 2:]) if strides else extent
         half = Mul(extent, 0.5)
@@ -142,6 +147,11 @@ tests:
     model: *yolox
     with: {num_classes: 1, strides: [8, 16]}
     expect: {refused: one box for each grid cell}
+  - name: boxes are not decoded twice
+    model: |
+      g (float[1,4,6] x) => (float[1,4,6] y) <float stride = {8}> { y = Mul (x, stride) }
+    with: {num_classes: 1, strides: [8]}
+    expect: {refused: leave `strides` out}
   - name: another number of classes
     model: *yolov5
     expect: {refused: set `num_classes`}
