@@ -24,10 +24,10 @@ steps:
       outputs:
         match: y = (Op := Conv | Mul)(x, *_, **_)
         let: |
-          # YOLOv8 decodes distances (DFL) with a Conv of one filter. It reads a Softmax, perhaps through a Transpose.
-          near = [node for softmax in nodes("Softmax") for node in consumers(softmax.outputs[0])]
-          near = near + [node for each in near if each.op_type == "Transpose" for node in consumers(each.outputs[0])]
-          dfl = [node.label for node in near if node.op_type == "Conv" and shape(node.inputs[1])[0] == 1]
+          # YOLOv8 decodes distances (DFL) with a Conv of one filter that reads a Softmax, perhaps moved or converted.
+          moves = ["Transpose", "Reshape", "Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Shape", "Constant"]
+          dfl = [conv.label for conv in nodes("Conv") if shape(conv.inputs[1])[0] == 1
+                 and [n.op_type for n in upstream(conv.inputs[0]) if n.op_type not in moves][-1:] == ["Softmax"]]
           # The masks of a segmenting model end in Conv and SiLU, and stay whole.
           masks = [node.outputs[0] for node in consumers(y) if node.op_type == "Mul" and is_output(node.outputs[0])]
         where:
@@ -56,7 +56,8 @@ tests:
       g (float[1,1,1,2] x) => (float[1,1,1,2] y) <float[2,1,1,1] w = {2, 3}, float[1,2,1,1] bins = {0, 1}> {
         box = Conv (x, w)
         p = Softmax <axis = 1> (box)
-        y = Conv (p, bins)
+        q = Cast <to = 1> (p)
+        y = Conv (q, bins)
       }
     inputs: {x: [[[[1, 2]]]]}
     expect: {ops: {Conv: 1, Softmax: 0}, outputs: {box: [[[[2, 4]], [[3, 6]]]]}}
