@@ -9,32 +9,23 @@ steps:
       - id: normalize
         match: |
           d = Sub(x, ReduceMean(x, axes=axes))
-          variance = ReduceMean((Square := Pow | Mul)(d, other), axes=axes)
-          y = Div(Sub(x, ReduceMean(x, axes=axes)), Sqrt(Add(variance, eps)))
+          deviation = Sqrt(Add(ReduceMean(Pow(d | Cast(d, to=dtype(x)), 2) | Mul(d, d), axes=axes), eps))
+          centred = Sub(x, ReduceMean(x, axes=axes))    # d itself, unless the exporter computes it twice
+          y = Div(centred, deviation) | Mul(centred, Reciprocal(deviation) | Div(1, deviation))
         where: &last_axes
-          - other is d if Square == "Mul" else size(other) == 1 and rank(other) <= rank(x) and all(other == 2)
           - is_const(axes) and axes and sorted([i % rank(x) for i in axes]) == range(rank(x) - len(axes), rank(x))
           - is_static(*shape(x)[-len(axes):]) and dtype(x) in ["float32", "float16", "bfloat16"]
           - is_const(eps) and size(eps) == 1 and rank(eps) <= rank(x)
         opset: {min: 17}
-        replace: &normalize |
+        replace: |
           y = LayerNormalization(x, ones(shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(flatten(eps)[0]))
-
-      - id: normalize-rsqrt
-        match: |
-          d = Sub(x, ReduceMean(x, axes=axes))
-          variance = ReduceMean((Square := Pow | Mul)(d, other), axes=axes)
-          y = Mul(Sub(x, ReduceMean(x, axes=axes)), Reciprocal(Sqrt(Add(variance, eps))))
-        where: *last_axes
-        opset: {min: 17}
-        replace: *normalize
 
       # TensorFlow computes x * k + (bias - mean * k), with k = scale / deviation.
       - id: normalize-tensorflow
         match: |
           mean = ReduceMean(x, axes=axes)
           d = Sub(x, mean)
-          variance = ReduceMean((Square := Pow | Mul)(d, other), axes=axes)
+          variance = ReduceMean(Pow(d, 2) | Mul(d, d), axes=axes)
           k = Mul(Reciprocal(Sqrt(Add(variance, eps))), scale)
           y = Add(Mul(x, k), Sub(bias, Mul(mean, k)))
         where: *last_axes
