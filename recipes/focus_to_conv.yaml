@@ -35,7 +35,8 @@ steps:
           m, _, kh, kw = shape(w)
           blocks = reshape(take(reshape(w, [m, 4, -1]), order, 1), [m, 2, 2, channels, kh, kw])
           w2 = reshape(transpose(blocks, [0, 3, 4, 1, 5, 2]), [m, channels, 2 * kh, 2 * kw])
-          y = Conv(x, w2, bias, kernel_shape=[2 * kh, 2 * kw], strides=[2 * s for s in strides], pads=[2 * p for p in pads])
+          y = Conv(x, w2, bias, kernel_shape=[2 * kh, 2 * kw],
+                   strides=[2 * s for s in strides], pads=[2 * p for p in pads])
 
       # With no plain Conv to join, a 2x2 Conv of zeros and ones picks the pixels.
       - id: focus-alone

@@ -55,7 +55,9 @@ tests:
     expect: {ops: {MaxPool: 3}}
   - name: auto_pad
     model: |
-      g (float[1,2,11] x) => (float[1,2,6] y) { y = MaxPool <kernel_shape = [6], strides = [2], auto_pad = "SAME_UPPER"> (x) }
+      g (float[1,2,11] x) => (float[1,2,6] y) {
+        y = MaxPool <kernel_shape = [6], strides = [2], auto_pad = "SAME_UPPER"> (x)
+      }
     expect: {ops: {MaxPool: 3}}
   - name: a small pool, and one with indices, stay
     model: |
