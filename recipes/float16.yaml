@@ -6,7 +6,7 @@ params:
   keep_io: {type: bool, default: true, help: Keep float32 inputs and outputs. With false they become float16.}
   except_ops: {type: list, default: [], help: "Ops that stay float32, as in Softmax,LayerNormalization."}
   except_nodes: {type: list, default: [], help: "Nodes that stay float32, by name."}
-  tolerance: {type: float, default: 0.05, help: How far the outputs may move before the run is refused.}
+  tolerance: {type: float, default: null, help: Refuse if the outputs move further than this on seeded inputs.}
 
 steps:
   - precision:

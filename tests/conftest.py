@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from onnxrecipe.cli import main
+from onnxrecipe.verify.runtime import Runtime
 
 os.environ["ONNXRECIPE_DEBUG"] = "1"  # a crash is to fail a test, not to pass as a message
 
@@ -15,6 +16,12 @@ class Outcome(NamedTuple):
     status: int
     out: str
     err: str
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    with Runtime() as running:
+        yield running
 
 
 @pytest.fixture

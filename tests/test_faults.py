@@ -115,7 +115,8 @@ def test_half_a_rename():
 
 def test_shared_weight():
     text = f"""g (float[1,2,3,3] x, float[2,2,1,1] w, {BN}) => (float[1,2,3,3] y, float[1,2,3,3] z) {{
-        a = Conv(x, w) y = BatchNormalization(a, s, t, m, var) b = Conv(x, w) z = BatchNormalization(b, t, s, m, var) }}"""
+        a = Conv(x, w) y = BatchNormalization(a, s, t, m, var) b = Conv(x, w)
+            z = BatchNormalization(b, t, s, m, var) }}"""
     model = graph(text, weights="w s t m var")
     result = bundled("fold_batchnorm", model).model
     assert ops(result) == ["Conv", "Conv"]

@@ -59,7 +59,8 @@ def test_a_real_model_takes_a_small_edit_and_keeps_all_else(tmp_path, name):
 
 def test_what_onnx_ir_cannot_hold_is_kept():
     model = graph("""<ir_version: 10, opset_import: ["": 17, "ai.onnx.ml": 1]>
-        g (float[1,2] x) => (seq(map(int64, float)) y) { r = Relu(x) y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(r) }""")
+        g (float[1,2] x) => (seq(map(int64, float)) y) { r = Relu(x)
+            y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(r) }""")
     tensor = onnx.numpy_helper.from_array
     sparse = onnx.helper.make_sparse_tensor(tensor(np.float32([3]), "sparse"), tensor(np.int64([1])), [2])
     model.graph.sparse_initializer.append(sparse)

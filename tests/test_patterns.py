@@ -237,7 +237,8 @@ def test_rules_reach_into_bodies_and_functions():
         <ir_version: 8, opset_import: ["": 17, "local": 1]>
         g (float[4] x) => (float[4] y) <int64 n = {2}, bool go = {1}> {
           f = local.f(x)
-          y = Loop(n, go, f) <body = b (int64 i, bool c, float[4] v) => (bool c2, float[4] v2) { c2 = Identity(c) v2 = Neg(v) }>
+          y = Loop(n, go, f) <body = b (int64 i, bool c, float[4] v) => (bool c2, float[4] v2) {
+            c2 = Identity(c) v2 = Neg(v) }>
         }
         <domain: "local", opset_import: ["": 17]>
         f (a) => (b) { b = Neg(a) }

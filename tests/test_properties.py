@@ -17,19 +17,12 @@ from onnxrecipe.graph import reading, wire
 from onnxrecipe.graph.weights import Store
 from onnxrecipe.lang.functions import FUNCTIONS
 from onnxrecipe.runner import applying
-from onnxrecipe.verify.runtime import Runtime
 
 
 def examples(number):
     return settings(
         max_examples=number, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
-
-
-@pytest.fixture(scope="module")
-def runtime():
-    with Runtime() as running:
-        yield running
 
 
 @st.composite
@@ -123,9 +116,11 @@ def random_graphs(draw):
     outputs = ", ".join(
         f"float[{batch},4,6,6] {name}" for name in sorted({tensors[-1], draw(st.sampled_from(tensors[1:]))})
     )
-    text = f"""g (float[{batch},4,6,6] x, bool flag, float[4,4,3,3] w, float[4] bias, float[4] var, float[4,1,1] channel,
+    text = f"""g (float[{batch},4,6,6] x, bool flag, float[4,4,3,3] w, float[4] bias,
+        float[4] var, float[4,1,1] channel,
         float[6,6] square, float[6] six) => ({outputs}) <float one = {{1}}, int64[2] rows = {{-1, 6}},
-        int64[4] back = {{-1, 4, 6, 6}}, int64[8] pads = {{0,0,1,1,0,0,1,1}}, int64[4] order = {{0, 1, 2, 3}}> {{ {" ".join(lines)} }}"""
+        int64[4] back = {{-1, 4, 6, 6}}, int64[8] pads = {{0,0,1,1,0,0,1,1}},
+            int64[4] order = {{0, 1, 2, 3}}> {{ {" ".join(lines)} }}"""
     return graph(text, opset, "w bias var channel square six")
 
 

@@ -71,8 +71,10 @@ def assert_inference_is_true(proto, inputs):
         (7, 'y = AveragePool<kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_LOWER">(x)'),
         (
             7,
-            """d = Shape(x) i = Constant<value=int64{2}>() h = Gather(d, i) u = Unsqueeze<axes=[0]>(h) two = Constant<value=int64[1]{2}>()
-               w = Mul(u, two) half = Div(w, two) rest = Constant<value=int64[1]{-1}>() t = Concat<axis=0>(rest, half) y = Reshape(x, t)""",
+            """d = Shape(x) i = Constant<value=int64{2}>() h = Gather(d, i)
+                u = Unsqueeze<axes=[0]>(h) two = Constant<value=int64[1]{2}>()
+               w = Mul(u, two) half = Div(w, two) rest = Constant<value=int64[1]{-1}>()
+                   t = Concat<axis=0>(rest, half) y = Reshape(x, t)""",
         ),
         (
             17,
@@ -127,7 +129,8 @@ def test_a_batch_equals_single_runs_of_a_real_model(name, batch):
 BAKED = {
     "attention with the batch merged into the heads": """
         <int64[3] heads = {5, 2, 2}, int64[2] rows = {5, 4}, int64[3] back = {5, 1, 4}> {
-        t = Transpose<perm=[1,0,2]>(x) h = Reshape(t, heads) q = Transpose<perm=[1,0,2]>(h) k = Transpose<perm=[1,2,0]>(h)
+        t = Transpose<perm=[1,0,2]>(x) h = Reshape(t, heads) q = Transpose<perm=[1,0,2]>(h)
+            k = Transpose<perm=[1,2,0]>(h)
         s = MatMul(q, k) o = MatMul(s, q) p = Transpose<perm=[1,0,2]>(o) r = Reshape(p, rows) b = Reshape(r, back)
         y = Transpose<perm=[1,0,2]>(b) }""",
     "a class token": "<float[1,1,4] token = {1, 2, 3, 4}> { y = Concat<axis=1>(token, x) }",
@@ -136,12 +139,14 @@ BAKED = {
     ),
     "a tiled token": "<float[1,1,4] c = {1,2,3,4}, int64[3] s = {1, 2, 1}> { e = Tile(c, s) y = Concat<axis=1>(x, e) }",
     "a slice to the old end": "<int64[2] s = {0, 1}, int64[2] e = {1, 3}> { y = Slice(x, s, e) }",
-    "a mask over merged windows": """<int64[2] rows = {5, 4}, float[5,1] mask = {1,2,3,4,5}, int64[3] back = {1, 5, 4}> {
+    "a mask over merged windows": """<int64[2] rows = {5, 4}, float[5,1] mask = {1,2,3,4,5},
+        int64[3] back = {1, 5, 4}> {
         r = Reshape(x, rows) m = Mul(r, mask) y = Reshape(m, back) }""",
     "a Transpose that an optimiser turned into a Reshape": """<int64[3] s = {5, 1, 4}> {
         r = Reshape(x, s) m = Softmax<axis=0>(r) y = Transpose<perm=[1,0,2]>(m) }""",
     "an initial state": """<float[1,1,1] h = {0.5}, float[1,1,4] w = {1,2,3,4}, float[1,1,1] r = {1}> {
-        t = Transpose<perm=[1,0,2]>(x) all, last = RNN<hidden_size=1>(t, w, r, , , h) y = Transpose<perm=[1,0,2]>(last) }""",
+        t = Transpose<perm=[1,0,2]>(x) all, last = RNN<hidden_size=1>(t, w, r, , , h)
+            y = Transpose<perm=[1,0,2]>(last) }""",
 }
 
 
@@ -162,7 +167,8 @@ def test_a_batch_that_was_not_1():
 
 
 def test_height_and_width_become_dynamic():
-    text = """g (float[1,2,8,8] x) => (float[1,2,8,8] y) <int64[3] flat = {1, 2, 16}, int64[4] back = {1, 2, 4, 4}, int64[4] up = {1, 2, 8, 8}> {
+    text = """g (float[1,2,8,8] x) => (float[1,2,8,8] y) <int64[3] flat = {1, 2, 16},
+        int64[4] back = {1, 2, 4, 4}, int64[4] up = {1, 2, 8, 8}> {
         p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x) f = Reshape(p, flat) b = Reshape(f, back)
         u = Resize(b, , , up) y = Add(u, x) }"""
     result = apply("- shapes: {input: [N, 2, H, W]}", graph(text), verify="rules")

@@ -74,6 +74,23 @@ def test_extract_drops_both_ends():
     assert not result.graph.initializer
 
 
+def test_extract_refuses_a_cut_that_a_tensor_crosses():
+    model = graph("g (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(a) [skip] y = Add(a, b) }")
+    assert 'node skip still reads "a"' in refusal("- extract: {inputs: [b]}", model)
+    assert ops(apply("- extract: {inputs: [b, a]}", model)) == ["Add"]
+
+
+def test_precision_after_an_op_of_unknown_type():
+    text = (
+        "g (float[1,1,2,2] x, float[1,1,1,1] w) => (float[1,1,2,2] y) { s = ImageScaler<scale=2.0, "
+        "bias=[0.0]>(x) y = Conv(s, w) }"
+    )
+    model = graph(text, 7, "w")
+    result = apply("- precision: float16", model)
+    assert ops(result) == ["ImageScaler", "Cast", "Conv", "Cast"]
+    assert_close(run(result, feed(model)), run(model, feed(model)), 1e-2)
+
+
 def test_annotate_feeds_inference_and_may_not_contradict_it():
     assert "needs a type and a rank" in refusal("- expose: [t]", CUSTOM)
     assert dims(apply("- annotate: {t: {shape: [1, 9], dtype: float32}}", CUSTOM).graph.output[0]) == [1, 9]
@@ -147,6 +164,7 @@ def test_fold_takes_a_known_branch_and_merges_equal_weights():
             9,
             "a = Constant<value_ints=[-1]>() m = ReduceMean(x, a) lo = Constant<value_float=0.0>() y = Clip(m, lo)",
         ),
+        (18, 11, "s = Constant<value_ints=[2, 1, -1, 4]>() y = Reshape<allowzero=1>(x, s)"),
         (16, 20, 'g = Transpose<perm=[0,2,3,1]>(x) y = GridSample<mode="bicubic">(x, g)'),
     ],
 )

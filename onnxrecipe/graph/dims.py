@@ -89,6 +89,9 @@ def product(sizes: Iterable[Dim]) -> Dim:
 def floor_div(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
+    offset, rest = sympy.sympify(a).as_coeff_Add()
+    if isinstance(b, int) and b > 0 and offset.is_Integer and isinstance(rest, sympy.floor):
+        a = rest.args[0] + offset  # rounding down twice is rounding down once
     quotient = sympy.sympify(a) / b
     if is_symbolic(b) and quotient.as_numer_denom()[1] != 1:
         quotient = sympy.cancel(quotient)

@@ -72,7 +72,11 @@ class Inference:
         for value, fact in zip(node.outputs, outcome.outputs, strict=True):
             is_stated = value.type is not None and value.meta.get(STATED)
             falls_back = is_stated or (fact.shape is None and self._has_no_schema(node))
-            self.known[value] = fact.filled_from(facts.declared(value)) if falls_back else fact
+            if falls_back:
+                fact = fact.filled_from(facts.declared(value))
+            elif fact.dtype is None and fact.other is None:  # an edit seldom changes a type
+                fact = fact.filled_from(facts.declared(value)._replace(shape=None))
+            self.known[value] = fact
 
     def _has_no_schema(self, node: ir.Node) -> bool:
         op = self.model.op((node.domain, node.op_type))
@@ -162,7 +166,7 @@ class Inference:
         return _nothing(node, gap=f"{ops.full_name(ops.key_of(node))} has no schema")
 
     def _standard(self, call: Call, inputs: Sequence[Fact | None], present: Sequence[bool]) -> Outcome:
-        results = [UNKNOWN] * call.outputs
+        results, inputs = [UNKNOWN] * call.outputs, _with_shared_types(call.op, inputs)
         try:
             shapes = _by_rule(call)
             if all(fact is None or fact.dtype or fact.other for fact in inputs):
@@ -185,6 +189,13 @@ class Inference:
 
 def _nothing(node: ir.Node, gap: str) -> Outcome:
     return Outcome([UNKNOWN] * len(node.outputs), gap=gap)
+
+
+def _with_shared_types(op: ops.Op, inputs: Sequence[Fact | None]) -> list[Fact | None]:
+    """An input of unknown type has that of another which the schema ties it to."""
+    groups = [slot.type_name if (slot := op.input_at(index)) else "" for index in range(len(inputs))]
+    types = {group: fact.dtype for group, fact in zip(groups, inputs, strict=True) if group and fact and fact.dtype}
+    return [fact and fact.filled_from(Fact(types.get(group))) for group, fact in zip(groups, inputs, strict=True)]
 
 
 def _by_rule(call: Call) -> Sequence[Sequence[Any]] | None:

@@ -86,6 +86,19 @@ class Call:
             return spec.default
         return self._implied(name or keyword)
 
+    def has_no_effect(self, name: str) -> bool:
+        """Whether a setting makes no difference to this node, whatever its value."""
+        try:
+            if name == "allowzero":
+                return all(size == -1 or dims.is_nonnegative(size - 1) for size in self.get("shape"))
+            if name == "noop_with_empty_axes":
+                return bool(self.get("axes"))
+            if (self.op.base, name) == ("Resize", "roi"):
+                return bool(self.get("coordinate_transformation_mode") != "tf_crop_and_resize")
+        except UndecidedError:
+            return False
+        return name == "kernel_shape" and bool(WINDOWED.get(self.op.base))  # the weight says it too
+
     def _implied(self, name: str) -> Any:
         base = self.op.base
         if base in WINDOWED:
@@ -196,10 +209,8 @@ def _is_setting(op: Op, name: str, fact: Fact) -> bool:
 def is_default(model: Model, node: ir.Node, name: str) -> bool:
     """Whether the node would mean the same without this attribute or input."""
     call = call_of(model, node)
-    if name == "kernel_shape" and WINDOWED.get(call.op.base):
+    if call.has_no_effect(name):
         return True
-    if name == "roi" and call.op.base == "Resize":
-        return bool(call.get("coordinate_transformation_mode") != "tf_crop_and_resize")
     try:
         value = value_of(model, node, name)
         return same(value, call.default(name)) or (name == "auto_pad" and value == "VALID")

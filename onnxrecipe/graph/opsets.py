@@ -108,7 +108,8 @@ def _check_types(node: ir.Node, call: Call, new: Op) -> None:
 
 def _settings(node: ir.Node, call: Call, given: dict[str, Any], new: Op, target: int) -> dict[str, Any]:
     """`given`, changed so that it means at the new opset what it meant at the old one."""
-    old, edited = call.op, dict(given)
+    old = call.op
+    edited = {name: item for name, item in given.items() if new.spelling(name) or not call.has_no_effect(name)}
     for name, attribute in node.attributes.items():
         first, last = _VALUES.get(
             (old.name, name, attribute.value if isinstance(attribute.value, str) else ""), (0, 999)
@@ -134,8 +135,6 @@ def _settings(node: ir.Node, call: Call, given: dict[str, Any], new: Op, target:
                 edited[name] = meaning.default(name)
         if new.name == "Resize" and (old.version < 11) != (new.version < 11) and call.get("mode") == "nearest":
             _nearest_across_11(call, edited, new)
-        if call.get("coordinate_transformation_mode") != "tf_crop_and_resize" and new.version < 11:
-            edited.pop("roi", None)
     if new.name == "GridSample" and _crosses(old, new, 20):
         renames = _GRID_MODES if old.version < new.version else {b: a for a, b in _GRID_MODES.items()}
         edited["mode"] = renames.get(call.get("mode"), call.get("mode"))

@@ -221,6 +221,13 @@ def _col2im(call: Call) -> Shapes:
     ]
 
 
+def _top_k(call: Call) -> Shapes:
+    shape: list[Dim | None] = list(call.shape())
+    k = call.get("K")
+    shape[call.get("axis")] = _size(k[0] if isinstance(k, list) else k)
+    return [shape, shape]
+
+
 def _blocks(call: Call) -> Shapes:
     batch, channels, *sizes = call.shape()
     block = call.get("blocksize")
@@ -246,5 +253,6 @@ RULES: dict[str, Callable[[Call], Shapes]] = {
     "Slice": _slice,
     "Split": _split,
     "Squeeze": _squeeze,
+    "TopK": _top_k,
     "Tile": lambda call: [[dims.tidy(a * b) for a, b in zip(call.shape(), call.get("repeats"), strict=True)]],
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,60})")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 _MERGE = "<<"
+_LOOKALIKE = re.compile("[\xa0\u3000\uff1a]")  # of a space and of a colon
 
 Loaded = TypeVar("Loaded")
 
@@ -223,6 +225,12 @@ class _Reader:
         line = self.lines[place.line - 1] if place.line <= len(self.lines) else ""
         if "\t" in line[: place.column]:
             return InputError("there is a tab here, which YAML does not allow", place, hint="Indent with spaces.")
+        for number, near in enumerate(self.lines[max(place.line - 2, 0) : place.line], max(place.line - 1, 1)):
+            if found := _LOOKALIKE.search(near.partition("#")[0]):
+                where, what = Place(self.file, number, found.start() + 1), unicodedata.name(found[0]).lower()
+                return InputError(f"this is a {what}, which YAML does not read as it looks", where, hint="Retype it.")
+        if line.startswith("```"):
+            return InputError("this is a Markdown fence, and no part of a recipe", place, hint="Remove the line.")
         hint = ""
         if "mapping values" in str(error.problem):
             hint = 'Check the indentation; and quote text that holds ": ".'

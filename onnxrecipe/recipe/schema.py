@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _TYPE_WORDS = {
     "boolean": "true or false",
     "null": "null",
 }
+_QUOTED = r"-?(0|[1-9]\d*)(\.\d+)?|true|false"  # text like this can only have been in quotes
 _PARAMETER = r"^\$\w+$"  # the schema lets an editor accept `$name` wherever a value goes
 
 
@@ -55,7 +57,9 @@ def _explain(error: Any, item: Item, subject: str) -> Iterator[InputError]:
     kind, wanted = error.validator, error.validator_value
     known = list(error.schema.get("properties", ()))
     unknown = [key for key in item.entries() if key not in known]
-    if kind == "additionalProperties":
+    if kind in ("type", "pattern", "enum") and isinstance(item.value, str) and re.fullmatch(_QUOTED, item.text):
+        yield item.error(f"{subject} cannot be the text {item.text}", "Write it without quotes.")
+    elif kind == "additionalProperties":
         for key in unknown:
             hint = (
                 "In {...}, YAML splits text at each comma; quote it."

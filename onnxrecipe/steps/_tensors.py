@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Mistakes, Place, at, one_of, some
-from onnxrecipe.graph import facts, walk
+from onnxrecipe.graph import dims, facts, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.source import Scope
 from onnxrecipe.recipe import parts
@@ -27,6 +27,13 @@ def choose(values: Sequence[ir.Value], name: str | None, role: str, hint: str) -
     if name is not None and name not in named:
         raise FitError(f'the model has no {role} "{name}"', hint=one_of(name, named))
     return values[0] if name is None else named[name]
+
+
+def fits(given: facts.Fact, wanted: facts.Fact) -> bool:
+    """Whether a tensor can be fed to an input. A named dynamic dim does not fit a fixed one."""
+    pairs = zip(given.shape or (), wanted.shape or (), strict=False)
+    loose = any(isinstance(size, int) and dims.is_symbolic(dim) and not dims.is_unknown(dim) for dim, size in pairs)
+    return not loose and not given.contradicts(wanted)
 
 
 def declare_interface(model: Model, value: ir.Value) -> None:

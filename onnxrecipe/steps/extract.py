@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxrecipe.errors import FitError
 from onnxrecipe.graph import edit, facts, walk
+from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
@@ -39,6 +40,7 @@ class Extract:
             for value in inputs:
                 if value not in needed:
                     raise FitError(f'no output depends on the new input "{value.name}"')
+            _require_clean_cut(inputs, kept, model)
             remaining = inputs + [value for value in graph.inputs if value in needed and value not in inputs]
             if outputs == list(graph.outputs) and remaining == list(graph.inputs):
                 return
@@ -57,3 +59,16 @@ class Extract:
             graph.inputs.extend(remaining)
             edit.remove_all_dead(model)
             model.forget()
+
+
+def _require_clean_cut(inputs: list[ir.Value], kept: list[ir.Node], model: Model) -> None:
+    """Nothing that is kept may still need the part of the graph before the new inputs."""
+    before = set(walk.upstream(inputs, model.constants.is_const))
+    behind = {value for node in before for value in (*walk.reads(node), *node.outputs)} - set(inputs)
+    for node in reversed(kept):
+        for value in walk.reads(node):
+            if value in behind and not model.constants.is_const(value) and not value.is_initializer():
+                raise FitError(
+                    f'the cut is not complete: node {walk.label(node)} still reads "{value.name}"',
+                    hint="Add that tensor to `inputs`.",
+                )

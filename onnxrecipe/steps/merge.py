@@ -14,8 +14,7 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps import opset
 from onnxrecipe.steps._session import Session
-from onnxrecipe.steps._tensors import choose
-from onnxrecipe.steps.prepend import require_fit
+from onnxrecipe.steps._tensors import choose, fits
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,9 @@ class Merge:
                 for source, target in self.connect.items() or [(None, None)]
             }
             for target, source in links.items():
-                require_fit(
-                    first.facts[source].filled_from(facts.declared(source)),
-                    second.facts[target],
-                    str(target.name),
-                    session.place,
-                )
+                given, wanted = first.facts[source].filled_from(facts.declared(source)), second.facts[target]
+                if not fits(given, wanted):
+                    raise FitError(f'the output "{source.name}" is {given}, and the input "{target.name}" is {wanted}')
             self._make_names_unique(model, other, links)
             inputs = [*first.graph.inputs, *(value for value in second.graph.inputs if value not in links)]
             outputs = [*(value for value in first.graph.outputs if value not in links.values()), *second.graph.outputs]

@@ -29,6 +29,7 @@ _FULL, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _LARGEST, _SMALLEST = 65504.0, 2.0**-24
 _STANDS_FOR_INFINITY = 1e9  # attention masks use such numbers, and any huge one does as well
 _EXACT_IN_HALF = (ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.BOOL)
+_USUAL_ERROR = 0.05
 _SETTINGS = ("roi", "scales", "ratio")  # may be float16, but are no part of the data
 
 
@@ -37,13 +38,13 @@ class Precision:
     keep_io: bool
     except_ops: frozenset[ops.OpKey]
     except_nodes: tuple[str, ...]
-    tolerance: float
+    tolerance: float | None
 
     @classmethod
     def load(cls, item: Item, context: Context) -> Precision:
         except_ops = frozenset(context.scope.op(each.text, each.place) for each in item.listed("except_ops"))
         return cls(
-            item.option("keep_io", True), except_ops, tuple(item.names("except_nodes")), item.option("tolerance", 0.05)
+            item.option("keep_io", True), except_ops, tuple(item.names("except_nodes")), item.option("tolerance")
         )
 
     def run(self, session: Session) -> None:
@@ -57,16 +58,27 @@ class Precision:
                 self.keep_io or not any(plan.is_full(value) for value in (*model.inputs, *model.graph.outputs))
             ):
                 return
-            before = session.verifier.snapshot()
+            verifier = session.verifier
+            verifier.results_change(None)
+            before = verifier.snapshot()
             halved = [str(value.name) for _, outputs in plan.nodes.values() for value in outputs]
             _Converter(session, plan, self.keep_io).convert()
             result.notes.append(f"{count(len(plan.nodes), 'node')} now in float16")
             result.notes += [f"{count(number, 'node')} left in float32: {why}" for why, number in plan.left.items()]
-            hint = "List what needs float32 under `except_ops` or `except_nodes`; for rounding, raise `tolerance`."
-            session.verifier.step(
-                "the range of float16", before, lambda old, _, runtime: _require_range(old, runtime, halved), hint
-            )
-            session.verifier.step_keeps_results("float16", before, tolerance=self.tolerance, hint=hint)
+            hint = "List what needs float32 under `except_ops` or `except_nodes`."
+            verifier.step("the range of float16", before, lambda old, _, run: _require_range(old, run, halved), hint)
+            verifier.step("float16", before, self._compare, hint)
+
+    def _compare(self, before: models.Snapshot, after: models.Snapshot, runtime: Runtime) -> str:
+        """Noise can sway a model far more than its real data does, so only a stated tolerance refuses."""
+        try:
+            return models.require_same(before, after, runtime, {}, self.tolerance or _USUAL_ERROR)
+        except ChangedError as error:
+            if error.broken or self.tolerance is not None:
+                raise
+            raise UndecidedError(
+                f"on seeded inputs, {error}; try real data with `onnxrecipe verify --inputs`"
+            ) from None
 
 
 def _require_range(original: models.Snapshot, runtime: Runtime, tensors: list[str]) -> str:
@@ -125,6 +137,14 @@ class _Plan:
         }
         inputs = [index for index, slot in slots.items() if _HALF in slot.dtypes and slot.name not in _SETTINGS]
         types = {slots[index].type_name for index in inputs}
+        inputs += [  # those of unknown type that the schema ties to these
+            index
+            for index, value in enumerate(node.inputs)
+            if value
+            and self.model.facts[value].dtype is None
+            and (slot := op.input_at(index))
+            and slot.type_name in types
+        ]
         outputs = [
             value
             for index, value in enumerate(node.outputs)

@@ -17,7 +17,7 @@ from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
-from onnxrecipe.steps._tensors import choose
+from onnxrecipe.steps._tensors import choose, fits
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,15 @@ class Prepend:
         for node in fragment.nodes:
             if conflict := model.facts.outcome(node).conflict:
                 raise FitError(f"the new node {walk.label(node)} cannot run: {conflict}", self.place)
-        require_fit(model.facts[result], wanted, old_name, self.place)
+        if not fits(given := model.facts[result], wanted):
+            hint = (
+                "End with a Cast."
+                if given.dtype != wanted.dtype
+                else "A `shapes` step before this one can change that."
+            )
+            raise FitError(
+                f'the nodes give {given}, and the model reads "{old_name}" as {wanted}', self.place, hint=hint
+            )
         if result is not new and model.facts[result].shape is None:
             facts.declare(result, wanted)
         edit.insert(fragment, next(iter(model.graph), None), self.place)
@@ -105,16 +113,3 @@ class Prepend:
 
 def _shape(item: Item, scope: Scope) -> parts.Wish | expressions.Expression:
     return parts.wish(item, scope) if isinstance(item.value, list) else expressions.expression(item.source, scope)
-
-
-def require_fit(fed: Fact, wanted: Fact, name: str, place: Place) -> None:
-    pairs = zip(fed.shape or (), wanted.shape or (), strict=False)
-    loose = any(isinstance(size, int) and dims.is_symbolic(dim) and not dims.is_unknown(dim) for dim, size in pairs)
-    if loose or fed.contradicts(wanted):
-        raise FitError(
-            f'the nodes give {fed}, and the model reads "{name}" as {wanted}',
-            place,
-            hint="To change what the model reads, put a `shapes` step before this one."
-            if fed.dtype == wanted.dtype
-            else "End with a Cast.",
-        )

@@ -138,7 +138,7 @@ def compare_outputs(
     except RunError as error:
         if error.unsupported:
             raise UndecidedError(f"onnxruntime cannot run the changed model: {error}") from None
-        raise ChangedError(f"the changed model does not run: {error}") from None
+        raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
     half = before.half or after.half
     return used, {
         name: worst(

@@ -80,15 +80,10 @@ class Verifier:
         subject: str,
         before: Snapshot | None,
         renamed: Mapping[str, str] | None = None,
-        tolerance: float | None = None,
-        hint: str = "",
     ) -> None:
         for old, new in (renamed or {}).items():
             self.rename(old, new)
-        self.allow(tolerance)
-        self.step(
-            subject, before, lambda a, b, runtime: models.require_same(a, b, runtime, renamed or {}, tolerance), hint
-        )
+        self.step(subject, before, lambda a, b, runtime: models.require_same(a, b, runtime, renamed or {}, None))
 
     def before_step(self) -> None:
         if self.mode == "full" and self._start is None and self.runtime.available:

@@ -1,0 +1,80 @@
+"""The bundled recipes: their own tests, and real models."""
+
+import numpy as np
+import onnx
+import pytest
+from support import ROOT, assert_close, bundled, dims, feed, graph, needs_shared, op_counts, real, run
+
+import onnxrecipe
+from onnxrecipe import bundle
+from onnxrecipe.runner import testing
+
+
+@pytest.mark.parametrize("name", bundle.recipes())
+def test_a_recipe_passes_its_own_tests(runtime, name):
+    cases = testing.cases(name)
+    assert {case.name: verdict.failures for case in cases if (verdict := testing.run(case, runtime)).failures} == {}
+    is_negative = {bool({"unchanged", "refused"} & case.item.entries("expect").keys()) for case in cases}
+    assert is_negative == {True, False}
+
+
+def resized(images, height, width):
+    text = f"""g (float[N,3,H,W] x) => (float[N,3,?,?] y) <int64[4] s = {{{len(images)}, 3, {height}, {width}}}> {{
+        y = Resize<mode="linear">(x, , , s) }}"""
+    return run(graph(text), {"x": images})[0]
+
+
+@needs_shared
+def test_a_resized_detector_gives_what_the_original_gives_for_resized_images():
+    original = real("yolox_nano_focus")
+    model = bundled("yolov5_resize", original).model
+    assert (dims(model.graph.input[0]), model.opset_import[0].version) == (["N", 3, "H", "W"], 11)
+    for shape in ((1, 3, 250, 250), (2, 3, 480, 640)):
+        images = np.random.default_rng(0).uniform(0, 255, shape).astype(np.float32)
+        expected = [run(original, {"images": image[None]})[0] for image in resized(images, 416, 416)]
+        assert_close(run(model, {"images": images}), [np.concatenate(expected)], 1e-3)
+    with pytest.raises(onnxrecipe.FitError, match="already applied"):
+        bundled("yolov5_resize", model)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("recipe", "name", "gone"),
+    [
+        ("col2im_to_convtranspose", "volo_tiny_opset18", "Col2Im"),
+        ("fold_batchnorm", "mobilenetv3_small_opset13", "BatchNormalization"),
+        ("focus_to_conv", "yolox_nano_focus", "Slice"),
+        ("resize_to_convtranspose", "yolox_nano_focus", "Resize"),
+        ("expand_hardswish", "mobilenetv3_small_opset13", "HardSigmoid"),
+        ("expand_layernorm", "volo_tiny_opset18", "LayerNormalization"),
+        ("gemm_to_conv", "mobilenetv3_small_opset13", "Gemm"),
+        ("gather_to_slice", "volo_tiny_opset18", "Gather"),
+        ("fuse_layernorm", "convnext_small_opset13", "Sqrt"),
+        ("fuse_gelu", "convnext_small_opset13", "Erf"),
+        ("fuse_hardswish", "ppocr_cls", "Clip"),
+        ("simplify", "mobilenetv3_small_opset13", "Identity"),
+    ],
+)
+def test_an_op_goes_the_results_stay_and_a_second_run_changes_nothing(recipe, name, gone):
+    original = onnx.load(real(name))
+    result = bundled(recipe, original, "full").model
+    assert op_counts(original)[gone]
+    assert not op_counts(result)[gone]
+    inputs = feed(original, **{"?": 48})
+    assert_close(run(result, inputs), run(original, inputs), 1e-3)
+    assert not bundled(recipe, result, "off").changed
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "onnxslim"), [("mobilenetv3_small_opset13", 142), ("convnext_small_opset13", 167)])
+def test_simplify_ends_near_onnxslim(name, onnxslim):
+    assert len(bundled("simplify", real(name), "off").model.graph.node) <= 1.05 * onnxslim
+
+
+@needs_shared
+def test_the_reference_replaces_image_scaler_in_a_real_model(tmp_path):
+    page = (ROOT / "docs/recipes.md").read_text(encoding="utf-8").partition("## Ops without a schema")[2]
+    (tmp_path / "r.yaml").write_text(page.partition("```yaml")[2].partition("```")[0], encoding="utf-8")
+    result = bundled(tmp_path / "r.yaml", real("fns_candy_coreml"))
+    assert [node.op_type for node in result.model.graph.node[:2]] == ["Mul", "Add"]
+    assert [check.verified for check in result.checks] == [True]
