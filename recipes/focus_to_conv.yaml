@@ -8,7 +8,6 @@ description: |
 steps:
   - rewrite:
       - id: focus-into-conv
-        tolerance: 1e-3                 # the first Conv sums in another order, and a deep detector magnifies that
         match: |
           focus = Concat(a, b, c, d, axis=axis)
           y = Conv(focus, w, optional(bias), strides=strides, pads=pads, kernel_shape=_)

@@ -15,7 +15,6 @@ steps:
 
       # 0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
       - id: tanh
-        tolerance: 1e-3                 # the kernel rounds differently, and later layers can magnify that
         match: |
           cubic = (Mul(Pow(x, 3) | Mul(Mul(x, x), x), approx(0.044715))
                    | Mul(Mul(Mul(x, approx(0.044715)), x), x))

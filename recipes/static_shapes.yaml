@@ -5,12 +5,13 @@ params:
   inputs: {type: map, default: null, help: "Shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
   dims: {type: map, default: null, help: "Sizes for named dims, as in batch_size=1,sequence_length=128."}
   batch: {type: int, default: null, help: The batch of every input.}
+let: |
+  dynamic = [f"{x} {shape(x)}" for x in inputs() if not is_static(x)]
 
 steps:
   - shapes: {input: $shape, inputs: $inputs, dims: $dims, batch: $batch}
   - require:
-      where: |
-        [f"{x} {shape(x)}" for x in inputs() if not is_static(x)] == []
+      where: dynamic == []
       message: some dims are still dynamic; give their sizes with --set shape=..., inputs=... or dims=...
   - fold: {}
 

@@ -251,6 +251,14 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+@pytest.mark.parametrize(
+    ("recipe", "imported"), [(["fold_batchnorm"], False), (["set_batch", "--set", "batch=N"], True)]
+)
+def test_sympy_is_imported_only_for_symbolic_work(recipe, imported):
+    command = [sys.executable, "-X", "importtime", "-m", "onnxrecipe", "apply", *recipe, DETECTOR, "--dry-run"]
+    assert ("sympy.core" in subprocess.run(command, capture_output=True, text=True, check=True).stderr) == imported
+
+
 def test_completion_offers_the_bundled_recipes():
     words = {"_ONNXRECIPE_COMPLETE": "complete_bash", "COMP_WORDS": "onnxrecipe apply set_", "COMP_CWORD": "2"}
     assert (

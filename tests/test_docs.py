@@ -11,11 +11,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-import yaml
 from support import ROOT
 
 from onnxrecipe import bundle, limits
 from onnxrecipe.lang.functions import FUNCTIONS
+from onnxrecipe.recipe import document
 from onnxrecipe.steps import STEPS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -92,4 +92,4 @@ def test_every_limit_is_stated():
 @pytest.mark.parametrize("name", bundle.recipes())
 def test_an_editor_accepts_the_bundled_recipes(name):
     text = bundle.recipes()[name].read_text(encoding="utf-8")
-    assert not list(jsonschema.Draft7Validator(SCHEMA).iter_errors(yaml.safe_load(text)))
+    assert not list(jsonschema.Draft7Validator(SCHEMA).iter_errors(document.parse(text, name).plain()))

@@ -66,6 +66,20 @@ def test_outer_scope_reference():
     assert_same(model, result)
 
 
+def test_a_body_does_not_capture_a_name_from_outside():
+    model = graph("""g (float[2] x) => (float[2] y) <int64 n = {3}> { t = Identity(x)
+        y = Loop(n, , t) <body = b (int64 i, bool c, float[2] x) => (bool d, float[2] o) {
+          d = Identity(c) o = Add(x, t) }> }""")
+    assert_same(model, apply(NO_IDENTITY, model))
+
+
+def test_a_folded_tensor_may_share_its_name_with_one_in_an_earlier_body():
+    model = graph(
+        f"g (float[4] t, bool c, float[4] w) => (float[4] z) {{ {BRANCHES} u = Neg(w) z = Add(y, u) }}", weights="w"
+    )
+    assert_same(model, apply("- fold: {}", model))
+
+
 def test_extraction_sees_into_bodies():
     text = f"g (float[4] x, bool c, float[4] w) => (float[4] z) {{ t = Relu(x) {BRANCHES} z = Abs(y) }}"
     result = apply("- extract: {outputs: [y]}", graph(text, weights="w"))

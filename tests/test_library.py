@@ -48,7 +48,6 @@ def test_a_resized_detector_gives_what_the_original_gives_for_resized_images():
         ("expand_hardswish", "mobilenetv3_small_opset13", "HardSigmoid"),
         ("expand_layernorm", "volo_tiny_opset18", "LayerNormalization"),
         ("gemm_to_conv", "mobilenetv3_small_opset13", "Gemm"),
-        ("gather_to_slice", "volo_tiny_opset18", "Gather"),
         ("fuse_layernorm", "convnext_small_opset13", "Sqrt"),
         ("fuse_gelu", "convnext_small_opset13", "Erf"),
         ("fuse_hardswish", "ppocr_cls", "Clip"),

@@ -180,6 +180,24 @@ def test_a_rewrite_that_would_make_a_cycle_is_no_match():
     assert not result_of(rule("a = Relu(x); b = Add(x, m)", "a = Max(x, m); b = Add(m, x)"), model).changed
 
 
+def test_two_results_can_swap():
+    model = graph("g (float[4] x) => (float[4] y) { p = Relu(x) q = Abs(x) y = Sub(p, q) }")
+    swapped = graph("g (float[4] x) => (float[4] y) { p = Relu(x) q = Abs(x) y = Sub(q, p) }")
+    assert_same(swapped, apply(rule("a = Relu(x); b = Abs(x)", "a, b = b, a"), model))
+
+
+def test_a_replacement_may_read_a_later_tensor_but_not_its_own_result():
+    model = graph("g (float[4] x) => (float[4] y) { c = Relu(x) w = Neg(x) y = Add(c, w) }")
+    assert_same(model, apply(rule("y = Relu(x)", "y = Neg(Min(tensor('w'), 0))"), model))
+    assert not result_of(rule("y = Relu(x)", "y = Add(x, outputs[0])"), model).changed
+
+
+def test_arithmetic_on_a_tensor_that_is_no_constant_is_reported():
+    [step] = result_of(rule("y = Relu(x)", "y = x * 2"), graph(RELUS)).steps
+    assert step.notes[0].startswith("5 matches skipped")
+    assert "is not a constant" in step.notes[0]
+
+
 def test_keep_gives_the_name_and_the_place():
     model = graph("g (float[4] x) => (float[4] y) { [first] c = Neg(x) o = Tanh(x) r = Neg(c) y = Add(r, o) }")
     result = apply(rule("c = Neg(x); r = Neg(c)", "r = Identity(x)", keep="{name: c, place: c}"), model)

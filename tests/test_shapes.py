@@ -178,17 +178,58 @@ def test_height_and_width_become_dynamic():
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("<int64[5] s = {1, 1, 4, 2, 8}> { [culprit] r = Reshape(x, s) y = Flatten(r) }", "Give the target a -1"),
+        ("<int64[5] s = {1, 1, 4, 2, 8}> { [culprit] r = Reshape(x, s) y = Flatten(r) }", "give the target a -1"),
+        ("<int64[4] s = {-1, 4, 2, 8}> { [culprit] r = Reshape(x, s) y = Flatten(r) }", "give the target a -1"),
+        (
+            "<int64[1] s = {7}, int64[1] e = {8}, int64[1] a = {2}> { [culprit] r = Slice(x, s, e, a) y = Flatten(r) }",
+            "either end",
+        ),
+        ("<int64 i = {7}> { [culprit] r = Gather<axis=2>(x, i) y = Flatten(r) }", "the index -1"),
         ("<int64[4] s = {1, 1, 12, 12}> { [culprit] r = Resize(x, , , s) y = Flatten(r) }", "under `leave`"),
         (
             "<int64[2] s = {64, 2}> { f = Flatten(x) w = ConstantOfShape(s) [culprit] y = MatMul(f, w) }",
-            "Export the model",
+            "Choose another size",
         ),
     ],
 )
 def test_an_ambiguous_or_impossible_repair_is_refused(text, advice):
     message = refusal("- shapes: {input: [1, 1, 16, 16]}", graph(f"g (float[1,1,8,8] x) => (float[1,A] y) {text}"))
     assert all(part in message for part in ("node culprit", "it had [1, ", "would get [1, ", advice))
+
+
+def test_a_resize_by_sizes_follows_a_dynamic_size():
+    model = graph("g (float[1,1,4,4] x) => (float[1,1,8,8] y) <int64[4] s = {1, 1, 8, 8}> { y = Resize(x, , , s) }")
+    result = apply("- shapes: {input: [N, 1, H, W]}", model)
+    assert run(result, feed(result, H=3, W=5))[0].shape == (2, 1, 6, 10)
+
+
+def test_a_pool_over_the_whole_old_input_stays_global():
+    text = (
+        "g (float[1,2,7,7] x) => (float[1,2] y) { p = AveragePool<kernel_shape=[7,7], "
+        "strides=[7,7]>(x) y = Flatten(p) }"
+    )
+    result = apply("- shapes: {input: [1, 2, 10, W]}", graph(text))
+    x = feed(result, W=9)["x"]
+    assert_close(run(result, {"x": x}), [x.mean((2, 3))])
+
+
+def test_a_sequence_of_1_does_not_become_the_batch():
+    model = graph("""g (float[1,1,8] x) => (float[1,1,8] y) <int64[2] rows = {1, 8}, int64[3] back = {1, 1, 8}> {
+        r = Reshape(x, rows) s = Softmax(r) y = Reshape(s, back) }""")
+    assert dims(apply("- shapes: {input: [1, 5, 8]}", model).graph.output[0]) == [1, 5, 8]
+
+
+def test_a_table_is_not_hidden_by_broadcasting():
+    model = graph("g (float[1,4] x, float[4] table) => (float[1,4] y) { y = Add(x, table) }", weights="table")
+    assert "would be broadcast" in refusal("- shapes: {input: [1, 1]}", model)
+
+
+def test_a_size_that_is_baked_into_a_function_is_refused_without_a_run():
+    model = graph("""<ir_version: 8, opset_import: ["": 17, "local": 1]>
+        g (float[1,2,4] x) => (float[2,4] y) { [call] y = local.f(x) }
+        <domain: "local", opset_import: ["": 17]> f (a) => (b) { s = Constant<value_ints=[2, 4]>()
+        b = Reshape(a, s) }""")
+    assert "node call" in refusal("- shapes: {input: [1, 4, 4]}", model)
 
 
 def test_samples_that_mix_are_refused_unless_that_is_meant():
@@ -210,3 +251,11 @@ def test_pinning_and_folding_leaves_no_shape_node():
     result = bundled("static_shapes", real("ppocr_cls"), shape=[2, 3, 48, 192]).model
     assert "Shape" not in ops(result)
     assert_close(run(result, feed(result)), run(real("ppocr_cls"), feed(result)))
+
+
+@needs_shared
+def test_a_branch_that_cannot_run_at_the_pinned_size_is_not_folded():
+    original = real("silero_vad_v5_nested_if")
+    result = bundled("static_shapes", original, inputs={"input": [1, 576], "state": [2, 1, 128]}).model
+    inputs = feed(result) | {"sr": np.array(16000)}
+    assert_close(run(result, inputs), run(original, inputs))

@@ -127,6 +127,11 @@ def test_fold_leaves_dynamic_dims_and_quantized_weights():
     assert_same(model, result, N=3)
 
 
+def test_fold_keeps_the_test_for_an_empty_tensor():
+    model = graph("g (float[N] x) => (bool[1] y) <int64 zero = {0}> { s = Shape(x) y = Equal(s, zero) }")
+    assert run(apply("- fold: {}", model), {"x": np.zeros(0, np.float32)})[0].all()
+
+
 def test_fold_takes_a_known_branch_and_merges_equal_weights():
     model = graph("""g (float[2] x) => (float[2] y) <bool c = {1}, float[2] v = {1, 2}> {
         t = If(c) <then_branch = a () => (float[2] u) <float[2] w = {1, 2}> { u = Add(x, w) },
@@ -165,6 +170,7 @@ def test_fold_takes_a_known_branch_and_merges_equal_weights():
             "a = Constant<value_ints=[-1]>() m = ReduceMean(x, a) lo = Constant<value_float=0.0>() y = Clip(m, lo)",
         ),
         (18, 11, "s = Constant<value_ints=[2, 1, -1, 4]>() y = Reshape<allowzero=1>(x, s)"),
+        (18, 13, "c = Concat<axis=3>(x, x) a, b, y = Split<axis=-1, num_outputs=3>(c)"),
         (16, 20, 'g = Transpose<perm=[0,2,3,1]>(x) y = GridSample<mode="bicubic">(x, g)'),
     ],
 )

@@ -46,6 +46,11 @@ def test_a_guard_on_the_producer_brings_it_into_the_sample():
     ]
 
 
+def test_a_wrong_rule_is_caught_where_the_rank_is_unknown():
+    model = graph("g (float[N,M] x) => (float[A] y) { s = Squeeze(x) y = Abs(s) }")
+    assert "changed the result" in refusal(WRONG, model, verify="rules")
+
+
 def test_rules_are_verified_though_the_interface_changes():
     assert "abs-to-relu" in refusal("- prepend: {name: z, nodes: y = Tanh(x)}\n" + WRONG, ABS, verify="rules")
 
@@ -54,7 +59,7 @@ def test_full_sees_what_no_single_match_shows():
     model = graph("g (float[64] x) => (float[64] y) <float k = {1e5}> { a = Abs(x) m = Mul(a, k) y = Sin(m) }")
     steps = rule("y = Abs(x)", "y = Mul(Abs(x), 1.00001)")
     assert result_of(steps, model, verify="rules").changed
-    assert "whole model failed verification" in refusal(steps, model, verify="full")
+    assert "the check of the whole model failed" in refusal(steps, model, verify="full")
 
 
 def test_an_invalid_result_is_refused_even_without_verification():

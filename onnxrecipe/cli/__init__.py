@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from onnxrecipe.cli import models, recipes
+from onnxrecipe.cli import deferred, models, recipes
 from onnxrecipe.errors import Error
 from onnxrecipe.report import terminal
 
@@ -50,6 +50,7 @@ def _root(
 
 
 def main() -> None:
+    deferred.postpone("sympy", "onnx_ir._symbolic_shapes")
     gc.disable()  # it would only scan the imports and the graph, over and over
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

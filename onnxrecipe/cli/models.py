@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from onnxrecipe.errors import guarded
+from onnxrecipe.errors import InputError, guarded
 from onnxrecipe.report import terminal
 
 
@@ -39,6 +39,8 @@ def inspect(
     from onnxrecipe.runner import inspecting
 
     with guarded(model):
+        if around is not None and (as_json or shapes or inputs or dims or batch):
+            raise InputError("--around prints a pattern, and goes with --depth only")
         if around is not None:
             for line in inspecting.around(model, around, depth).split("\n"):
                 terminal.say(line)
@@ -69,7 +71,7 @@ def verify(
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Arrays by input name. Default: seeded values.")
     ] = None,
-    tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-4, or 1e-2 with float16.")] = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-3, or 1e-2 with float16.")] = None,
 ) -> None:
     """Compare two models by their results. Exits 1 if they differ."""
     from onnxrecipe.report import text

@@ -38,14 +38,12 @@ Settings = Annotated[
 
 
 def _params(settings: list[str] | None) -> dict[str, str]:
-    from onnxrecipe.recipe.params import Typed
-
     params: dict[str, str] = {}
     for setting in settings or ():
         name, equals, value = setting.partition("=")
         if not equals or name.strip() in params:
             raise InputError(f"--set {name} is given twice" if equals else f'--set takes NAME=VALUE, not "{setting}"')
-        params[name.strip()] = Typed(value)
+        params[name.strip()] = value
     return params
 
 
@@ -167,6 +165,8 @@ def test(recipes: Recipes) -> None:
                     verdicts.append(testing.run(case, runtime))
                 text.tested(verdicts[-1])
     failed = sum(bool(verdict.failures) for verdict in verdicts)
+    if unchecked := sum(bool(verdict.unchecked) for verdict in verdicts):
+        terminal.say(f"warning: in {count(unchecked, 'test')}, some results were not checked", "yellow")
     terminal.say(f"{len(verdicts) - failed} passed, {failed} failed")
     raise typer.Exit(status or int(failed > 0))
 

@@ -19,8 +19,15 @@ if TYPE_CHECKING:
     from onnxrecipe.graph.model import Model
 
 _CACHED_ELEMENTS = 1 << 14
-# onnx's reference gives these ops their newest meaning at every opset, so it is trusted from here on.
-_REFERENCE_FROM = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "Resize": 11, "RoiAlign": 16}
+# onnx's reference differs from the specification on older versions of these ops, so it is trusted from here on.
+_REFERENCE_FROM = {
+    "Softmax": 13,
+    "LogSoftmax": 13,
+    "Hardmax": 13,
+    "Resize": 11,
+    "RoiAlign": 16,
+    "BatchNormalization": 14,
+}
 _LITERAL_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
 

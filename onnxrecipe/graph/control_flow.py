@@ -36,12 +36,17 @@ def body_input(inference: Inference, owner: ir.Node, value: ir.Value) -> Fact:
     return Fact(outer.dtype, outer.shape[:axis] + outer.shape[axis + 1 :])
 
 
+def possible_bodies(node: ir.Node, inputs: Sequence[Fact | None]) -> list[ir.Graph]:
+    """The node's bodies; for an If whose condition is known, the one that runs."""
+    if node.op_type == "If" and inputs[0] is not None and inputs[0].is_concrete:
+        return [node.attributes["then_branch" if all(inputs[0].data or ()) else "else_branch"].value]
+    return walk.bodies(node)
+
+
 def outputs(inference: Inference, node: ir.Node, inputs: Sequence[Fact | None]) -> list[Fact]:
     results: list[Fact] = []
     if node.op_type == "If" and len(walk.bodies(node)) == 2:
-        branches = [node.attributes[name].value for name in ("then_branch", "else_branch")]
-        if inputs[0] is not None and inputs[0].is_concrete:
-            branches = [branches[0 if all(inputs[0].data or ()) else 1]]
+        branches = possible_bodies(node, inputs)
         results = [
             _either(*map(inference.__getitem__, pair)) for pair in zip(*(b.outputs for b in branches), strict=False)
         ]

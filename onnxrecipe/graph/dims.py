@@ -31,6 +31,11 @@ def unknown() -> Dim:
     return sympy.Dummy(f"unknown{next(_serial)}", integer=True, nonnegative=True)
 
 
+def any_integer() -> Dim:
+    """An element of a shape tensor that nothing is known of. It may be a 0 or a -1."""
+    return sympy.Dummy(integer=True)
+
+
 def parse(declared: int | str | None) -> Dim:
     """The dim that a model's annotation stands for."""
     if isinstance(declared, int):
@@ -39,7 +44,7 @@ def parse(declared: int | str | None) -> Dim:
 
 
 def is_symbolic(value: object) -> bool:
-    return isinstance(value, sympy.Expr)
+    return hasattr(value, "free_symbols")  # without touching sympy, which a static model never has to import
 
 
 def symbols(dim: Dim) -> frozenset[Any]:

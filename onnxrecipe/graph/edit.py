@@ -36,7 +36,7 @@ def insert(fragment: Fragment, beside: ir.Node | None, origin: Place | None) -> 
     model.revision += 1
 
 
-def needs_identity(old: ir.Value, new: ir.Value, claimed: Container[ir.Value] = ()) -> bool:
+def _needs_identity(old: ir.Value, new: ir.Value, claimed: Container[ir.Value]) -> bool:
     """Whether `new` cannot simply be given the name of `old`, which is a graph output."""
     if not old.is_graph_output():
         return False
@@ -45,12 +45,16 @@ def needs_identity(old: ir.Value, new: ir.Value, claimed: Container[ir.Value] = 
 
 
 def settle(fragment: Fragment, takeover: Mapping[ir.Value, ir.Value]) -> dict[ir.Value, ir.Value]:
-    """`takeover`, with an Identity wherever a graph output could not keep its name otherwise."""
+    """`takeover`, with an Identity wherever a graph output could not keep its name, or a new tensor is an old one."""
     settled: dict[ir.Value, ir.Value] = {}
     claimed: set[ir.Value] = set()
     for old, new in takeover.items():
         if new is not old:
-            settled[old] = fragment.op("Identity", new) if needs_identity(old, new, claimed) else new
+            settled[old] = (
+                fragment.op("Identity", new)
+                if takeover.get(new, new) is not new or _needs_identity(old, new, claimed)
+                else new
+            )
             if old.is_graph_output():
                 claimed.add(settled[old])
     return settled
@@ -174,8 +178,10 @@ def refresh_annotations(model: Model, *, resized: bool = False) -> None:
         old = facts.declared(value)
         if not value.meta.get(STATED) and (resized or old.contradicts(fact)):
             old = _without_sizes(old, keep_rank=value.is_graph_output())
-        if fact.other is None:
+        if fact.other is None and old.other is None:
             facts.declare(value, fact.filled_from(old))
+        elif resized:
+            value.shape = None  # that of a sequence's elements
 
 
 def _without_sizes(fact: facts.Fact, keep_rank: bool) -> facts.Fact:

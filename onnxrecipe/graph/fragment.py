@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _PLACEHOLDERS: dict[tuple[str, str], Any] = {("Resize", "roi"): [], ("Resize", "scales"): [], ("Gemm", "C"): [0]}
 _LIST_INPUTS = {"K", "axes", "starts", "ends", "steps", "shape", "repeats"}  # lists, even of one number
 _CAST_LIKE = 15
+FIRST_WITH_NEGATIVE_AXES = 11
 _SHARED_UP_TO = 8  # elements
 
 
@@ -73,11 +74,30 @@ class Fragment:
         for name, spec in op.attributes.items():
             if spec.required and name not in attributes:
                 raise FitError(f"{op.name} needs its attribute {name}")
+        if op.schema is not None and not op.domain and (self.model.opset() or 0) < FIRST_WITH_NEGATIVE_AXES:
+            attributes |= {
+                name: self._from_the_front(op, attributes[name], operands[0])
+                for name in ("axis", "axes")
+                if name in attributes
+            }
         inputs = [
             item if item is None or isinstance(item, ir.Value) else self._literal(op, index, operands)
             for index, item in enumerate(operands)
         ]
         return self._append(key, inputs, list(attributes.values()), outputs)
+
+    def _from_the_front(self, op: Op, attribute: ir.Attr, operand: Any) -> ir.Attr:
+        """Old opsets have no negative axes. Runtimes accept most, so they stay if the rank is unknown."""
+        axes = np.atleast_1d(attribute.value if attribute.value is not None else 0)
+        if axes.min(initial=0) >= 0:
+            return attribute
+        shape = self.model.facts[operand].shape if isinstance(operand, ir.Value) else np.shape(operand)
+        if shape is None:
+            return attribute
+        rank = len(shape) + {"Unsqueeze": len(axes), "OneHot": 1}.get(op.name, 0)
+        return literals.attribute(
+            attribute.name, attribute.type, np.where(axes < 0, axes + rank, axes), self.model.store
+        )
 
     def _append(
         self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr], outputs: int
@@ -196,6 +216,10 @@ class Fragment:
         if dtype is None and tensors and (self.model.opset() or 0) >= _CAST_LIKE:
             natural = self.constant(literals.convert(array, literals.natural_dtype(item, array)), slot.name)
             return self.op("CastLike", natural, tensors[0])
+        if dtype is None and tensors and self.model.root_of(self.graph) is not self.model.graph:
+            raise UndecidedError(f'the type of "{tensors[0].name}" depends on the caller of the function')
+        if dtype is None and tensors and ir.DataType.FLOAT in slot.dtypes:
+            dtype = ir.DataType.FLOAT  # the likeliest, after an op that inference does not know
         if dtype is None:
             dtype = self._free_dtype(
                 op, slot, [item] if tensors else [p for p in peers or [item] if p is not None], operands

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-import sympy
 
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import carry, control_flow, dims, engines, facts, kernels, ops, walk
@@ -64,6 +63,11 @@ class Inference:
         outputs = [self[value] for value in node.outputs]
         return self.outcomes.get(node, Outcome(()))._replace(outputs=outputs)
 
+    def conflict_in(self, graph: ir.Graph) -> str:
+        """The first conflict that was found among the nodes of a body or a function."""
+        found = ((node, self.outcomes[node].conflict) for node in graph if node in self.outcomes)
+        return next((f"inside it, at {walk.label(node)}: {conflict}" for node, conflict in found if conflict), "")
+
     def record(self, node: ir.Node, outcome: Outcome) -> None:
         if outcome.conflict or outcome.gap:
             self.outcomes[node] = outcome
@@ -88,7 +92,23 @@ class Inference:
         owner = self.model.owners.get(value.graph) if value.graph is not None else None
         if owner is not None and value.is_graph_input():
             return control_flow.body_input(self, owner, value)
+        if value.is_graph_input() and value.graph is not self.model.graph and self._attributes is None:
+            return self._from_callers(value)
         return facts.declared(value)
+
+    def _from_callers(self, value: ir.Value) -> Fact:
+        """The type and the rank of a function's input, where all its callers agree on them."""
+        function = next(each for each in self.model.ir.functions.values() if each.graph is value.graph)
+        index = list(function.inputs).index(value)
+        callers = self.model.nodes_of([(function.domain, function.name)])
+        given = [self[each] for node in callers for each in node.inputs[index : index + 1] if each is not None]
+        dtypes, ranks = (
+            {fact.dtype for fact in given},
+            {None if fact.shape is None else len(fact.shape) for fact in given},
+        )
+        rank = ranks.pop() if len(ranks) == 1 else None
+        shape = None if rank is None else tuple(dims.unknown() for _ in range(rank))
+        return Fact(dtypes.pop() if len(dtypes) == 1 else None, shape)
 
     def _of_tensor(self, tensor: ir.TensorProtocol) -> Fact:
         shape = tuple(tensor.shape.numpy())
@@ -132,11 +152,14 @@ class Inference:
             literal = literal_of(attributes)
             return Outcome([facts.of_array(literal) if isinstance(literal, np.ndarray) else self._of_tensor(literal)])
         if op.base in control_flow.OPS:
-            return _named(Outcome(control_flow.outputs(self, node, inputs)))
+            results = control_flow.outputs(self, node, inputs)
+            conflicts = [self.conflict_in(body) for body in control_flow.possible_bodies(node, inputs)]
+            return _named(Outcome(results, conflicts[0] if conflicts and all(conflicts) else ""))
         if op.base == "Range":  # runtimes take a list of one for a scalar here, and exporters rely on it
             inputs = [fact._replace(shape=()) if fact and fact.shape == (1,) else fact for fact in inputs]
         present = tuple(value.name != "" for value in node.outputs)
-        memo_key = (op, tuple(key), tuple(inputs), present)
+        floats = [repr(fact.data) for fact in inputs if fact and fact.data and type(fact.data[0]) is float]
+        memo_key = (op, tuple(key), tuple(inputs), present, *floats)  # == takes -0.0 for 0.0
         if memo_key not in self._memo:
             call = Call(op, attributes, lambda i: inputs[i] if i < len(inputs) else None, len(inputs), len(present))
             self._memo[memo_key] = self._standard(call, inputs, present)
@@ -148,7 +171,7 @@ class Inference:
             results = [inner[value] for value in self.model.ir.functions[node.op_identifier()].outputs]
             padded = (results + [UNKNOWN] * len(node.outputs))[: len(node.outputs)]
             gap = "inference stops inside this function" if any(fact.shape is None for fact in padded) else ""
-            return Outcome(padded, gap=gap)
+            return Outcome(padded, inner.conflict_in(self.model.ir.functions[node.op_identifier()].graph), gap)
         if op is not None and op.body is not None and self._depth < _MAX_CALL_DEPTH:
             fragment = Fragment(self.model, self.model.graph)
             given = {value: fact for value, fact in zip(node.inputs, inputs, strict=True) if value and fact}
@@ -247,7 +270,7 @@ def _named(outcome: Outcome) -> Outcome:
 
     def name(fact: Fact) -> Fact:
         shape = fact.shape and tuple(dims.unknown() if dim is None else dim for dim in fact.shape)
-        data = fact.data and tuple(sympy.Dummy(integer=True) if item is None else item for item in fact.data)
+        data = fact.data and tuple(dims.any_integer() if item is None else item for item in fact.data)
         return fact._replace(shape=shape, data=data)
 
     return outcome._replace(outputs=[name(fact) for fact in outcome.outputs])

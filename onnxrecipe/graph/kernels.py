@@ -56,7 +56,7 @@ def _elementwise(numeric: Callable[..., Any], symbolic: Callable[..., Any] | Non
 
         def one(*items: Any) -> Any:
             value = dims.tidy((symbolic or numeric)(*map(_exact, items)))
-            return float(value) if isinstance(value, sympy.Rational) else value
+            return float(value) if getattr(value, "is_Rational", False) else value
 
         return np.frompyfunc(one, len(arrays), 1)(*(array.astype(object) for array in arrays))
 
@@ -89,17 +89,27 @@ def _modulo(call: Call, result: Fact, a: Any, b: Any) -> Any:
     return _elementwise(operator.mod)(call, result, a, b)
 
 
+def _at_least(a: Any, b: Any) -> bool:
+    """Whether `a >= b` for certain. A model may test a dim to catch an empty tensor, so here a dim may be 0."""
+    difference = dims.tidy(a - b)
+    lowered = {each: each - 1 for each in dims.symbols(difference) if each.is_positive}
+    return dims.is_nonnegative(dims.substitute(difference, lowered))
+
+
 def _less(a: Any, b: Any) -> bool:
-    if dims.is_nonnegative(dims.tidy(a - b)):
-        return False
-    return dims.is_nonnegative(dims.tidy(b - a - 1)) or bool(_undecided())
+    return not _at_least(a, b) and (_at_least(b, a + 1) or bool(_undecided()))
 
 
 def _equal(a: Any, b: Any) -> bool:
-    if a == b:
-        return True
-    apart = dims.is_nonnegative(dims.tidy(a - b - 1)) or dims.is_nonnegative(dims.tidy(b - a - 1))
-    return False if apart else bool(_undecided())
+    return bool(a == b or (not _at_least(a, b + 1) and not _at_least(b, a + 1) and _undecided()))
+
+
+def _smaller(a: Any, b: Any) -> Any:
+    return b if _at_least(a, b) else a if _at_least(b, a) else sympy.Min(a, b, evaluate=False)
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return a if _at_least(a, b) else b if _at_least(b, a) else sympy.Max(a, b, evaluate=False)
 
 
 def _cast(call: Call, result: Fact, array: Any, *_: Any) -> Any:
@@ -158,10 +168,10 @@ KERNELS: dict[str, Kernel] = {
     "Neg": _elementwise(operator.neg),
     "Div": _divide,
     "Mod": _modulo,
-    "Min": _variadic(np.minimum, dims.minimum),
-    "Max": _variadic(np.maximum, dims.maximum),
-    "Floor": _elementwise(np.floor, sympy.floor),
-    "Ceil": _elementwise(np.ceil, sympy.ceiling),
+    "Min": _variadic(np.minimum, _smaller),
+    "Max": _variadic(np.maximum, _larger),
+    "Floor": _elementwise(np.floor, lambda a: sympy.floor(a)),
+    "Ceil": _elementwise(np.ceil, lambda a: sympy.ceiling(a)),
     "Sqrt": _elementwise(np.sqrt, lambda _: _undecided()),
     "Abs": _elementwise(np.abs, lambda a: a if dims.is_nonnegative(a) else _undecided()),
     "Equal": _elementwise(np.equal, _equal),

@@ -24,7 +24,7 @@ def as_array(literal: Any) -> Array:
     except (ValueError, OverflowError) as error:
         raise FitError(f"this is not a tensor: {gist(error)}") from None
     if array.dtype == object:
-        for item in array.flat:
+        for item in sorted(array.flat, key=lambda item: (not dims.is_symbolic(item), isinstance(item, int | float))):
             if dims.is_symbolic(item):
                 raise UndecidedError(f"a number is needed, and the dim is dynamic ({dims.show([item])[1:-1]})")
             if not isinstance(item, str | bytes):

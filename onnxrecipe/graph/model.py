@@ -51,6 +51,8 @@ class Model:
         self._index: tuple[int, dict[OpKey, list[ir.Node]]] = (-1, {})
         self._suffixes: Counter[str] = Counter()
 
+        for function in self.ir.functions.values():
+            function.graph.meta[walk.FUNCTION] = function.name
         in_order = [self._survey(graph) for graph in self.roots()]
         if not all(in_order):
             self.sort()
@@ -81,6 +83,8 @@ class Model:
 
     def to_proto(self) -> onnx.ModelProto:
         """The model as a skeleton: its lazy tensors still point into the store."""
+        for graph in self.roots() if self.owners and self.revision else ():
+            self._unshadow(graph, set())
         proto = ir.serde.serialize_model(self.ir)
         carry.unpack(proto)
         self._list_weights(proto.graph)
@@ -94,6 +98,22 @@ class Model:
             ):
                 proto.MergeFrom(onnx.ModelProto(**{field.name: value}))
         return proto
+
+    def _unshadow(self, graph: ir.Graph, outer: set[str | None]) -> None:
+        """A file links tensors by name, so rename those of a body that an edit has brought into conflict."""
+        captured = {value.name for node in graph for value in walk.reads(node) if value.graph is not graph}
+        sources = [*graph.inputs, *graph.initializers.values()]
+        for value in sources:
+            if value.name in captured:
+                value.name = self.fresh_name(str(value.name))
+        visible = outer | {value.name for value in sources}
+        for node in graph:
+            for body in walk.bodies(node):
+                self._unshadow(body, visible)
+            for value in node.outputs:
+                if value.name and value.name in outer:
+                    value.name = self.fresh_name(value.name)
+                visible.add(value.name)
 
     def _list_weights(self, graph: onnx.GraphProto) -> None:
         """Put the weights back among the inputs, where `_unlist_weights` found them or the IR version wants them."""

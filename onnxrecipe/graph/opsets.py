@@ -16,9 +16,10 @@ import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import facts, keywords, ops, walk
-from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.graph.fragment import FIRST_WITH_NEGATIVE_AXES, Fragment
 from onnxrecipe.graph.keywords import Call
 from onnxrecipe.graph.ops import Op
+from onnxrecipe.graph.shape_rules import RULES
 
 OLDEST = 7
 # Once-experimental ops. They have no schema, and runtimes accept them in older opsets only.
@@ -46,7 +47,6 @@ _VALUES = {
     ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): (11, 12),
     **{(op, "reduction", mode): (18, 999) for op in ("ScatterND", "ScatterElements") for mode in ("min", "max")},
 }
-_NEGATIVE_AXES = 11
 
 
 def ir_version_for(opset: int) -> int:
@@ -83,6 +83,7 @@ def respell(fragment: Fragment, node: ir.Node, call: Call, target: int) -> Seque
         name == old.name
         and same_form
         and not lacks_count
+        and not (new.version < FIRST_WITH_NEGATIVE_AXES <= old.version and given.keys() & {"axis", "axes"})
         and edited == given
         and node.attributes.keys() <= new.attributes.keys()
     ):
@@ -140,13 +141,17 @@ def _settings(node: ir.Node, call: Call, given: dict[str, Any], new: Op, target:
         edited["mode"] = renames.get(call.get("mode"), call.get("mode"))
     if new.name == "Dropout" and new.version < 12:
         edited.pop("seed", None)
-    if new.version < _NEGATIVE_AXES <= old.version:
-        for name in {"axis", "axes"} & edited.keys():
-            axes = call.get(name)
-            listed = axes if isinstance(axes, list) else [axes]
-            if any(axis < 0 for axis in listed):
-                rank = len(call.shape()) + len(listed) * (old.name == "Unsqueeze")
-                edited[name] = [axis % rank for axis in axes] if listed is axes else axes % rank
+    if new.name == "Split" and new.version < 18 <= old.version and "split" not in edited:  # parts had to be equal
+        size = call.shape()[call.get("axis")]
+        if not isinstance(size, int):
+            raise FitError("a Split of a dynamic dim may be uneven, which needs opset 18")
+        edited["split"] = [shape[call.get("axis")] for shape in RULES["Split"](call)]
+    if (
+        new.name in ("Max", "Min", "Sum", "Mean")
+        and new.version < 8
+        and len({*map(call.shape, range(call.inputs))}) > 1
+    ):
+        raise FitError(f"{new.name} broadcasts only from opset 8 on")
     return edited
 
 
@@ -167,7 +172,7 @@ def _softmax(fragment: Fragment, node: ir.Node, call: Call, new: Op) -> ir.Value
     source, axis, fact = node.inputs[0], call.get("axis"), call.input(0)
     shape = fact.shape if fact else None
     if axis == -1 or (shape is not None and all(size == 1 for size in shape[axis % len(shape) + 1 :])):
-        return fragment.op(new.name, source, axis=axis % len(shape) if shape and new.version < _NEGATIVE_AXES else axis)
+        return fragment.op(new.name, source, axis=axis)
     if new.version >= _SOFTMAX_BY_AXIS:
         flat = fragment.op(new.name, fragment.op("Flatten", source, axis=axis), axis=-1)
         return fragment.op("Reshape", flat, fragment.op("Shape", source))

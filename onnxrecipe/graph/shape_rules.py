@@ -84,13 +84,13 @@ def _window(call: Call) -> Shapes:
         wanted = per_group * call.get("group")
         if isinstance(shape[1], int) and isinstance(wanted, int) and shape[1] != wanted:
             raise ConflictError(f"its weight is for {wanted} channels, and its input has {shape[1]}")
-    sizes = []
+    sizes, vague = [], [[shape[0], channels, *[None] * len(shape[2:])]] * call.outputs
     automatic = str(call.get("auto_pad")).startswith("SAME")
     pads = [] if automatic else call.get("pads")
     for axis, (size, extent, stride) in enumerate(zip(shape[2:], call.extents(), call.get("strides"), strict=True)):
         if automatic:
             if not weight and any(gap != 1 for gap in call.get("dilations")):
-                raise UndecidedError("runtimes differ on dilated pools with auto_pad")
+                return vague  # runtimes differ on dilated pools with auto_pad
             sizes.append(dims.ceil_div(size, stride))
             continue
         before, after = pads[axis], pads[axis + len(pads) // 2]
@@ -99,7 +99,7 @@ def _window(call: Call) -> Shapes:
         sizes.append(dims.floor_div(dims.tidy(size + before + reach), stride))
         if isinstance(sizes[-1], int) and sizes[-1] < 1:
             if not weight:  # onnxruntime lets a pool's window overhang
-                return [[shape[0], channels, *[None] * len(shape[2:])]] * call.outputs
+                return vague
             raise ConflictError(f"its window of {extent} does not fit into {dims.show(shape)}")
     return [[shape[0], channels, *sizes]] * call.outputs
 
@@ -221,6 +221,14 @@ def _col2im(call: Call) -> Shapes:
     ]
 
 
+def _gather(call: Call) -> Shapes:
+    size, indices = call.shape()[call.get("axis")], call.get("indices")
+    for index in indices if isinstance(indices, list) else [indices]:
+        if isinstance(size, int) and isinstance(index, int) and not -size <= index < size:
+            raise ConflictError(f"there is no element {index} among {size}")
+    raise UndecidedError("left to onnx")
+
+
 def _top_k(call: Call) -> Shapes:
     shape: list[Dim | None] = list(call.shape())
     k = call.get("K")
@@ -247,6 +255,7 @@ RULES: dict[str, Callable[[Call], Shapes]] = {
     "ConvTranspose": _conv_transpose,
     "Expand": lambda call: [broadcast([call.shape(), [_size(item) for item in call.get("shape")]])],
     "Flatten": _flatten,
+    "Gather": _gather,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+FUNCTION = "onnxrecipe.function"  # in a graph's `meta`: the name of the function that it is
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
@@ -67,4 +68,6 @@ def is_used(value: ir.Value) -> bool:
 
 def label(node: ir.Node) -> str:
     """What messages call a node: its name or, without one, its op and its first output."""
-    return node.name or f'{node.op_type} -> "{node.outputs[0].name if node.outputs else ""}"'
+    name = node.name or f'{node.op_type} -> "{node.outputs[0].name if node.outputs else ""}"'
+    function = node.graph.meta.get(FUNCTION) if node.graph is not None else None
+    return f"{name} in {function}" if function else name

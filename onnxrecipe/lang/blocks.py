@@ -138,7 +138,8 @@ class Guard:
         values = []
         for part in self.parts if explain else ():
             try:
-                values.append(f"{part.text} is {show(part(env))}")
+                is_long = len(part.text) > 30 and len(self.parts) == 1
+                values.append(f"{'it got' if is_long else part.text + ' is'} {show(part(env))}")
             except Error:
                 continue  # a part that the condition itself never reached
         return f"`{self.test.text}` is false" + (f": {', '.join(dict.fromkeys(values))}" if values else "")

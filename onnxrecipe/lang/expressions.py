@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, did_you_mean, gist, one_of
-from onnxrecipe.graph import ops
+from onnxrecipe.graph import facts, ops
 from onnxrecipe.lang import arrayfiles, operators
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions import CONSTANTS, FUNCTIONS
@@ -160,6 +160,10 @@ class Compiler:
             raise self.source.error(
                 node, "bit operators are not part of the recipe language", "Use `and`, `or` and `not`."
             )
+        if any(map(is_node_call, (node.left, node.right))):
+            raise self.source.error(
+                node, "an operator computes now, and a node has no value yet", "Write Add(a, b) and so on."
+            )
         left, right = self.compile(node.left, scope), self.compile(node.right, scope)
         return lambda env: operators.binary(env, kind, left(env), right(env))
 
@@ -184,6 +188,8 @@ class Compiler:
         return run
 
     def _compare(self, node: ast.Compare, scope: Scope) -> Run:
+        if isinstance(node.left, ast.Call) and dotted(node.left.func) == "dtype":
+            self._check_type_names(node.comparators[0])
         first = self.compile(node.left, scope)
         links = [(type(op), self.compile(right, scope)) for op, right in zip(node.ops, node.comparators, strict=True)]
 
@@ -197,6 +203,13 @@ class Compiler:
             return result
 
         return run
+
+    def _check_type_names(self, node: ast.expr) -> None:
+        for each in node.elts if isinstance(node, ast.List | ast.Tuple) else [node]:
+            text = each.value if isinstance(each, ast.Constant) else None
+            if isinstance(text, str) and "(" not in text and text != facts.dtype_name(facts.DTYPES.get(text)):
+                close = facts.dtype_name(facts.DTYPES[text]) if text in facts.DTYPES else text
+                raise self.source.error(each, f'dtype() never gives "{text}"', one_of(close, facts.DTYPES))
 
     def _ifexp(self, node: ast.IfExp, scope: Scope) -> Run:
         test, body, other = (self.compile(part, scope) for part in (node.test, node.body, node.orelse))

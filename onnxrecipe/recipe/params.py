@@ -27,10 +27,6 @@ _SYNONYMS = {"string": "str", "integer": "int", "number": "float", "boolean": "b
 _REFERENCE = re.compile(r"\$(\w+)")
 
 
-class Typed(str):
-    """A value as it was typed after `--set`. The parameter's type says how to read it."""
-
-
 @dataclass(frozen=True)
 class Param:
     name: str
@@ -61,11 +57,11 @@ class Param:
         return item
 
     def read(self, given: Any) -> Item:
-        """Accept a value from the command line, or from a program."""
+        """Accept a value from the command line, or from a program. Text is read as the parameter's type."""
         try:
-            if not isinstance(given, Typed) or (self.type == "str" and given != "null"):
-                return self.accept(Item.of(str(given) if isinstance(given, Typed) else given, self.place))
-            text = str(given).strip()
+            if not isinstance(given, str) or (self.type == "str" and given != "null"):
+                return self.accept(Item.of(given, self.place))
+            text = given.strip()
             opening, closing = {"list": ("[", "]"), "map": ("{", "}")}.get(self.type, ("", ""))
             if text != "null" and not text.startswith(opening):
                 text = opening + text + closing

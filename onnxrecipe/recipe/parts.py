@@ -96,7 +96,7 @@ def dim(item: Item, scope: Scope, least: int = 1) -> int | str | None:
             f"{item.value} is not a size", "A dim is a positive number, a word for a dynamic dim, or null to keep it."
         )
     if isinstance(item.value, str) and (item.value[:1] in "$0123456789+-" or "," in item.value):
-        raise item.error(f'"{item.value}" is neither a size nor a name for a dynamic dim')
+        raise item.error(f'"{item.value}" is neither a size nor a name for a dynamic dim', "Commas go between dims.")
     return item.value if isinstance(item.value, int | str) else None
 
 

@@ -47,6 +47,9 @@ def violations(root: Item) -> Iterator[Violation]:
         for part in error.absolute_path:
             item = item.value[part]
         path = tuple(error.absolute_path)
+        if path[:1] == ("steps",) and len(path) == 2 and isinstance(item.value, str):
+            yield Violation(item.error(f"a step is a map, as in `- {item.text}: {{}}`"), path, False)
+            continue
         for mistake in _explain(
             error, item, next((f'"{part}"' for part in reversed(path) if isinstance(part, str)), "a recipe")
         ):

@@ -33,7 +33,8 @@ def _limited(lines: Sequence[str], most: int = _MOST_LINES) -> list[str]:
 
 def applied(title: str, result: Result) -> None:
     say(title, "bold")
-    steps = [step for step in result.steps if step.changed or len(result.steps) <= _MANY_STEPS]
+    done = [step for step in result.steps if step.step != "require"]
+    steps = [step for step in done if step.changed or len(done) <= _MANY_STEPS]
     rows = [
         (
             step_title(step),
@@ -46,8 +47,8 @@ def applied(title: str, result: Result) -> None:
         say(line)
         for note in (*_limited(step.interface), *step.notes):
             say(f"    {note}")
-    if len(steps) < len(result.steps):
-        say(f"  {count(len(result.steps) - len(steps), 'other step')} changed nothing")
+    if len(steps) < len(done):
+        say(f"  {count(len(done) - len(steps), 'other step')} changed nothing")
     for check in result.checks:
         say(
             f"{'verified' if check.verified else 'not checked'}: {check.subject}: {check.text}",

@@ -26,6 +26,7 @@ class Watch:
     """Who hears of a rule's work. `change` is called before each splice, and may stop the run."""
 
     change: Callable[[Change], None]
+    skip: Callable[[Error], None] = lambda error: None  # all conditions hold, yet the replacement is undecided
     miss: Callable[[Miss], None] | None = None
 
 
@@ -151,9 +152,11 @@ class _Rewriter:
             takeover = self._takeover(found, fragment)
         except UndecidedError as error:
             fragment.discard()
+            self.watch.skip(error)
             return found.miss(rule.query, error.place or rule.place, error.message)
         fragment.keep_only(list(takeover.values()))
-        is_plain = self._is_plain(found, takeover)
+        strangers = self._strangers(found, fragment, takeover)
+        is_plain = not strangers and self._is_plain(found, takeover)
         if reason := self._pointless(fragment, takeover) or (
             not is_plain and self._circular(found, fragment, takeover)
         ):
@@ -202,6 +205,19 @@ class _Rewriter:
             if len(takeover) == 1 and node and node.op_type == "Identity" and node.inputs == fragment.nodes[0].inputs:
                 return f'"{old.name}" is a graph output, and needs this Identity to keep its name'
         return None
+
+    def _strangers(self, found: Found, fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> list[ir.Value]:
+        """What the replacement reads from beyond the match, as through `tensor(name)`. It has to be in scope."""
+        near = {value for node in found.match.nodes for value in (*node.inputs, *node.outputs)}
+        read = (*takeover.values(), *(value for node in fragment.nodes for value in node.inputs))
+        strangers = [value for value in read if value and value not in near and value.graph is not None]
+        for value in strangers:
+            graph = fragment.graph
+            while graph is not value.graph and graph in self.model.owners:
+                graph = home(self.model.owners[graph])
+            if graph is not value.graph:
+                raise FitError(f'the replacement reads "{value.name}", which is out of reach of this body or function')
+        return [value for value in strangers if value.producer() is not None]
 
     def _is_plain(self, found: Found, takeover: dict[ir.Value, ir.Value]) -> bool:
         """Whether only the last node's results are replaced, so that new nodes can simply take its place."""

@@ -71,6 +71,8 @@ def apply(
         raise InputError(f"verify is one of {', '.join(get_args(Mode))}, not {verify!r}")
     if not isinstance(model, str | os.PathLike | onnx.ModelProto) or not isinstance(recipe, str | os.PathLike):
         raise InputError("the recipe is a path or a bundled name, and the model is a path or a ModelProto")
+    if not isinstance(params or {}, Mapping):
+        raise InputError("params is a map from names to values")
     source = model if isinstance(model, onnx.ModelProto) else Path(model)
     with Runtime() as runtime:
         if verify != "off":

@@ -115,7 +115,11 @@ def _inputs(
     for position, (before, after) in enumerate(itertools.zip_longest(old, new), 1):
         if a.weight(before) != b.weight(after) or (before is None) != (after is None):
             yield "weights", f"~ {_title(node)} input {position}: {_weight_change(a, b, before, after)}"
-        elif before and after in known and counterparts.get(before, after) not in (new if commutes else [after]):
+        elif (
+            before
+            and (before in counterparts or after in known)
+            and counterparts.get(before) not in (new if commutes else [after])
+        ):
             yield "nodes", f"~ {_title(node)} reads {show(after)} in place of {show(before)}"
 
 

@@ -18,7 +18,7 @@ from onnxrecipe.lang import printing
 from onnxrecipe.lang.source import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.params import Param, Typed
+from onnxrecipe.recipe.params import Param
 from onnxrecipe.steps.shapes import Shapes
 
 VERSION = 1
@@ -28,7 +28,7 @@ def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) ->
     """The `shapes` step that `--input x=1,8,80`, `--dim N=1` and `--batch 3` stand for."""
 
     def read(kind: str, text: str) -> Item:
-        item = Param("shape", kind, "", None, (), Place("", 0, 0)).read(Typed(text))
+        item = Param("shape", kind, "", None, (), Place("", 0, 0)).read(text)
         if not all(isinstance(each.value, int | str | None) for each in item.listed()):
             raise InputError(f"{text} is not a shape")
         return item
@@ -92,7 +92,7 @@ def around(path: Path, name: str, depth: int) -> str:
     nodes = {str(value.name): node for node in model.nodes() for value in node.outputs if value.name}
     nodes |= {walk.label(node): node for node in reversed(list(model.nodes()))}
     if name not in nodes:
-        raise FitError(
+        raise InputError(
             f'the model has no node "{name}", and no node gives a tensor of that name', hint=one_of(name, nodes)
         )
     return printing.neighbourhood(model, nodes[name], depth)

@@ -81,7 +81,9 @@ def _read_feed(path: Path, model: Snapshot) -> Feed:
         if feed.keys() == {"arr_0"} and len(model.inputs) == 1:
             feed = dict.fromkeys(model.inputs, feed["arr_0"])
         if missing := [name for name in model.inputs if name not in feed]:
-            raise InputError(f"{path} lacks the input {some(missing)}; it holds {some(list(feed))}")
+            raise InputError(
+                f"{path} has no array for {some(list(map(repr, missing)))}; it has {some(list(map(repr, feed)))}"
+            )
         return model.feed(feed)
     except (OSError, ValueError, zipfile.BadZipFile, MemoryError) as error:
         raise InputError(f"cannot read {path} as an .npz file: {gist(error)}") from None
@@ -121,13 +123,13 @@ def _divergence(
         new = snapshots[1].exposing(others).run(runtime, renamed_feeds)
     except RunError:
         return None
-    half = any(each.half for each in snapshots)
+    usual = max(each.usual for each in snapshots)
     differences = {
         value: min(
             (
                 worst(
                     [
-                        compare(x[str(value.name)], y[str(other.name)], tolerance, half=half)
+                        compare(x[str(value.name)], y[str(other.name)], tolerance, usual=usual)
                         for x, y in zip(old, new, strict=True)
                     ]
                 )

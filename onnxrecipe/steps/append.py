@@ -64,7 +64,7 @@ class Append:
         )
 
     def run(self, session: Session) -> None:
-        outputs = list(session.model.graph.outputs)
+        outputs = list(dict.fromkeys(session.model.graph.outputs))
         with session.reporting(self):
             targets: list[ir.Value | list[ir.Value]]
             if isinstance(self.output, list):

@@ -16,7 +16,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, UndecidedError, count
-from onnxrecipe.graph import carry, edit, walk
+from onnxrecipe.graph import carry, control_flow, edit, walk
 from onnxrecipe.graph.change import Change
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.fragment import Fragment
@@ -42,10 +42,13 @@ class Fold:
         model = session.model
         with session.reporting(self) as result:
             edit.remove_all_dead(model)
-            while decided := [node for node in model.nodes_of([("", "If")]) if _take_branch(model, node)]:
+            doomed = _doomed_bodies(model)
+            while decided := [
+                node for node in model.nodes_of([("", "If")]) if node.graph not in doomed and _take_branch(model, node)
+            ]:
                 result.notes.append(f"took the one branch of {count(len(decided), 'If')}")
             for graph in model.graphs():
-                foldable = self._foldable(model, graph)
+                foldable = self._foldable(model, graph) if graph not in doomed else {}
                 for value in foldable:
                     if value.is_graph_output() or any(
                         not foldable.keys() >= {*filter(walk.is_used, node.outputs)} for node in value.consumers()
@@ -139,6 +142,14 @@ def _widens_quantized(model: Model, node: ir.Node) -> bool:
     return source is not None and source not in (ir.DataType.BOOL, ir.DataType.STRING) and source.bitwidth <= 8
 
 
+def _doomed_bodies(model: Model) -> set[ir.Graph]:
+    """Bodies that cannot run at these sizes. Folded, a runtime would see that too, and refuse the whole model."""
+    doomed = [body for body in model.owners if any(model.facts.outcome(node).conflict for node in body)]
+    for body in doomed:  # grows
+        doomed += [inner for node in body for inner in walk.bodies(node)]
+    return set(doomed)
+
+
 def _take_branch(model: Model, node: ir.Node) -> bool:
     """Replace an If whose condition is known by the nodes of that branch."""
     condition = node.inputs[0]
@@ -149,7 +160,9 @@ def _take_branch(model: Model, node: ir.Node) -> bool:
         or not model.facts[condition].is_concrete
     ):
         return False
-    branch: ir.Graph = node.attributes["then_branch" if all(model.facts[condition].data or ()) else "else_branch"].value
+    [branch] = control_flow.possible_bodies(node, model.facts.inputs_of(node))
+    if branch.initializers and model.root_of(branch) is not model.graph:
+        return False  # a function cannot hold them
     fragment, results = Fragment(model, home(node)), list(branch.outputs)
     fragment.nodes, fragment.constants = list(branch), list(branch.initializers.values())
     branch.outputs.clear()

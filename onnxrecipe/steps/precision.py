@@ -51,7 +51,7 @@ class Precision:
         model = session.model
         with session.reporting(self) as result:
             labels = [walk.label(node) for node in model.graph]
-            for name in set(self.except_nodes) - set(labels):
+            for name in sorted(set(self.except_nodes) - set(labels)):
                 raise FitError(f'the model has no node "{name}"', hint=one_of(name, labels))
             plan = _Plan(model, self)
             if not plan.nodes and (

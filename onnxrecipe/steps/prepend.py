@@ -67,6 +67,10 @@ class Prepend:
         wanted, name = model.facts[old], self.name or old_name
         if name != old_name and name in model.tensors():
             raise FitError(f'the model already has a tensor "{name}"')
+        if name == old_name and old.is_graph_output():
+            raise FitError(
+                f'"{name}" is an output too, and keeps its name as that', hint="Give the new input a `name`."
+            )
         new = ir.Value(name=name, doc_string=old.doc_string)
         facts.declare(new, Fact(self.dtype or wanted.dtype, self._shape(session, old)))
         model.names.add(name)
@@ -77,6 +81,10 @@ class Prepend:
         fragment.keep_only([result])
         if result is old or any(old in node.inputs for node in fragment.nodes):
             raise FitError("the nodes read y, which they are to compute; the new input is x", self.place)
+        if old.is_graph_output():
+            result = fragment.op("Identity", result)
+            result.name = old_name
+            facts.declare(result, wanted)
         fragment.christen(name)
         for node in fragment.nodes:
             if conflict := model.facts.outcome(node).conflict:

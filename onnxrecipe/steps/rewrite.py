@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from onnxrecipe.errors import FitError, InputError, Mistakes, at, one_of
+from onnxrecipe.errors import Error, FitError, InputError, Mistakes, at, count, one_of
 from onnxrecipe.graph import edit, walk
 from onnxrecipe.graph.change import Change
 from onnxrecipe.graph.ops import full_name
@@ -65,10 +65,17 @@ class Rewrite:
                         id(entry), Trail(" or ".join(sorted(map(full_name, rule.query.pattern.last_ops))) or "node")
                     ),
                 )
+                skipped: list[Error] = []
                 watching = session.explain or entry.expect is not None
-                matches = engine.rewrite(session.model, rule, engine.Watch(run.change, run.miss if watching else None))
+                matches = engine.rewrite(
+                    session.model, rule, engine.Watch(run.change, skipped.append, run.miss if watching else None)
+                )
                 if matches and entry.changes_results:
                     edit.refresh_annotations(session.model)
+                if skipped and result.matches is None:
+                    result.notes.append(
+                        f"{count(len(skipped), 'match')} skipped: {' '.join(' '.join(skipped[0].lines()).split())}"
+                    )
                 first_round, result.matches = result.matches is None, (result.matches or 0) + matches
                 if entry.expect and first_round:
                     nearest = max(run.trail.misses.values(), key=lambda miss: miss.progress, default=None)

@@ -56,9 +56,10 @@ class Shapes:
             for dim in shape or ()
             if dims.is_symbolic(dim) and not dims.is_unknown(dim)
         }
-        for name in self.named.keys() - symbols.keys():
+        for name in sorted(self.named.keys() - symbols.keys()):
             raise FitError(
-                f'no input has a dim "{name}"', hint=one_of(name, symbols) or "No input has a named dim; use `inputs`."
+                f'no input has a dim "{name}"',
+                hint=one_of(name, symbols) or "No input has a named dim; give a whole shape.",
             )
         renamed = {symbols[name]: dims.parse(size) for name, size in self.named.items() if size is not None}
         new = {
@@ -101,7 +102,7 @@ class Shapes:
         model, verifier = session.model, session.verifier
         with session.reporting(self) as result:
             labels = [walk.label(node) for node in model.graph] if self.leave else []
-            for name in set(self.leave) - set(labels):
+            for name in sorted(set(self.leave) - set(labels)):
                 raise FitError(f'the model has no node "{name}"', hint=one_of(name, labels))
             shapes, axes = self.wanted(model)
             if not shapes:
@@ -114,10 +115,9 @@ class Shapes:
             if axes and not self.changes_results:
                 hint = "If samples are meant to mix, add `changes_results: true`; if it is rounding, a `tolerance`."
                 by_sample = partial(batches.require_same_samples, axes=axes, tolerance=self.tolerance)
-                verifier.step("the new batch", before, by_sample, repairs.NOMINAL if only_pins else hint)
+                verifier.step("the new batch", before, by_sample, hint)
             else:
-                hint = "Choose another size, or replace that node with a `rewrite` before this step."
-                verifier.step("the new shapes", before, batches.require_runs, hint)
+                verifier.step("the new shapes", before, batches.require_runs)
 
 
 def _batch_axes(shapes: Mapping[ir.Value, Shape | None]) -> dict[ir.Value, int]:

@@ -23,11 +23,13 @@ def require_runs(before: Snapshot, after: Snapshot, runtime: Runtime) -> str:
     try:
         used, _ = first_run(after, runtime)
     except RunError as error:
+        if error.unsupported:
+            raise UndecidedError(f"onnxruntime cannot run it: {error}") from None
         try:
             first_run(before, runtime)
         except RunError as earlier:
             raise UndecidedError(f"onnxruntime cannot run the original: {earlier}") from None
-        raise ChangedError(f"the changed model does not run: {error}") from None
+        raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
     return "runs on " + ", ".join(dims.show(array.shape) for array in list(used[0].values())[:3])
 
 
@@ -47,7 +49,7 @@ def require_same_samples(
         used, results = first_run(after, runtime, inputs)
     except RunError as error:
         require_runs(before, replace(after, inputs=inputs), runtime)
-        raise ChangedError(f"the changed model does not run: {error}") from None
+        raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
     if before.random:
         return f"runs on a batch of {batch}; the model is random, so its samples were not compared"
     picks = [np.arange(start, start + group) % batch for start in range(0, batch, group)]
@@ -66,7 +68,7 @@ def require_same_samples(
             results[0][name],
             batch,
             group,
-            partial(compare, tolerance=tolerance, half=before.half),
+            partial(compare, tolerance=tolerance, usual=before.usual),
         )
         if not difference.same and dims.is_symbolic(old):  # nothing was repaired, so the original does the same
             raise UndecidedError(
@@ -95,7 +97,7 @@ def _first_mixer(before: Snapshot, after: Snapshot, runtime: Runtime, parts: lis
         whole, each = new[name], [result[name] for result in old]
         if isinstance(whole, np.ndarray) and whole.dtype.kind == "f":
             wanted = [np.concatenate(each, None)] if whole.size != each[0].size else each
-            if not all(compare(np.sort(x, None), np.sort(whole, None), half=before.half).same for x in wanted):
+            if not all(compare(np.sort(x, None), np.sort(whole, None), usual=before.usual).same for x in wanted):
                 return f"node {node}, which gave {list(each[0].shape)} and gives {list(whole.shape)}"
     return None
 

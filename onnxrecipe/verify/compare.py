@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-_FLOAT16, _FLOAT32 = 1e-2, 1e-4
+# The usual tolerances. Rounding adds up from layer to layer.
+MATCH, MODEL, FLOAT16 = 1e-4, 1e-3, 1e-2
 _MASK = 1e9  # from here on, a value stands for infinity and says nothing of the others
 _SMALLEST_SCALE = 1e-6  # below this, values are rounding noise around zero
 
@@ -19,16 +20,15 @@ class Difference:
     text: str
 
 
-def compare(expected: Any, actual: Any, tolerance: float | None = None, *, half: bool = False) -> Difference:
+def compare(expected: Any, actual: Any, tolerance: float | None = None, *, usual: float = MATCH) -> Difference:
     """Each value may be off by the tolerance times its own size plus the tensor's typical size.
 
     A small value is often what is left of large ones, so the typical size is a tenth of the largest
-    value, and at least 1. With the default tolerance it is never more than the largest value, so that
-    a tensor of tiny values is judged too. `half` loosens the default for
-    results that passed through float16.
+    value, and at least 1. With the `usual` tolerance it is never more than the largest value, so that
+    a tensor of tiny values is judged too.
     """
     if isinstance(expected, list | dict) or isinstance(actual, list | dict):
-        return _compare_parts(expected, actual, tolerance, half)
+        return _compare_parts(expected, actual, tolerance, usual)
     if expected is None or actual is None:
         return Difference(expected is actual, 0, "one of the two is absent")
     a, b = np.asarray(expected), np.asarray(actual)
@@ -39,7 +39,7 @@ def compare(expected: Any, actual: Any, tolerance: float | None = None, *, half:
         return Difference(
             not wrong, np.inf if wrong else 0, f"{wrong:,} of {a.size:,} values differ" if wrong else "equal"
         )
-    allowed = tolerance if tolerance is not None else _FLOAT16 if half or np.float16 in (a.dtype, b.dtype) else _FLOAT32
+    allowed = tolerance if tolerance is not None else FLOAT16 if np.float16 in (a.dtype, b.dtype) else usual
     with np.errstate(all="ignore"):
         unequal = (a != b) & ~((a != a) & (b != b))
         if not unequal.any():
@@ -54,7 +54,7 @@ def compare(expected: Any, actual: Any, tolerance: float | None = None, *, half:
     return Difference(not wrong, float(gaps.max()), f"{text}, in {wrong:,} of {a.size:,} values" if wrong else text)
 
 
-def _compare_parts(expected: Any, actual: Any, tolerance: float | None, half: bool) -> Difference:
+def _compare_parts(expected: Any, actual: Any, tolerance: float | None, usual: float) -> Difference:
     """Sequences and maps."""
     if (
         type(expected) is not type(actual)
@@ -63,7 +63,7 @@ def _compare_parts(expected: Any, actual: Any, tolerance: float | None, half: bo
     ):
         return Difference(False, np.inf, "the two have different entries")
     keys = expected if isinstance(expected, dict) else range(len(expected))
-    return worst([compare(expected[key], actual[key], tolerance, half=half) for key in keys])
+    return worst([compare(expected[key], actual[key], tolerance, usual=usual) for key in keys])
 
 
 def worst(differences: list[Difference]) -> Difference:

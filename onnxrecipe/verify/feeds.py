@@ -32,25 +32,19 @@ _PASSES_INDICES_ON = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsq
 def size_choices(facts: Iterable[Fact]) -> Iterator[dict[Any, int]]:
     """Values for the symbols of `facts`, the most telling first."""
     listed = list(facts)
-    leading = {fact.shape[0] for fact in listed if fact.shape and len(fact.shape) > 1}
-    leading -= {dim for fact in listed for dim in (fact.shape or ())[2:]}
-    symbols = list(
-        dict.fromkeys(
-            s
-            for fact in listed
-            for dim in (*(fact.shape or ()), *(fact.data or ()))
-            for s in sorted(dims.symbols(dim), key=str)
-        )
-    )
-    seen = []
-    for first, other, step in _SIZES:
-        sizes = {
-            symbol: first if symbol in leading else other + step * (index % 2) for index, symbol in enumerate(symbols)
-        }
-        for variant in (sizes, _with_past(sizes)):
-            if variant not in seen:
-                seen.append(variant)
-                yield variant
+    shapes = [fact.shape for fact in listed if fact.shape]
+    leading = {shape[0] for shape in shapes if len(shape) > 1} - {dim for shape in shapes for dim in shape[2:]}
+    symbolic = [dim for fact in listed for dim in (*(fact.shape or ()), *(fact.data or ()))]
+    symbols = list(dict.fromkeys(each for dim in symbolic for each in sorted(dims.symbols(dim), key=str)))
+    choices = [
+        {symbol: first if symbol in leading else other + step * (index % 2) for index, symbol in enumerate(symbols)}
+        for first, other, step in _SIZES
+    ]
+    # Audio: one long last axis, beside states whose dims are all the batch.
+    batch = shapes[0][0] if shapes and isinstance(shapes[0][0], int) else 1
+    choices.append({symbol: 512 if any(shape[-1] == symbol for shape in shapes) else batch for symbol in symbols})
+    variants = (variant for sizes in choices for variant in (sizes, _with_past(sizes)))
+    return iter({tuple(variant.values()): variant for variant in variants}.values())
 
 
 def _with_past(sizes: dict[Any, int]) -> dict[Any, int]:
@@ -102,22 +96,23 @@ def integer_ranges(
     model: Model, values: Mapping[str, ir.Value], fallback: tuple[int, int] | None
 ) -> dict[str, tuple[int, int]]:
     """Ranges that keep whole numbers meaningful: token ids within their table, masks at 1."""
-    ranges: dict[str, tuple[int, int]] = {}
-    for name, value in values.items():
-        dtype = model.facts[value].dtype
-        if dtype is not None and dtype.is_integer():
-            rows = list(_table_sizes(model, value))
-            found = (
-                (1, 2)
-                if "mask" in name.lower()
-                else (0, min(*rows, int(dtype.max)))
-                if rows
-                else fallback
-                if dtype.bitwidth > 8
-                else None
-            )
-            ranges |= {name: found} if found else {}
-    return ranges
+    ranges = {name: _range(model, name, value, fallback) for name, value in values.items()}
+    return {name: bounds for name, bounds in ranges.items() if bounds}
+
+
+def _range(model: Model, name: str, value: ir.Value, fallback: tuple[int, int] | None) -> tuple[int, int] | None:
+    fact = model.facts[value]
+    if fact.dtype is None or not fact.dtype.is_integer():
+        return None
+    if "mask" in name.lower():
+        return 1, 2
+    if rows := list(_table_sizes(model, value)):
+        return 0, min(*rows, int(fact.dtype.max))
+    for node in value.consumers() if fact.shape == () else ():  # a setting, such as a sample rate
+        known = [model.facts[each] for each in walk.reads(node) if node.op_type == "Equal" and each is not value]
+        if known and known[0].is_concrete and known[0].data:
+            return known[0].data[0], known[0].data[0] + 1
+    return fallback if fact.dtype.bitwidth > 8 else None
 
 
 def _table_sizes(model: Model, value: ir.Value) -> Iterator[int]:

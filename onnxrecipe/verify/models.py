@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from onnxrecipe.graph.constants import is_random
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.model import Model
 from onnxrecipe.verify import feeds, runnable
-from onnxrecipe.verify.compare import Difference, compare, worst
+from onnxrecipe.verify.compare import FLOAT16, MODEL, Difference, compare, worst
 from onnxrecipe.verify.runtime import RunError, Runtime
 from onnxrecipe.verify.samples import ChangedError
 
@@ -33,7 +34,7 @@ class Snapshot:
     ranges: dict[str, tuple[int, int]]
     outputs: list[str]
     random: bool
-    half: bool  # it computes in float16 somewhere
+    usual: float  # the tolerance that its types call for
     weight_bytes: int
 
     def feed(self, feed: Feed) -> Feed:
@@ -72,7 +73,7 @@ def snapshot(model: Model) -> Snapshot:
         feeds.integer_ranges(model, inputs, (0, 2)),
         [str(value.name) for value in model.graph.outputs],
         any(map(is_random, model.nodes())),
-        ir.DataType.FLOAT16 in types,
+        FLOAT16 if ir.DataType.FLOAT16 in types else MODEL,
         sum(weight.nbytes for weight in weights if weight.dtype != ir.DataType.STRING),
     )
 
@@ -139,17 +140,30 @@ def compare_outputs(
         if error.unsupported:
             raise UndecidedError(f"onnxruntime cannot run the changed model: {error}") from None
         raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
-    half = before.half or after.half
+    usual = max(before.usual, after.usual)
     return used, {
         name: worst(
             [
-                compare(old[name], new[renamed.get(name, name)], tolerance, half=half)
+                compare(old[name], new[renamed.get(name, name)], tolerance, usual=usual)
                 for old, new in zip(expected, actual, strict=True)
             ]
         )
         for name in before.outputs
         if renamed.get(name, name) in after.outputs
     }
+
+
+def require_loads(before: Snapshot, after: Snapshot, runtime: Runtime) -> str:
+    """The least that can be asked, and it needs no input."""
+    try:
+        after.run(runtime, [])
+    except RunError as error:
+        with suppress(RunError):
+            before.run(runtime, [])
+            if not error.unsupported:
+                raise ChangedError(f"the changed model does not load: {error}", broken=True) from None
+        raise UndecidedError(f"onnxruntime cannot load it: {error}") from None
+    return "loads"
 
 
 def require_same(

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.errors import UndecidedError, count, some
+from onnxrecipe.errors import UndecidedError, count
 from onnxrecipe.graph import ops, walk
 from onnxrecipe.graph.change import Change
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.inference import Inference
 from onnxrecipe.graph.model import Model, home
 from onnxrecipe.verify import feeds, runnable
-from onnxrecipe.verify.compare import compare, worst
+from onnxrecipe.verify.compare import FLOAT16, MATCH, compare, worst
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
 
 _MOST_KINDS = 64  # changes that differ in their ops, attributes or small constants
@@ -73,7 +75,7 @@ class Sampler:
             found.append(Check(subject, False, MISSING))
         if self._skipped:
             share = f"{count(self._skipped.total(), 'match')}: " if self._compared else ""
-            found.append(Check(subject, False, share + some(list(self._skipped), 1)))
+            found.append(Check(subject, False, share + next(iter(self._skipped))))
         return found
 
     def _is_new(self, change: Change) -> bool:
@@ -137,6 +139,11 @@ class Sampler:
         ]
         inference = _inference_for(self.model, home(change.nodes[0]))
         inputs = {value: inference[value] for read in reads for value in read if is_boundary(value)}
+        inputs |= {
+            value: Fact(ir.DataType.FLOAT, fact.shape)
+            for value, fact in inputs.items()
+            if not fact.dtype and not fact.other
+        }
         weights = [[value for value in read if value.producer() is None and value not in inputs] for read in reads]
         if (
             max(sum(value.const_value.nbytes for value in side if value.const_value is not None) for side in weights)
@@ -158,12 +165,12 @@ class Sampler:
             if error.unsupported:
                 raise UndecidedError(f"onnxruntime cannot run the replacement: {error}") from None
             raise ChangedError(f"the replacement does not run: {error}", broken=True) from None
-        half = any(inference[value].dtype == ir.DataType.FLOAT16 for value in reads[0])
+        usual = FLOAT16 if any(inference[value].dtype == ir.DataType.FLOAT16 for value in reads[0]) else MATCH
         for old, new in zip(expected[0], actual[0], strict=True):
             if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.dtype != new.dtype:
                 raise ChangedError(f"the type was {old.dtype} and is {new.dtype}")
         difference = worst(
-            [compare(old, new, self.tolerance, half=half) for old, new in zip(expected, actual, strict=True)]
+            [compare(old, new, self.tolerance, usual=usual) for old, new in zip(expected, actual, strict=True)]
         )
         if not difference.same:
             raise ChangedError(difference.text)
@@ -174,12 +181,13 @@ class Sampler:
         self, before: runnable.Runnable, inputs: dict[ir.Value, Fact]
     ) -> tuple[list[dict[str, Any]], list[list[Any]]]:
         """Feeds on which the match runs as it was, and its results for them."""
-        facts = {str(value.name): fact for value, fact in inputs.items()}
         values = {str(value.name): value for value in inputs}
-        has_integers = any(fact.dtype and fact.dtype.is_integer() and fact.data is None for fact in facts.values())
+        has_integers = any(fact.dtype and fact.dtype.is_integer() and fact.data is None for fact in inputs.values())
         reason = ""
-        for sizes in feeds.size_choices(facts.values()):
-            for fallback in [None, (1, 2)] if has_integers else [None]:
+        for facts in _with_ranks({str(value.name): fact for value, fact in inputs.items()}):
+            for sizes, fallback in itertools.product(
+                feeds.size_choices(facts.values()), [None, (1, 2)][: 1 + has_integers]
+            ):
                 try:
                     ranges = feeds.integer_ranges(self.model, values, fallback)
                     used = [feeds.make(facts, sizes, style, ranges) for style in _styles(facts, sizes)]
@@ -191,6 +199,13 @@ class Sampler:
                     if error.loading:
                         raise UndecidedError(reason) from None
         raise UndecidedError(reason)
+
+
+def _with_ranks(facts: dict[str, Fact]) -> Iterator[dict[str, Fact]]:
+    """A rule that matched without knowing a rank has to hold for any, so some are tried."""
+    unranked = [name for name, fact in facts.items() if fact.shape is None and fact.other is None]
+    for rank in (2, 3, 4) if unranked else (0,):
+        yield facts | {name: facts[name]._replace(shape=(2, 3, 8, 8)[:rank]) for name in unranked}
 
 
 def _styles(facts: dict[str, Fact], sizes: dict[Any, int]) -> tuple[str, ...]:

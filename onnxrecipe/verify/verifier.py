@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Literal
 
 from onnxrecipe.errors import FitError, Place, UndecidedError
@@ -68,12 +69,18 @@ class Verifier:
         elif self.mode == "rules" and before.weight_bytes > _MOST_WEIGHT_BYTES:
             self.skip(subject, "this needs a run of the whole model, which is large; use --verify full")
         else:
+            after = models.snapshot(self.model)
             try:
-                self._checks.append(Check(subject, True, comparison(before, models.snapshot(self.model), self.runtime)))
-            except UndecidedError as error:
-                self.skip(subject, error.message)
+                try:
+                    self._checks.append(Check(subject, True, comparison(before, after, self.runtime)))
+                except UndecidedError as error:
+                    with suppress(UndecidedError):
+                        models.require_loads(before, after, self.runtime)
+                    self.skip(subject, error.message)
             except ChangedError as error:
-                raise FitError(f"{subject} failed verification", details=[str(error)], hint=hint) from None
+                raise FitError(
+                    f"the check of {subject} failed", details=[str(error)], hint="" if error.broken else hint
+                ) from None
 
     def step_keeps_results(
         self,
@@ -102,7 +109,7 @@ class Verifier:
                 "verify` name the first tensor that differs."
             )
             self.step(
-                "whole model",
+                "the whole model",
                 start[0],
                 lambda a, b, runtime: models.require_same(a, b, runtime, self.renamed, self.tolerance),
                 hint,
@@ -113,14 +120,17 @@ class Verifier:
         if self._unproven is not None and self.mode != "off":
             try:
                 self.step(
-                    "final model",
+                    "the final model",
                     models.snapshot(self.model.as_it_was()) if self.runtime.available else None,
                     batches.require_runs,
                 )
             except FitError as error:
                 error.place = self._unproven
                 raise
+        elif self.mode == "rules" and self.model.owners and self.model.revision and self.runtime.available:
+            # A runtime judges bodies more strictly than the checker does.
+            self.step("the final model", models.snapshot(self.model.as_it_was()), models.require_loads)
         if self.mode == "full" and not self.runtime.available:
-            self.skip("whole model", MISSING)
+            self.skip("the whole model", MISSING)
         elif self.mode == "full" and self._unproven is not None:
-            self.skip("whole model", f"the step at {self._unproven} {ON_PURPOSE}")
+            self.skip("the whole model", f"the step at {self._unproven} {ON_PURPOSE}")

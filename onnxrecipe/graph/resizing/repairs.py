@@ -15,6 +15,7 @@ from onnxrecipe.graph.dims import Dim, Shape
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.model import Model
 from onnxrecipe.graph.resizing import trace
+from onnxrecipe.graph.resizing.menders import TO_THE_END, Mend
 
 _FIRST_WITH_EXPAND = 8
 NOMINAL = (
@@ -39,13 +40,8 @@ def resize(model: Model, shapes: Mapping[ir.Value, Shape], leave: Collection[str
     if resized:
         edit.forget_stated_sizes(model)
     plan = trace.plan(model, shapes, leave)
-    notes = [_relist(model, plan, node, keyword, items, origin) for node, (keyword, items) in plan.lists.items()]
+    notes = [_mend(model, plan, node, mend, origin) for node, mend in plan.mends.items()]
     notes += [_spread(model, plan, node, index, sizes, origin) for (node, index), sizes in plan.spreads.items()]
-    for node, view in plan.swaps.items():
-        fragment = Fragment(model, model.graph)
-        swapped = fragment.op("Transpose", fragment.op("Reshape", node.inputs[0], list(view)), perm=[0, 2, 1, 3])
-        _rewire(fragment, node, 0, swapped, "swapped", origin)
-        notes.append(f"{walk.label(node)}: it moves the changed dim past others, so a Transpose goes before it")
     override(model, shapes)
     if notes:
         model.sort()
@@ -59,7 +55,7 @@ def resize(model: Model, shapes: Mapping[ir.Value, Shape], leave: Collection[str
             raise FitError(
                 f"the new input shape does not fit node {walk.label(node)} ({node.op_type})",
                 details=[f"it had {old}, and would get {new}", conflict],
-                hint=NOMINAL,
+                hint=NOMINAL if node.op_type == "Reshape" and not resized else trace.ANOTHER_SIZE,
             )
     return notes
 
@@ -78,6 +74,19 @@ def override(model: Model, shapes: Mapping[ir.Value, Shape]) -> None:
     model.forget()
 
 
+def _mend(model: Model, plan: trace.Plan, node: ir.Node, mend: Mend, origin: Place | None) -> str:
+    if mend.op_type:
+        node.op_type = mend.op_type
+        node.attributes.clear()
+        return f"{walk.label(node)}: its window was the whole input, so it is a {mend.op_type} now"
+    note = _relist(model, plan, node, mend.keyword, mend.items, origin)
+    if mend.swap:
+        fragment = Fragment(model, model.graph)
+        swapped = fragment.op("Transpose", fragment.op("Reshape", node.inputs[0], list(mend.swap)), perm=[0, 2, 1, 3])
+        _rewire(fragment, node, 0, swapped, "swapped", origin)
+    return note + ", after a Transpose" * bool(mend.swap)
+
+
 def _relist(
     model: Model, plan: trace.Plan, node: ir.Node, keyword: str, items: Sequence[Dim], origin: Place | None
 ) -> str:
@@ -86,7 +95,7 @@ def _relist(
         old = dims.show(call.get(keyword))
     except UndecidedError:
         old = "computed"
-    new = dims.show(map(plan.variables.becomes, items)).replace(str(trace.TO_THE_END), "end")
+    new = dims.show(map(plan.variables.becomes, items)).replace(str(TO_THE_END), "end")
     fragment, wanted = Fragment(model, model.graph), list(items)
     if node.op_type == "Reshape":  # it can name dynamic dims without any further node
         source = () if call.get("allowzero") else plan.shapes[walk.reads(node)[0]].shape or ()
@@ -98,8 +107,10 @@ def _relist(
         node.attributes[keyword] = ir.AttrInt64s(keyword, wanted)
     else:
         index = call.op.positions[keyword]
-        dtype = (call.input(index) or facts.UNKNOWN).dtype
-        _rewire(fragment, node, index, fragment.tensor(_vector(fragment, plan, wanted), dtype), keyword, origin)
+        dtype, vector = (call.input(index) or facts.UNKNOWN).dtype, _vector(fragment, plan, node, wanted)
+        if isinstance(vector, ir.Value) and dtype == ir.DataType.INT32:
+            vector = fragment.op("Cast", vector, to="int32")
+        _rewire(fragment, node, index, fragment.tensor(vector, dtype), keyword, origin)
     return f"{walk.label(node)}: {node.op_type} {keyword} {old} -> {new}"
 
 
@@ -115,7 +126,7 @@ def _spread(
         source = model.constants.read(value)[tuple(slice(1 if axis in sizes else None) for axis in range(len(shape)))]
     op = "Tile" if is_tiled or (model.opset() or 0) < _FIRST_WITH_EXPAND else "Expand"
     times = {axis: dims.floor_div(size, shape[axis]) if is_tiled else size for axis, size in sizes.items()}
-    repeats = _vector(fragment, plan, [times.get(axis, 1) for axis in range(len(shape))])
+    repeats = _vector(fragment, plan, node, [times.get(axis, 1) for axis in range(len(shape))])
     note = f'{walk.label(node)}: "{value.name}" is repeated from {dims.show(shape)} to '
     _rewire(fragment, node, index, fragment.op(op, source, repeats), "repeated", origin)
     return note + dims.show(plan.variables.becomes(sizes.get(axis, dim)) for axis, dim in enumerate(shape))
@@ -131,27 +142,27 @@ def _rewire(fragment: Fragment, node: ir.Node, index: int, new: ir.Value, hint: 
     edit.remove_dead(fragment.model, [old] if old else [])
 
 
-def _vector(fragment: Fragment, plan: trace.Plan, items: Sequence[Dim]) -> Any:
-    parts = [_scalar(fragment, plan, item) for item in items]
+def _vector(fragment: Fragment, plan: trace.Plan, node: ir.Node, items: Sequence[Dim]) -> Any:
+    parts = [_scalar(fragment, plan, node, item) for item in items]
     if all(isinstance(part, list) for part in parts):
         return [part[0] for part in parts]
     return fragment.op("Concat", *parts, axis=0)
 
 
-def _scalar(fragment: Fragment, plan: trace.Plan, dim: Any) -> Any:
-    """A dim as a list of one number, or as nodes that read it from the graph."""
+def _scalar(fragment: Fragment, plan: trace.Plan, node: ir.Node, dim: Any) -> Any:
+    """A dim as a list of one number, or as nodes that read it from a tensor before `node`."""
     size = plan.variables.becomes(dims.tidy(dim))
     if isinstance(size, int):
         return [size]
-    if dim in plan.sources:
+    if dim in plan.sources and plan.order.get(plan.sources[dim][0].producer(), -1) < plan.order[node]:
         value, axis = plan.sources[dim]
         return fragment.op("Gather", fragment.op("Shape", value), [axis], axis=0)
     if isinstance(dim, sympy.floor):
-        return fragment.op("Div", *(_scalar(fragment, plan, part) for part in dim.args[0].as_numer_denom()))
+        return fragment.op("Div", *(_scalar(fragment, plan, node, part) for part in dim.args[0].as_numer_denom()))
     if dim.is_Pow and dim.exp.is_Integer and dim.exp > 0:
         op, operands = "Mul", [dim.base] * int(dim.exp)
     elif dim.is_Add or dim.is_Mul:
         op, operands = "Add" if dim.is_Add else "Mul", dim.args
     else:
         raise FitError(f"no tensor of the model tells the size {dims.show([size])}", hint="Give that dim a fixed size.")
-    return reduce(lambda a, b: fragment.op(op, a, b), [_scalar(fragment, plan, each) for each in operands])
+    return reduce(lambda a, b: fragment.op(op, a, b), [_scalar(fragment, plan, node, each) for each in operands])

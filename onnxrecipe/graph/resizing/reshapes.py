@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from onnxrecipe.graph import dims
@@ -67,6 +67,20 @@ def _moved(result: Shape, edges: Sequence[int], start: int, factor: Dim, axis: i
     low, high = sorted((start, edges[axis]))
     middle = [-1, high // low] if start == low else [high // low, -1]
     return Placement((*result[:axis], factor, *result[axis + 1 :]), {}, [low, *middle, edges[-1] // high])
+
+
+def takes_up(variables: Variables, source: Shape, layouts: Layouts, result: Shape, axis: int, named: Set[Dim]) -> bool:
+    """Whether the -1 at `axis` is a part of the one changing dim that the target does not name."""
+    edges = list(itertools.accumulate(map(variables.number, result), operator.mul, initial=1))
+    stretches, start = [], 1
+    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
+        if variables.changes(factor) and not dims.symbols(factor) <= named:
+            stretches.append((start, start * variables.number(factor)))
+        start *= variables.number(factor)
+    if len(stretches) != 1 or (axis == 0 and edges[1] == 1):  # a first dim of 1 is the batch
+        return False
+    [(first, last)] = stretches
+    return first == edges[axis] or (first < edges[axis + 1] and edges[axis] < last)
 
 
 def _factors(variables: Variables, dim: Dim, layouts: Layouts) -> Sequence[Dim]:

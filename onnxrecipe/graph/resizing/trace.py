@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.inference import Inference, Outcome
 from onnxrecipe.graph.model import Model
 from onnxrecipe.graph.resizing import reshapes
+from onnxrecipe.graph.resizing.menders import MENDERS, AmbiguousError, Mend, Site
 from onnxrecipe.graph.resizing.variables import Variables
-from onnxrecipe.graph.shape_rules import BROADCASTING, ConflictError, resolve_target
+from onnxrecipe.graph.shape_rules import BROADCASTING, ConflictError
 
-TO_THE_END = 2**63 - 1
 _SIZES_KEYWORD = {"Expand": "shape", "Tile": "repeats", "ConstantOfShape": "input", "Resize": "sizes"}
 _RETRIES = 40
+ANOTHER_SIZE = "Choose another size, or replace that node with a `rewrite` before this step."
 _HINT = (
     "A constant such as a position table or an anchor grid fits the old size only. Export the model at the new "
     "size, or replace the constant with a `rewrite` before this step."
@@ -32,9 +33,9 @@ _HINT = (
 @dataclass
 class Plan:
     variables: Variables
-    lists: dict[ir.Node, tuple[str, list[Dim]]] = field(default_factory=dict)  # a keyword, and its new value
+    order: dict[ir.Node | None, int] = field(default_factory=dict)
+    mends: dict[ir.Node, Mend] = field(default_factory=dict)
     spreads: dict[tuple[ir.Node, int], dict[int, Dim]] = field(default_factory=dict)  # inputs to repeat along axes
-    swaps: dict[ir.Node, Sequence[int]] = field(default_factory=dict)  # Reshapes that need a Transpose first
     sources: dict[Dim, tuple[ir.Value, int]] = field(default_factory=dict)  # where each dynamic dim can be read
     shapes: dict[ir.Value, Fact] = field(default_factory=dict)
     tiled: set[tuple[ir.Node, int]] = field(default_factory=set)  # spreads that repeat a whole block, not one slice
@@ -52,12 +53,14 @@ def plan(model: Model, shapes: Mapping[ir.Value, Shape], leave: Collection[str])
         given[value] = Fact(old.dtype, tuple(map(variables.stand_in, old.shape or shape, shape)))
     if not variables.old:
         return Plan(variables)
-    order = {node: index for index, node in enumerate(model.graph)}
+    order: dict[ir.Node | None, int] = {node: index for index, node in enumerate(model.graph)}
     best = _Trace(model, variables, given, leave, {})
     tries = 0
     while (stuck := best.stuck) is not None:
         # Perhaps an earlier choice was wrong. Take another, if the trace then gets further.
-        doubts = [node for node in walk.upstream(stuck.node.outputs, lambda _: False) if node in best.alternatives]
+        doubts = [
+            node for node in walk.upstream(stuck.node.outputs, lambda _: False) if best.alternatives.get(node, 0) > 1
+        ]
         others = [
             {**best.choices, node: index} for node in doubts[:-4:-1] for index in range(1, best.alternatives[node])
         ]
@@ -69,7 +72,7 @@ def plan(model: Model, shapes: Mapping[ir.Value, Shape], leave: Collection[str])
                 break
         if best.stuck is stuck or (tries > _RETRIES and best.stuck):
             raise FitError(stuck.message, details=stuck.details, hint=stuck.hint)
-    return best.plan
+    return replace(best.plan, order=order)
 
 
 class _Trace:
@@ -87,7 +90,7 @@ class _Trace:
         self.alternatives: dict[ir.Node, int] = {}
         self.stuck: _StuckError | None = None
         self._layouts: dict[ir.Value, reshapes.Layouts] = {}
-        self._earlier: dict[tuple[int, int, Dim], list[Dim]] = {}  # by rank, axis and old size
+        self._earlier: dict[Shape, None] = {}
         try:
             for value in model.graph.inputs:
                 self._note(value)
@@ -101,8 +104,8 @@ class _Trace:
         for axis, dim in enumerate(shape):
             if dims.is_symbolic(dim):
                 self.plan.sources.setdefault(dim, (value, axis))
-            if self.variables.changes(dim):
-                self._earlier.setdefault((len(shape), axis, self.variables.was(dim)), []).append(dim)
+        if any(map(self.variables.changes, shape)):
+            self._earlier[shape] = None
 
     def _changes(self, fact: Fact | None) -> bool:
         return fact is not None and not fact.symbols().isdisjoint(self.variables.old)
@@ -121,7 +124,7 @@ class _Trace:
         self._record(node, inputs)
 
     def _record(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
-        outcome = self._with_list(node, inputs) if node in self.plan.lists else self.facts.infer(node, inputs)
+        outcome = self._mended(node, inputs) if node in self.plan.mends else self.facts.infer(node, inputs)
         if outcome.gap and any(map(self._changes, inputs)):
             outcome = outcome._replace(outputs=self._measured(node, inputs, outcome.outputs))
         self.facts.record(node, outcome)
@@ -157,28 +160,25 @@ class _Trace:
             filled.append(fact)
         return filled
 
-    def _with_list(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
+    def _mended(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
         """Infer a node as its repair will leave it."""
-        keyword, items = self.plan.lists[node]
-        index = keywords.call_of(self.model, node).op.positions.get(keyword)
+        mend = self.plan.mends[node]
+        index = keywords.call_of(self.model, node).op.positions.get(mend.keyword)
         if index is not None:
-            listed = Fact((inputs[index] or Fact()).dtype, (len(items),), tuple(items))
+            listed = Fact((inputs[index] or Fact()).dtype, (len(mend.items),), tuple(mend.items))
             return self.facts.infer(node, [*inputs[:index], listed, *inputs[index + 1 :]])
-        attributes = {**node.attributes, keyword: ir.AttrInt64s(keyword, items)}
-        return self.facts.infer(ir.Node("", node.op_type, [], attributes, num_outputs=len(node.outputs)), inputs)
+        attributes = {} if mend.op_type else {**node.attributes, mend.keyword: ir.AttrInt64s(mend.keyword, mend.items)}
+        return self.facts.infer(ir.Node("", mend.op_type or node.op_type, [], attributes), inputs)
 
     def _require_runs(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
-        if node in self.plan.lists:
+        if node in self.plan.mends:
             return
         conflict = self._at(node, inputs, self.variables.probe).conflict
         if conflict and not self._at(node, inputs, self.variables.old).conflict:
-            has_table = any(
-                value and self.model.constants.is_const(value) and self.facts[value].data is None
-                for value in node.inputs
+            has_table = node.op_type in (*BROADCASTING, "Concat") and any(
+                map(self.model.constants.is_const, walk.reads(node))
             )
-            hint = (
-                _HINT if has_table else "Choose another size, or replace this node with a `rewrite` before this step."
-            )
+            hint = _HINT if has_table else ANOTHER_SIZE
             raise self._stuck(node, inputs, conflict, hint)
 
     def _stuck(self, node: ir.Node, inputs: Sequence[Fact | None], why: str, hint: str) -> _StuckError:
@@ -196,103 +196,34 @@ class _Trace:
         error.node = node
         return error
 
-    def _choose(self, node: ir.Node, options: Sequence[Any]) -> Any:
-        if len(options) > 1:
-            self.alternatives[node] = len(options)
-        return options[min(self.choices.get(node, 0), len(options) - 1)]
-
     def _call(self, node: ir.Node, inputs: Sequence[Fact | None]) -> keywords.Call:
         call = keywords.call_of(self.model, node)
         call.input = lambda index: inputs[index] if index < len(inputs) else None
         return call
 
     def _repair(self, node: ir.Node, inputs: list[Fact | None]) -> None:
-        call = self._call(node, inputs)
-        menders: dict[str, tuple[str, Callable[[ir.Node, keywords.Call], list[Dim]]]] = {
-            "Reshape": ("shape", self._reshape),
-            "Resize": ("sizes", self._resize),
-            "Expand": ("shape", self._expand),
-            "Slice": ("ends", self._slice),
-        }
-        if node.op_type in menders:
-            keyword, mend = menders[node.op_type]
-            if call.get(keyword) and (items := mend(node, call)) != call.get(keyword):
-                self.plan.lists[node] = (keyword, items)
+        call, output = self._call(node, inputs), node.outputs[0]
+        try:
+            mender = MENDERS.get(node.op_type)
+            options = mender(Site(call, self.variables, self._layouts[output], self._earlier)) if mender else []
+        except AmbiguousError as error:
+            why, remedy = error.args
+            hint = (
+                f"With a `rewrite` before this step, {remedy}; or list the node under `leave` if it is right as it is."
+            )
+            raise self._stuck(node, inputs, why, hint) from None
+        if options:
+            self.alternatives[node] = len(options)
+            mend = options[min(self.choices.get(node, 0), len(options) - 1)]
+            self._layouts[output] = {**self._layouts[output], **mend.layouts}
+            if mend.keyword or mend.op_type:
+                self.plan.mends[node] = mend
         for index, axis, dim in list(self._ties(node, call)):
             fact = inputs[index]
             if fact and fact.shape and self._stretch(node, index, axis, dim):
                 inputs[index] = Fact(fact.dtype, (*fact.shape[:axis], dim, *fact.shape[axis + 1 :]))
-
-    def _reshape(self, node: ir.Node, call: keywords.Call) -> list[Dim]:
-        source, target, allow_zero = call.shape(), call.get("shape"), bool(call.get("allowzero"))
-        was = self.variables.was
-        old = resolve_target(tuple(map(was, source)), [was(item) for item in target], allow_zero)
-        if None in old:
-            return list(target)
-        inferred = target.index(-1) if -1 in target else None
-        options = reshapes.placements(self.variables, source, self._layouts[node.outputs[0]], tuple(old), inferred)
-        stated = [source[axis] if item == 0 and not allow_zero else item for axis, item in enumerate(target)]
-        changing = {each for dim in source for each in dims.symbols(dim) if each in self.variables.old}
-        if changing <= {each for item in stated for each in dims.symbols(item)} and inferred is not None:
-            options = [each for each in options if list(each.shape) == resolve_target(source, target, allow_zero)]
-        current = self.facts.infer(node, self.facts.inputs_of(node)).outputs[0].shape
-        if current is not None and dims.product(current) == dims.product(source) and inferred is None:
-            options = [each for each in options if each.shape == current]  # the target follows by itself
-        if not options:
-            if inferred is None and not any(map(self.variables.changes, stated)):
-                why = (
-                    f"its target {dims.show(target)} splits a dim that changes, and nothing says which part should grow"
-                )
-                raise self._stuck(
-                    node, [call.input(0)], why, "Give the target a -1, with a `rewrite` before this step."
-                )
-            return list(target)
-        placement = self._choose(node, options)
-        if placement.swap:
-            self.plan.swaps[node] = placement.swap
-        self._layouts[node.outputs[0]] = {**self._layouts[node.outputs[0]], **placement.layouts}
-        return list(target if placement.shape == current else placement.shape)
-
-    def _resize(self, node: ir.Node, call: keywords.Call) -> list[Dim]:
-        shape, sizes = call.shape(), list(call.get("sizes"))
-        fixed = list(sizes)
-        for index, axis in enumerate(call.get("axes") or range(len(shape))):
-            size, old = sizes[index], self.variables.was(shape[axis])
-            if not isinstance(size, int) or not isinstance(old, int) or not self.variables.changes(shape[axis]):
-                continue
-            # A Resize mostly meets a tensor from earlier on: a lateral branch, or the input image.
-            earlier = self._earlier.get((len(shape), axis % len(shape), size), [])
-            if size == old:
-                sizes[index] = fixed[index] = shape[axis]
-            elif len({dims.substitute(dim, self.variables.probe) for dim in earlier}) == 1:
-                sizes[index] = earlier[0]
-            elif size % old == 0 or (old % size == 0 and size > 1):
-                sizes[index] = dims.floor_div(shape[axis] * max(size // old, 1), max(old // size, 1))
-            elif size > 1:
-                why = f"it resizes {old} to {size}, which may be a fixed size or a ratio"
-                hint = (
-                    f"List {walk.label(node)} under `leave` to keep the size, "
-                    "or give it scales with a `rewrite` before this step."
-                )
-                raise self._stuck(node, [call.input(0)], why, hint)
-        return list(self._choose(node, [sizes, fixed] if sizes != fixed else [sizes]))
-
-    def _expand(self, node: ir.Node, call: keywords.Call) -> list[Dim]:
-        """A 1 in the target lets the input's own dim through."""
-        target = list(call.get("shape"))
-        for back, dim in enumerate(call.shape()[: -len(target) - 1 : -1], 1):
-            if self.variables.changes(dim) and target[-back] == self.variables.was(dim):
-                target[-back] = 1
-        return target
-
-    def _slice(self, node: ir.Node, call: keywords.Call) -> list[Dim]:
-        """An end that is the old size meant "to the end"."""
-        sizes = [call.shape()[axis] for axis in call.get("axes")]
-        last = TO_THE_END if (call.input(2) or Fact()).dtype != ir.DataType.INT32 else dims.HUGE
-        return [
-            last if self.variables.changes(size) and end == self.variables.was(size) and step != -1 else end
-            for size, end, step in zip(sizes, call.get("ends"), call.get("steps"), strict=True)
-        ]
+            elif self.variables.becomes(dim) == 1:
+                raise self._stuck(node, inputs, "the new size 1 would be broadcast to the old one", _HINT)
 
     def _ties(self, node: ir.Node, call: keywords.Call) -> Iterator[tuple[int, int, Dim]]:
         """Each input and axis that is fixed at the old size of a changing dim which it has to equal."""
@@ -327,11 +258,11 @@ class _Trace:
         if maker and maker.op_type in _SIZES_KEYWORD and not maker.domain and walk.use_count(value) == 1:
             inputs, keyword = self.facts.inputs_of(maker), _SIZES_KEYWORD[maker.op_type]
             call, back = self._call(maker, inputs), axis - len(shape)
-            items = list(self.plan.lists[maker][1] if maker in self.plan.lists else call.get(keyword) or ())
+            items = list(self.plan.mends[maker].items if maker in self.plan.mends else call.get(keyword) or ())
             source = () if maker.op_type == "ConstantOfShape" else call.shape()
             if len(items) == len(shape) and (len(source) < -back or source[back] == 1):
                 items[axis] = dim
-                self.plan.lists[maker] = (keyword, items)
+                self.plan.mends[maker] = Mend(keyword, items)
                 self._record(maker, inputs)
                 return True
         outer, *inner = self._layouts[node.outputs[0]].get(dim, [0])
