@@ -39,6 +39,14 @@ def test_faults_that_plain_inputs_or_the_first_match_would_hide(body, match, rep
     assert "changed the result" in refusal(rule(match, replace), model, verify="rules")
 
 
+@pytest.mark.parametrize(
+    ("body", "replace"), [("Gather(x, i)", "Gather(x, Abs(i))"), ("Round(x)", "Floor(Add(x, 0.5))")]
+)
+def test_negative_indices_and_halves_are_tried(body, replace):
+    model = graph(f"g (float[32] x, int64[32] i) => (float[32] y) {{ y = {body} }}")
+    assert "changed the result" in refusal(rule(f"y = {body}", f"y = {replace}"), model, verify="rules")
+
+
 def test_a_guard_on_the_producer_brings_it_into_the_sample():
     model = graph("g (float[8] x) => (float[8] y) { r = Relu(x) y = Abs(r) }")
     assert ops(apply(rule("y = Abs(x)", "y = x", where="producer(x).op_type == 'Relu'"), model, verify="rules")) == [

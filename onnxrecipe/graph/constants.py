@@ -92,7 +92,8 @@ class Constants:
         if not self.is_const(value):
             overridable = value.is_initializer()
             raise UndecidedError(
-                f'"{value.name}" is not a constant' + (": it is an input with a default" if overridable else "")
+                (f'"{value.name}" is not a constant' if value.name else "the result of a new node is not a constant")
+                + (": it is an input with a default" if overridable else "")
             )
         arrays: dict[ir.Value, Any] = {}
 

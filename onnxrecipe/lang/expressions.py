@@ -107,10 +107,9 @@ class Compiler:
             return lambda env: value
         if name in _BARE:
             return FUNCTIONS[name]
-        hint = (
-            did_you_mean(name, [*scope.names, *scope.shorthands, *scope.params, *_BARE])
-            or "Text in code is written in quotes."
-        )
+        hint = did_you_mean(name, [*scope.names, *scope.shorthands, *scope.params, *_BARE])
+        if name == self.source.text:
+            hint = f"{hint} Text needs quotes of its own: \"'{name}'\".".strip()
         raise self.source.error(node, f'unknown name "{name}"', f"Call it: {name}(...)." if name in FUNCTIONS else hint)
 
     def _list(self, node: ast.List | ast.Tuple, scope: Scope) -> Run:

@@ -18,11 +18,11 @@ from onnxrecipe.graph.model import Model
 # Sizes to try until a model runs: of a leading dim, of the other dims, and the step that keeps those apart.
 _SIZES = [(2, 32, 32), (2, 8, 0), (1, 64, 0), (1, 224, 0), (1, 512, 0), (1, 1, 0)]
 # A fault may show only on negative values (zero padding under a MaxPool), on large ones (a lost
-# Clip), or on positive ones (where a Sqrt or a Log turns the rest into NaN).
+# Clip), on halves (rounding), or on positive ones (where a Sqrt or a Log turns the rest into NaN).
 _STYLES: dict[str, Callable[[Any], Any]] = {
     "mixed": lambda x: x,
     "negative": lambda x: -abs(x),
-    "large": lambda x: 8 * x,
+    "large": lambda x: np.where(x > 0, np.round(16 * x) / 2, 8 * x),
     "positive": abs,
 }
 STYLES = tuple(_STYLES)
@@ -88,6 +88,8 @@ def _random(
         return np.asarray(generator.integers(0, 2, shape), bool)
     if bounds is None and dtype.bitwidth == 8:
         bounds = (int(dtype.min), int(dtype.max) + 1)
+    if bounds and bounds[0] == 0 and style == "negative" and kind == "i":  # an index may count from the end
+        bounds = (-bounds[1], 0)
     signed = {"mixed": (-9, 10), "negative": (-9, 0), "large": (-99, 100), "positive": (1, 10)}[style]
     return np.asarray(generator.integers(*(bounds or (signed if kind == "i" else (1, 10))), shape), dtype.numpy())
 

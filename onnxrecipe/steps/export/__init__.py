@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnxrecipe.errors import count
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context, Entry
 from onnxrecipe.steps._session import Session
@@ -31,5 +32,7 @@ class Export:
         session.run(self.before)
         with session.reporting(self, place=place) as result:
             session.document, number = records.document(session.model, self.table)
+            if inner := session.model.node_count() - len(session.model.graph):
+                session.warnings.append(f"the {count(inner, 'node')} inside bodies and functions got no records")
             session.exported = result.changed = True
-            result.notes.append(f"{number:,} records")
+            result.notes.append(count(number, "record"))
