@@ -8,8 +8,7 @@ steps:
       match: y = CastLike(x, other, **attrs)
       replace: y = Cast(x, to=dtype(other), **attrs)
 
-  # A node that would add more than this to the file stays, such as a ConstantOfShape that fills a large tensor.
-  - fold: {max_bytes: 16384, deduplicate: true}
+  - fold: {deduplicate: true}
 
   # A target with dynamic dims cannot be evaluated, but it can often be said without them.
   - rewrite:
@@ -96,7 +95,7 @@ tests:
     expect: {unchanged: true}
   - name: a large fill stays
     model: |
-      g (float[1] x) => (float[256,256] y) <int64[2] s = {256, 256}> {
+      g (float[1] x) => (float[512,512] y) <int64[2] s = {512, 512}> {
         c = ConstantOfShape (s)
         y = Add (x, c)
       }

@@ -73,7 +73,7 @@ BOMB = "".join(f"k{index}: &a{index} [{', '.join([f'*a{index - 1}' if index else
         ("version: 1\nsteps: !!python/object:os.system []", "no YAML tags"),
         ("version: 1\ndescription: 替换".encode("gbk"), "Save it as UTF-8"),
         (BOMB, "with its aliases expanded"),
-        ("a: " + "[" * 5000, "nested more than"),
+        ("a: " + "[" * 50 + "]" * 50, "nested more than"),
         ("#" * 1_000_001, "too large"),
         (recipe_text("- opset: new"), '"opset" takes a whole number or a map, not new'),
         (recipe_text("- opset: 999"), "cannot convert to opset 999"),

@@ -44,7 +44,7 @@ def test_faults_that_plain_inputs_or_the_first_match_would_hide(body, match, rep
 )
 def test_negative_indices_and_halves_are_tried(body, replace):
     model = graph(f"g (float[32] x, int64[32] i) => (float[32] y) {{ y = {body} }}")
-    assert "changed the result" in refusal(rule(f"y = {body}", f"y = {replace}"), model, verify="rules")
+    assert 'rule "swap"' in refusal(rule(f"y = {body}", f"y = {replace}", id="swap"), model, verify="rules")
 
 
 def test_a_guard_on_the_producer_brings_it_into_the_sample():

@@ -108,14 +108,7 @@ class Fragment:
     def _sort_out(
         self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any], outputs: int
     ) -> tuple[list[Any], dict[str, ir.Attr]]:
-        operands, named = list(arguments), {name: item for name, item in given.items() if item is not None}
-        if operands and op.input_at(len(operands) - 1) is None:  # written for an opset where these are inputs
-            newest = (ops.history((op.domain, op.name)) or (op,))[-1]
-            if newest.input_at(len(operands) - 1) is None:
-                raise FitError(f"{op.name} takes at most {len(newest.inputs)} inputs, not {len(operands)}")
-            extra = zip(newest.inputs[len(op.inputs) :], operands[len(op.inputs) :], strict=False)
-            named |= {slot.name: item for slot, item in extra if item is not None}
-            del operands[len(op.inputs) :]
+        operands, named = _as_this_opset_has_them(op, arguments, given)
         attributes: dict[str, ir.Attr] = {}
         lacking = []
         for keyword, item in named.items():
@@ -132,15 +125,7 @@ class Fragment:
                 _put(operands, op.positions[name], self._plain(item) if isinstance(item, ir.Attr) else item)
         for keyword in lacking:
             self._require_implied(op, keyword, named[keyword], operands, attributes, outputs)
-        if "auto_pad" in attributes and "pads" in attributes:  # ONNX allows only one of them
-            if attributes["auto_pad"].value in ("NOTSET", "VALID"):
-                del attributes["auto_pad"]
-            elif not any(attributes["pads"].value):
-                del attributes["pads"]
-        if "num_outputs" in op.attributes and op.base == "Split":  # it wants exactly one of the two
-            attributes.pop("num_outputs", None)
-            if len(operands) < 2 or operands[1] is None:
-                attributes["num_outputs"] = ir.AttrInt64("num_outputs", outputs)
+        _settle_rivals(op, attributes, operands, outputs)
         return operands, attributes
 
     def _require_implied(
@@ -277,6 +262,30 @@ class Fragment:
             for value in node.outputs:
                 if value.name is None:
                     value.name = fresh(f"{stem}/{self.hints[value]}" if value in self.hints else f"{node.name}_output")
+
+
+def _as_this_opset_has_them(
+    op: Op, arguments: Sequence[Any], given: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Inputs and keywords. Inputs that an older opset has as attributes become keywords."""
+    named = dict(given)
+    if arguments and op.input_at(len(arguments) - 1) is None:
+        named |= op.later_inputs(arguments)
+        arguments = arguments[: len(op.inputs)]
+    return list(arguments), {name: item for name, item in named.items() if item is not None}
+
+
+def _settle_rivals(op: Op, attributes: dict[str, ir.Attr], operands: Sequence[Any], outputs: int) -> None:
+    """ONNX allows only one of `auto_pad` and `pads`, and wants exactly one of Split's `split` and `num_outputs`."""
+    if "auto_pad" in attributes and "pads" in attributes:
+        if attributes["auto_pad"].value in ("NOTSET", "VALID"):
+            del attributes["auto_pad"]
+        elif not any(attributes["pads"].value):
+            del attributes["pads"]
+    if op.base == "Split" and "num_outputs" in op.attributes:
+        attributes.pop("num_outputs", None)
+        if len(operands) < 2 or operands[1] is None:
+            attributes["num_outputs"] = ir.AttrInt64("num_outputs", outputs)
 
 
 def _put(operands: list[Any], index: int, item: Any) -> None:

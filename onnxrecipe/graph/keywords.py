@@ -26,6 +26,8 @@ WINDOWED = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3, "
 _BEFORE_IT_EXISTED = {
     ("Resize", "coordinate_transformation_mode"): "asymmetric",
     ("Resize", "nearest_mode"): "floor",
+    ("Upsample", "coordinate_transformation_mode"): "asymmetric",
+    ("Upsample", "nearest_mode"): "floor",
     ("RoiAlign", "coordinate_transformation_mode"): "output_half_pixel",
 }
 # Defaults that the specification gives in prose only.

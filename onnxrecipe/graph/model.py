@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxrecipe.errors import FitError, Place, one_of
 from onnxrecipe.graph import carry, ops, walk
 from onnxrecipe.graph.constants import Constants
+from onnxrecipe.graph.envelope import Envelope
 from onnxrecipe.graph.inference import Inference
 from onnxrecipe.graph.ops import Op, OpKey
 from onnxrecipe.graph.weights import Store
@@ -21,24 +22,17 @@ from onnxrecipe.graph.weights import Store
 for _library in ("onnx_ir", "onnx_shape_inference"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
-FIRST_IR_WITHOUT_LISTED_WEIGHTS = 4
-
 
 class Model:
     def __init__(self, proto: onnx.ModelProto, store: Store) -> None:
         self.store = store
         self._original = proto.SerializeToString()  # a skeleton: what the result is held against
-        self._listed = _unlist_weights(proto)
+        self._envelope = Envelope(proto)
         annotated = carry.pack(proto)
         self.ir = ir.serde.deserialize_model(proto)
         self.graph = self.ir.graph
-        self.graph.opset_imports.update(
-            {"": self.graph.opset_imports.pop("ai.onnx")} if "ai.onnx" in self.graph.opset_imports else {}
-        )
-        self._header = onnx.ModelProto()
-        for field, value in proto.ListFields():
-            if field.name not in ("graph", "functions"):
-                self._header.MergeFrom(onnx.ModelProto(**{field.name: value}))
+        if "ai.onnx" in self.graph.opset_imports:  # the default domain's other name
+            self.graph.opset_imports[""] = self.graph.opset_imports.pop("ai.onnx")
 
         self.declared: dict[OpKey, Op] = {}  # ops without a schema that a recipe describes
         self.owners: dict[ir.Graph, ir.Node] = {}  # the If or Loop that holds each body
@@ -87,16 +81,7 @@ class Model:
             self._unshadow(graph, set())
         proto = ir.serde.serialize_model(self.ir)
         carry.unpack(proto)
-        self._list_weights(proto.graph)
-        # onnx-ir sorts the metadata, and drops the fields that it does not know.
-        edited = {"opset_import", "ir_version", "graph", "functions"}
-        order = {entry.key: index for index, entry in enumerate(self._header.metadata_props)}
-        proto.metadata_props.sort(key=lambda entry: order.get(entry.key, len(order)))
-        for field, value in self._header.ListFields():
-            if field.name == "training_info" or (
-                not field.is_repeated and field.name not in edited and not value and not proto.HasField(field.name)
-            ):
-                proto.MergeFrom(onnx.ModelProto(**{field.name: value}))
+        self._envelope.restore(proto)
         return proto
 
     def _unshadow(self, graph: ir.Graph, outer: set[str | None]) -> None:
@@ -114,24 +99,6 @@ class Model:
                 if value.name and value.name in outer:
                     value.name = self.fresh_name(value.name)
                 visible.add(value.name)
-
-    def _list_weights(self, graph: onnx.GraphProto) -> None:
-        """Put the weights back among the inputs, where `_unlist_weights` found them or the IR version wants them."""
-        required = self.ir.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
-        if not required and (not self._listed or self._header.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS):
-            return
-        infos = list(graph.input)
-        fed = {info.name for info in infos}
-        for weight in graph.initializer:
-            if weight.name not in fed:
-                info = onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
-                old = self._listed.get(weight.name)
-                infos.append(old if old is not None and old.type == info.type else info)
-        order = {name: index for index, name in enumerate(self._listed)}
-        if [name for name in order if name in fed] == [info.name for info in graph.input]:
-            infos.sort(key=lambda info: order.get(info.name, len(order)))
-        graph.ClearField("input")
-        graph.input.extend(infos)
 
     def opset(self, domain: str = "") -> int | None:
         if domain in self.graph.opset_imports:
@@ -233,20 +200,3 @@ def home(item: ir.Node | ir.Value) -> ir.Graph:
     """The graph that holds a node or a tensor."""
     assert isinstance(item.graph, ir.Graph)
     return item.graph
-
-
-def _unlist_weights(proto: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
-    """Take the weights out of an old model's inputs, and return the inputs as they were.
-
-    IR 3 had to list them, and some later exporters still list them all. In a later model that
-    lists only some, those are defaults that a caller may override, and they stay.
-    """
-    graph = proto.graph
-    weights = {weight.name for weight in graph.initializer}
-    listed = {info.name: info for info in graph.input}
-    old = proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
-    if not old and not (len(weights) > 1 and weights <= listed.keys()):
-        return {}
-    graph.ClearField("input")
-    graph.input.extend(info for name, info in listed.items() if name not in weights)
-    return listed

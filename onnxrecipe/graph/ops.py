@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxrecipe.errors import FitError
+
 if TYPE_CHECKING:
     from onnxrecipe.graph.fragment import Fragment
 
+Item = TypeVar("Item")
 OpKey = tuple[str, str]  # domain and name
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml")
@@ -73,6 +76,13 @@ class Op:
             return keyword
         others = (name for pair in _RENAMED.get(self.base, ()) if keyword in pair for name in pair)
         return next((name for name in others if name in self.attributes or name in self.positions), None)
+
+    def later_inputs(self, arguments: Sequence[Item]) -> dict[str, Item]:
+        """The arguments that are too many for this version, by the names that the newest version gives them."""
+        newest = (history((self.domain, self.name)) or (self,))[-1]
+        if len(arguments) > len(newest.inputs):
+            raise FitError(f"{self.name} takes at most {len(newest.inputs)} inputs, not {len(arguments)}")
+        return {slot.name: item for slot, item in list(zip(newest.inputs, arguments, strict=False))[len(self.inputs) :]}
 
     def input_at(self, index: int) -> Slot | None:
         return _slot_at(self.inputs, index)

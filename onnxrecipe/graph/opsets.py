@@ -8,7 +8,7 @@ Most changes between opsets only move a setting between attribute and input, or 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
@@ -20,6 +20,8 @@ from onnxrecipe.graph.fragment import FIRST_WITH_NEGATIVE_AXES, Fragment
 from onnxrecipe.graph.keywords import Call
 from onnxrecipe.graph.ops import Op
 from onnxrecipe.graph.shape_rules import RULES
+
+Settings = dict[str, Any]  # attributes and inputs by name
 
 OLDEST = 7
 # Once-experimental ops. They have no schema, and runtimes accept them in older opsets only.
@@ -67,26 +69,17 @@ def respell(fragment: Fragment, node: ir.Node, call: Call, target: int) -> Seque
         raise FitError(f"{name} exists from opset {ops.history(('', name))[0].version} on")
     if _crosses(old, new, _INCOMPATIBLE.get(name, 0)):
         raise FitError(f"{name} changed its meaning in opset {_INCOMPATIBLE[name]}")
+    if name == "Dropout" and _crosses(old, new, 12) and any(map(walk.is_used, node.outputs[1:])):
+        raise FitError("the mask of a Dropout at inference is defined only from opset 12 on")
     if name == "Constant" and new.version < old.version:  # older ones hold only a tensor, and at first only of floats
         return [fragment.constant(fragment.model.constants.read(node.outputs[0]))]
     if new.version < old.version:
         _check_types(node, call, new)
-    given = keywords.stated(node, old)
-    edited = _settings(node, call, given, new, target)
     if name in _SOFTMAXES and _crosses(old, new, _SOFTMAX_BY_AXIS):
         return [_softmax(fragment, node, call, new)]
-    same_form = [(s.name, s.optional) for s in old.inputs] == [
-        (s.name, s.optional) for s in new.inputs[: len(old.inputs)]
-    ]
-    lacks_count = name == "Split" and "num_outputs" in new.attributes and len(node.inputs) < 2
-    if walk.bodies(node) or (
-        name == old.name
-        and same_form
-        and not lacks_count
-        and not (new.version < FIRST_WITH_NEGATIVE_AXES <= old.version and given.keys() & {"axis", "axes"})
-        and edited == given
-        and node.attributes.keys() <= new.attributes.keys()
-    ):
+    given = keywords.stated(node, old)
+    edited = _settings(call, given, new, target)
+    if walk.bodies(node) or (edited == given and _reads_the_same(node, old, new)):
         return None
     data = [edited.pop(slot.name, None) for slot in old.inputs[:1] if not slot.variadic]
     outputs = max(index for index, value in enumerate(node.outputs) if index == 0 or value.name) + 1
@@ -107,55 +100,96 @@ def _check_types(node: ir.Node, call: Call, new: Op) -> None:
             raise FitError(f"{new.name} does not take {facts.dtype_name(fact.dtype)} there")
 
 
-def _settings(node: ir.Node, call: Call, given: dict[str, Any], new: Op, target: int) -> dict[str, Any]:
+def _reads_the_same(node: ir.Node, old: Op, new: Op) -> bool:
+    """Whether the node, as it is written, is a node of the new version too."""
+    forms = [[(slot.name, slot.optional) for slot in op.inputs[: len(old.inputs)]] for op in (old, new)]
+    if old.name != new.name or forms[0] != forms[1] or not node.attributes.keys() <= new.attributes.keys():
+        return False
+    if new.version < FIRST_WITH_NEGATIVE_AXES <= old.version and node.attributes.keys() & {"axis", "axes"}:
+        return False
+    return new.name != "Split" or "num_outputs" not in new.attributes
+
+
+def _settings(call: Call, given: Settings, new: Op, target: int) -> Settings:
     """`given`, changed so that it means at the new opset what it meant at the old one."""
-    old = call.op
     edited = {name: item for name, item in given.items() if new.spelling(name) or not call.has_no_effect(name)}
-    for name, attribute in node.attributes.items():
-        first, last = _VALUES.get(
-            (old.name, name, attribute.value if isinstance(attribute.value, str) else ""), (0, 999)
-        )
-        if not first <= target <= last:
-            raise FitError(f'{old.name} has no {name}="{attribute.value}" at opset {target}')
-    if old.version < OLDEST:
-        edited.pop("consumed_inputs", None)
-        edited.pop("is_test", None)
-        if "axis" not in edited:
-            edited.pop("broadcast", None)
-    if new.name in ("Resize", "RoiAlign", "DFT") and (old.name, old.version) != (new.name, new.version):
-        # Defaults that differ between the two versions are spelled out.
-        meaning = (
-            Call(ops.standard(("", "Resize"), 10) or old, {}, call.input, 0, 1) if old.name == "Upsample" else call
-        )
-        blank = Call(new, {}, call.input, 0, 1)
-        for name in {"DFT": ["axis"]}.get(new.name, ["coordinate_transformation_mode", "nearest_mode"]):
-            relevant = name != "nearest_mode" or call.get("mode") == "nearest"
-            if not relevant:
-                edited.pop(name, None)
-            elif name not in edited and meaning.default(name) != blank.default(name):
-                edited[name] = meaning.default(name)
-        if new.name == "Resize" and (old.version < 11) != (new.version < 11) and call.get("mode") == "nearest":
-            _nearest_across_11(call, edited, new)
-    if new.name == "GridSample" and _crosses(old, new, 20):
-        renames = _GRID_MODES if old.version < new.version else {b: a for a, b in _GRID_MODES.items()}
-        edited["mode"] = renames.get(call.get("mode"), call.get("mode"))
-    if new.name == "Dropout" and new.version < 12:
-        edited.pop("seed", None)
-    if new.name == "Split" and new.version < 18 <= old.version and "split" not in edited:  # parts had to be equal
-        size = call.shape()[call.get("axis")]
-        if not isinstance(size, int):
-            raise FitError("a Split of a dynamic dim may be uneven, which needs opset 18")
-        edited["split"] = [shape[call.get("axis")] for shape in RULES["Split"](call)]
-    if (
-        new.name in ("Max", "Min", "Sum", "Mean")
-        and new.version < 8
-        and len({*map(call.shape, range(call.inputs))}) > 1
-    ):
-        raise FitError(f"{new.name} broadcasts only from opset 8 on")
+    for (op, name, value), (first, last) in _VALUES.items():
+        if op == call.op.name and not first <= target <= last and call.get(name) == value:
+            raise FitError(f'{op} has no {name}="{value}" at opset {target}')
+    if call.op.version < OLDEST:
+        obsolete = {"consumed_inputs", "is_test"} | (set() if "axis" in edited else {"broadcast"})
+        edited = {name: item for name, item in edited.items() if name not in obsolete}
+    if new.name in _ADAPTERS:
+        _ADAPTERS[new.name](call, edited, new)
     return edited
 
 
-def _nearest_across_11(call: Call, edited: dict[str, Any], new: Op) -> None:
+def _keep_defaults(call: Call, edited: Settings, new: Op, *names: str) -> None:
+    """Spell out the defaults that differ between the two versions."""
+    blank = Call(new, {}, call.input, 0, 1)
+    edited |= {
+        name: call.default(name) for name in names if name not in edited and call.default(name) != blank.default(name)
+    }
+
+
+def _resize(call: Call, edited: Settings, new: Op) -> None:
+    _keep_defaults(call, edited, new, "coordinate_transformation_mode", "nearest_mode")
+    if call.get("mode") != "nearest":
+        edited.pop("nearest_mode", None)
+    elif _crosses(call.op, new, 11):
+        _nearest_across_11(call, edited, new)
+
+
+def _grid_sample(call: Call, edited: Settings, new: Op) -> None:
+    if _crosses(call.op, new, 20):
+        renames = _GRID_MODES if new.version >= 20 else {later: earlier for earlier, later in _GRID_MODES.items()}
+        edited["mode"] = renames.get(call.get("mode"), call.get("mode"))
+        if new.version < 20 and len(call.shape()) != 4:
+            raise FitError("GridSample takes only images before opset 20")
+
+
+def _dropout(call: Call, edited: Settings, new: Op) -> None:
+    if new.version < 12:
+        edited.pop("seed", None)
+
+
+def _split(call: Call, edited: Settings, new: Op) -> None:
+    if new.version < 18 <= call.op.version and "split" not in edited:  # the parts had to be equal, or stated
+        if not isinstance(call.shape()[call.get("axis")], int):
+            raise FitError("a Split of a dynamic dim may be uneven, which needs opset 18")
+        edited["split"] = [shape[call.get("axis")] for shape in RULES["Split"](call)]
+
+
+def _modulo(call: Call, edited: Settings, new: Op) -> None:
+    fact = call.input(0)
+    if (
+        new.version <= 13 < call.op.version
+        and not call.get("fmod")
+        and fact
+        and fact.dtype
+        and fact.dtype.is_floating_point()
+    ):
+        raise FitError("Mod of floats needs fmod=1 there")
+
+
+def _variadic(call: Call, edited: Settings, new: Op) -> None:
+    if new.version < 8 and len({call.shape(index) for index in range(call.inputs)}) > 1:
+        raise FitError(f"{new.name} broadcasts only from opset 8 on")
+
+
+_ADAPTERS: dict[str, Callable[[Call, Settings, Op], None]] = {
+    "DFT": lambda *arguments: _keep_defaults(*arguments, "axis"),
+    "Dropout": _dropout,
+    "GridSample": _grid_sample,
+    "Mod": _modulo,
+    "Resize": _resize,
+    "RoiAlign": lambda *arguments: _keep_defaults(*arguments, "coordinate_transformation_mode"),
+    "Split": _split,
+    **dict.fromkeys(("Max", "Min", "Sum", "Mean"), _variadic),
+}
+
+
+def _nearest_across_11(call: Call, edited: Settings, new: Op) -> None:
     """Before opset 11, onnxruntime rounds down when it enlarges, and up when it shrinks."""
     try:
         scales = call.get("scales") or []

@@ -128,7 +128,7 @@ class _Reader:
     def __init__(self, text: str, file: str, mistakes: Mistakes) -> None:
         self.file, self.mistakes = file, mistakes
         self.lines = re.split("\r\n|[\r\n\x85\u2028\u2029]", text)
-        self.events: Iterator[Any] = yaml.parse(text, yaml.SafeLoader)
+        self.events: Iterator[Any] = yaml.parse(text, yaml.CSafeLoader)
         self.anchors: dict[str, tuple[Item, int, int]] = {}  # with its size and its depth
         self.size = self.deepest = 0
 

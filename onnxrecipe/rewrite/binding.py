@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnxrecipe.errors import UndecidedError, count
+from onnxrecipe.errors import FitError, UndecidedError, count
 from onnxrecipe.graph import keywords, ops, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.graph.ops import Op
@@ -147,9 +147,10 @@ def _as_this_opset_has_them(step: NodePattern, op: Op | None) -> tuple[Sequence[
     """The step's inputs and keywords. Inputs that an older opset has as attributes become keywords."""
     if op is None or step.star is not None or not step.inputs or op.input_at(len(step.inputs) - 1):
         return step.inputs, step.keywords
-    newest = (ops.history((op.domain, op.name)) or (op,))[-1]
-    moved = zip(newest.inputs[len(op.inputs) :], step.inputs[len(op.inputs) :], strict=False)
-    return step.inputs[: len(op.inputs)], step.keywords | {slot.name: operand for slot, operand in moved}
+    try:
+        return step.inputs[: len(op.inputs)], step.keywords | op.later_inputs(step.inputs)
+    except FitError as error:  # one of several ops that the pattern allows
+        raise UnfitError(error.message) from None
 
 
 def _spread(operands: Sequence[Operand], found: Sequence[Any], exact: bool) -> Sequence[Any] | None:

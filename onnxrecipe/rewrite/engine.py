@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from onnxrecipe.graph.change import Change
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.model import Model, home
 from onnxrecipe.lang.views import label_of
+from onnxrecipe.rewrite import obstacles
 from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.rule import Found, Rule, Search
 
@@ -32,9 +33,8 @@ class Watch:
 
 def applies(model: Model, rule: Rule) -> bool:
     """Whether the rule has a match, whatever its replacement would be."""
-    rewriter = _Rewriter(model, rule, Watch(lambda change: None))
-    attempts = (each for node in rewriter.search.matcher.candidates() for each in rewriter.search.at(node))
-    return any(isinstance(each, Found) and rewriter.outsider(each) is None for each in attempts)
+    attempts = Search(model, rule.query).all()
+    return any(isinstance(each, Found) and not obstacles.outside_use(rule, each.match) for each in attempts)
 
 
 def rewrite(model: Model, rule: Rule, watch: Watch) -> int:
@@ -46,8 +46,6 @@ class _Rewriter:
     def __init__(self, model: Model, rule: Rule, watch: Watch) -> None:
         self.model, self.rule, self.watch = model, rule, watch
         self.search = Search(model, rule.query, explain=watch.miss is not None)
-        self.taken_over = rule.taken_over
-        self.context = [name for name in rule.query.pattern.results if name in rule.replace.reads]
         self.touched: list[ir.Value] = []
         self.unsorted = False
 
@@ -59,19 +57,19 @@ class _Rewriter:
                 if node.graph is not None and self._is_alive(node) and self._try(node):
                     matches += 1
                     if matches > limit:
-                        raise FitError(
-                            (
-                                f'rule "{self.rule.id}" never settles: '
-                                f"after {limit:,} rewrites it still matches, at node {walk.label(node)}"
-                            ),
-                            self.rule.place,
-                            hint="Its replacement matches its own pattern. Add a `where` guard, or drop `repeat`.",
-                        )
+                        raise self._unsettled(node, limit)
             waiting = self._near_changes() if self.rule.repeat else []
             matcher.excluded.clear()
         if self.unsorted:
             self.model.sort()
         return matches
+
+    def _unsettled(self, node: ir.Node, limit: int) -> FitError:
+        return FitError(
+            f'rule "{self.rule.id}" never settles: after {limit:,} rewrites it matches at node {walk.label(node)}',
+            self.rule.place,
+            hint="Its replacement matches its own pattern. Add a `where` guard, or drop `repeat`.",
+        )
 
     def _is_alive(self, node: ir.Node) -> bool:
         """False for a node in the body of an If or Loop that has just been removed."""
@@ -80,22 +78,14 @@ class _Rewriter:
     def _near_changes(self) -> list[ir.Node]:
         """The nodes where the pattern could end, within its own length of what changed."""
         pattern = self.rule.query.pattern
-        ring = [
-            node
-            for value in self.touched
-            for node in (value.producer(), *value.consumers())
-            if node and node.graph is not None
-        ]
+        beside = (node for value in self.touched for node in (value.producer(), *value.consumers()))
+        ring = found = dict.fromkeys(node for node in beside if node and node.graph is not None)
         self.touched = []
-        found = dict.fromkeys(ring)
         for _ in range(max(map(len, pattern.plans)) - 1):
-            sideways = (each for node in ring for each in node.predecessors()) if pattern.roots > 1 else ()
-            ring = [
-                each
-                for each in dict.fromkeys([*(each for node in ring for each in node.successors()), *sideways])
-                if each not in found
-            ]
-            found |= dict.fromkeys(ring)
+            following = [each for node in ring for each in node.successors()]
+            following += [each for node in ring for each in node.predecessors()] if pattern.roots > 1 else []
+            ring = dict.fromkeys(node for node in following if node not in found)
+            found = found | ring
         keys = pattern.last_ops
         return [node for node in found if not keys or (node.domain, node.op_type) in keys]
 
@@ -117,139 +107,52 @@ class _Rewriter:
             self.watch.miss(nearest)
         return False
 
-    def outsider(self, found: Found) -> Miss | None:
-        """A use, outside the match, of a result that the rule would do away with."""
-        if self.rule.allow_shared:
-            return None
-        match = found.match
-        inside = set(match.nodes)
-        replaced = _tensors(match.bindings[name] for name in self.taken_over)
-        staying = set(_tensors(match.bindings[name] for name in self.context))
-        needed = set(walk.upstream(staying, lambda value: value.producer() not in inside)) if staying else ()
-        for node in match.nodes:
-            for value in node.outputs if node not in needed else ():
-                if value not in replaced:
-                    user = next((use.node for use in value.uses() if use.node not in inside), None)
-                    if user is not None or value.is_graph_output():
-                        name = next(
-                            (n for n in self.rule.query.pattern.results if match.bindings[n] is value),
-                            f'"{value.name}"',
-                        )
-                        why = f"also used by {walk.label(user)}" if user else "also a graph output"
-                        reason = f"{name} is {why}; `shared: allow` would keep it and rewrite all the same"
-                        return found.miss(self.rule.query, match.plan[match.nodes.index(node)].place, reason)
-        return None
-
     def _replace(self, found: Found) -> Miss | None:
         rule, match = self.rule, found.match
-        if miss := self.outsider(found):
-            return miss
+        if shared := obstacles.outside_use(rule, match):
+            return found.miss(rule.query, *shared)
         fragment = Fragment(self.model, home(match.nodes[0]))
         try:
-            self.search.compute(found, len(rule.query.let.lines))
-            found.env.fragment = fragment
-            rule.replace(found.env)
-            takeover = self._takeover(found, fragment)
+            takeover = self._build(found, fragment)
         except UndecidedError as error:
             fragment.discard()
             self.watch.skip(error)
             return found.miss(rule.query, error.place or rule.place, error.message)
-        fragment.keep_only(list(takeover.values()))
-        strangers = self._strangers(found, fragment, takeover)
-        is_plain = not strangers and self._is_plain(found, takeover)
-        if reason := self._pointless(fragment, takeover) or (
-            not is_plain and self._circular(found, fragment, takeover)
-        ):
+        in_place = obstacles.fits_in_place(rule, match, fragment, takeover)
+        reason = obstacles.no_change(fragment, takeover)
+        if reason := reason or (None if in_place else obstacles.cycle(match, fragment, takeover)):
             fragment.discard()
             return found.miss(rule.query, rule.place, reason)
 
         fragment.christen(str(next(iter(takeover)).name))
         self.watch.change(Change(list(dict.fromkeys(match.nodes)), found.env.consulted or [], fragment, takeover))
         if rule.repeat:
-            self.touched += [
-                *takeover.values(),
-                *(
-                    value
-                    for node in (*match.nodes, *fragment.nodes)
-                    for value in node.inputs
-                    if value and walk.use_count(value) < _WIDELY_SHARED
-                ),
-            ]
+            read = (value for node in (*match.nodes, *fragment.nodes) for value in node.inputs if value)
+            self.touched += [*takeover.values(), *(value for value in read if walk.use_count(value) < _WIDELY_SHARED)]
         self.search.matcher.excluded.update(fragment.nodes)
-        self.unsorted |= not is_plain or rule.keep_place is not None
+        self.unsorted |= not in_place or rule.keep_place is not None
         self._splice(found, fragment, takeover)
         return None
 
-    def _takeover(self, found: Found, fragment: Fragment) -> dict[ir.Value, ir.Value]:
+    def _build(self, found: Found, fragment: Fragment) -> dict[ir.Value, ir.Value]:
+        """Run `let` and `replace`, and return the new tensor for each old one."""
+        self.search.compute(found, len(self.rule.query.let.lines))
+        found.env.fragment = fragment
+        self.rule.replace(found.env)
         pairs = {}
-        for name in self.taken_over:
+        for name in self.rule.taken_over:
             olds, news = found.match.bindings[name], found.env.variables[name]
+            wanted = f"{len(olds)} tensors" if isinstance(olds, list) else "a tensor"
             if not isinstance(olds, list):
                 olds, news = [olds], [news]
             if not isinstance(news, list) or len(olds) != len(news) or any(new is None for new in news):
-                raise FitError(
-                    f"`replace` has to give {name} {'a tensor' if len(olds) == 1 else f'{len(olds)} tensors'}"
-                )
+                raise FitError(f"`replace` has to give {name} {wanted}")
             for old, new in zip(olds, news, strict=True):
                 if old is not None:
                     pairs[old] = new if isinstance(new, ir.Value) else fragment.tensor(new, self.model.facts[old].dtype)
-        return edit.settle(fragment, pairs)
-
-    @staticmethod
-    def _pointless(fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> str | None:
-        if not takeover:
-            return "the replacement is the match itself"
-        if len(fragment.nodes) == 1 and fragment.nodes[0].op_type == "Identity":
-            old = next(iter(takeover))
-            node = old.producer()
-            if len(takeover) == 1 and node and node.op_type == "Identity" and node.inputs == fragment.nodes[0].inputs:
-                return f'"{old.name}" is a graph output, and needs this Identity to keep its name'
-        return None
-
-    def _strangers(self, found: Found, fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> list[ir.Value]:
-        """What the replacement reads from beyond the match, as through `tensor(name)`. It has to be in scope."""
-        near = {value for node in found.match.nodes for value in (*node.inputs, *node.outputs)}
-        read = (*takeover.values(), *(value for node in fragment.nodes for value in node.inputs))
-        strangers = [value for value in read if value and value not in near and value.graph is not None]
-        for value in strangers:
-            graph = fragment.graph
-            while graph is not value.graph and graph in self.model.owners:
-                graph = home(self.model.owners[graph])
-            if graph is not value.graph:
-                raise FitError(f'the replacement reads "{value.name}", which is out of reach of this body or function')
-        return [value for value in strangers if value.producer() is not None]
-
-    def _is_plain(self, found: Found, takeover: dict[ir.Value, ir.Value]) -> bool:
-        """Whether only the last node's results are replaced, so that new nodes can simply take its place."""
-        return self.rule.query.pattern.roots == 1 and all(old.producer() is found.match.nodes[0] for old in takeover)
-
-    def _circular(self, found: Found, fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> str | None:
-        """With several results, the new value of one may depend on a reader of another."""
-        own, matched = set(fragment.nodes), set(found.match.nodes)
-        # What feeds every replaced result cannot depend on any of them.
-        feeding = [
-            {
-                value
-                for node in walk.upstream([old], lambda each: each.producer() not in matched)
-                for value in node.inputs
-            }
-            for old in takeover
-        ]
-        safe = set.intersection(*feeding) - takeover.keys()
-        needs = {
-            old: {
-                value
-                for node in walk.upstream([new], safe.__contains__)
-                if node not in own
-                for value in walk.reads(node)
-                if value in takeover
-            }
-            for old, new in takeover.items()
-        }
-        while free := [old for old, needed in needs.items() if needed.isdisjoint(needs)]:
-            for old in free:
-                del needs[old]
-        return f'the replacement of "{next(iter(needs)).name}" would depend on its own result' if needs else None
+        takeover = edit.settle(fragment, pairs)
+        fragment.keep_only(list(takeover.values()))
+        return takeover
 
     def _splice(self, found: Found, fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> None:
         model, rule, match = self.model, self.rule, found.match
@@ -269,9 +172,5 @@ class _Rewriter:
                 heir.outputs[0].name = kept[1].name
 
 
-def _tensors(items: Iterable[Any]) -> list[ir.Value]:
-    return [each for item in items for each in (item if isinstance(item, list) else [item]) if each is not None]
-
-
 def _producer(bindings: dict[str, Any], name: str | None) -> ir.Node | None:
-    return _tensors([bindings[name]])[0].producer() if name else None
+    return obstacles.tensors([bindings[name]])[0].producer() if name else None

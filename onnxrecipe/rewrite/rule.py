@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -36,7 +37,12 @@ class Rule:
     keep_name: str | None = None
     keep_place: str | None = None
 
-    @property
+    @cached_property
+    def context(self) -> list[str]:
+        """The results that `replace` reads. They stay, so others may use them too."""
+        return [name for name in self.query.pattern.results if name in self.replace.reads]
+
+    @cached_property
     def taken_over(self) -> list[str]:
         return [name for name in self.query.pattern.results if name in self.replace.assigns]
 

@@ -48,13 +48,13 @@ def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) ->
 
 def summary(path: Path, step: Shapes, with_nodes: bool) -> dict[str, Any]:
     model = reading.load(path)
-    shapes, notes, refusal = step.wanted(model)[0], [], []
+    shapes, notes, refusal = step.wanted(model), [], []
     if shapes:
         try:
             notes = repairs.resize(model, shapes, (), None)
         except FitError as error:
             refusal, model = error.lines(), reading.load(path)
-            repairs.override(model, step.wanted(model)[0])
+            repairs.override(model, step.wanted(model))
     found = {
         "version": VERSION,
         "file": str(path),

@@ -29,6 +29,13 @@ def choose(values: Sequence[ir.Value], name: str | None, role: str, hint: str) -
     return values[0] if name is None else named[name]
 
 
+def require_nodes(model: Model, names: Sequence[str]) -> None:
+    labels = {walk.label(node) for node in model.graph} if names else set()
+    for name in names:
+        if name not in labels:
+            raise FitError(f'the model has no node "{name}"', hint=one_of(name, sorted(labels)))
+
+
 def fits(given: facts.Fact, wanted: facts.Fact) -> bool:
     """Whether a tensor can be fed to an input. A named dynamic dim does not fit a fixed one."""
     pairs = zip(given.shape or (), wanted.shape or (), strict=False)

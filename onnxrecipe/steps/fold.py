@@ -36,7 +36,7 @@ class Fold:
 
     @classmethod
     def load(cls, item: Item, context: Context) -> Fold:
-        return cls(item.option("max_bytes", 1 << 20), item.option("deduplicate", False))
+        return cls(item.option("max_bytes", 1_000_000), item.option("deduplicate", False))
 
     def run(self, session: Session) -> None:
         model = session.model
@@ -50,9 +50,9 @@ class Fold:
             for graph in model.graphs():
                 foldable = self._foldable(model, graph) if graph not in doomed else {}
                 for value in foldable:
-                    if value.is_graph_output() or any(
-                        not foldable.keys() >= {*filter(walk.is_used, node.outputs)} for node in value.consumers()
-                    ):
+                    # Only the last of a run of foldable nodes is computed; the others go with it.
+                    results = [each for node in value.consumers() for each in node.outputs if walk.is_used(each)]
+                    if value.is_graph_output() or not all(map(foldable.__contains__, results)):
                         self._replace(session, value, foldable)
             if self.deduplicate:
                 _deduplicate(model)
@@ -76,24 +76,14 @@ class Fold:
             if node.op_type in _QUANTIZERS or walk.bodies(node) or (in_function and node.op_type == "Constant"):
                 continue
             results = {value: model.facts[value] for value in node.outputs if value.name}
-            sizes = [
-                freed(value)
-                for value in (node.outputs if node.op_type == "Constant" else node.inputs)
-                if value is not None
-            ]
-            if results and all(fact.is_concrete for fact in results.values()):
+            sources = node.outputs if node.op_type == "Constant" else walk.reads(node)
+            sizes = [freed(value) for value in sources]
+            if all(fact.is_concrete for fact in results.values()):
                 found |= dict.fromkeys(results, 0)
-            elif (
-                results
-                and None not in sizes
-                and model.constants.is_const(node.outputs[0])
-                and not _widens_quantized(model, node)
-            ):
+            elif None not in sizes and model.constants.is_const(node.outputs[0]) and not _widens_quantized(model, node):
                 gain = sum(filter(None, sizes))
-                if (
-                    node.op_type in ("Identity", "Constant")
-                    or sum(map(_bytes, results.values())) <= gain + self.max_bytes
-                ):
+                cost = 0 if node.op_type in ("Identity", "Constant") else sum(map(_bytes, results.values()))
+                if cost <= gain + self.max_bytes:
                     found |= dict.fromkeys(results, gain)
         return found
 
@@ -152,15 +142,11 @@ def _doomed_bodies(model: Model) -> set[ir.Graph]:
 
 def _take_branch(model: Model, node: ir.Node) -> bool:
     """Replace an If whose condition is known by the nodes of that branch."""
-    condition = node.inputs[0]
-    if (
-        node.graph is None
-        or condition is None
-        or model.root_of(home(node)) not in model.roots()
-        or not model.facts[condition].is_concrete
-    ):
+    if node.graph is None or model.root_of(home(node)) not in model.roots():
+        return False  # it went with an If around it
+    branch, *others = control_flow.possible_bodies(node, model.facts.inputs_of(node))
+    if others:
         return False
-    [branch] = control_flow.possible_bodies(node, model.facts.inputs_of(node))
     if branch.initializers and model.root_of(branch) is not model.graph:
         return False  # a function cannot hold them
     fragment, results = Fragment(model, home(node)), list(branch.outputs)
@@ -184,18 +170,11 @@ def _deduplicate(model: Model) -> None:
     groups: dict[Any, list[ir.Value]] = defaultdict(list)
     for value in model.graph.initializers.values():
         tensor = model.constants.stored(value)
-        if (
-            tensor is not None
-            and not value.is_graph_output()
-            and not carry.is_sparse(tensor)
-            and tensor.dtype != ir.DataType.STRING
-        ):
-            blob = model.store.blob(tensor)
-            groups[
-                tensor.dtype,
-                tuple(tensor.shape),
-                next(blob.chunks(256), b"")[:256] if blob else model.store.read(tensor).tobytes()[:256],
-            ].append(value)
+        if tensor is None or value.is_graph_output() or carry.is_sparse(tensor) or tensor.dtype == ir.DataType.STRING:
+            continue
+        blob = model.store.blob(tensor)
+        start = next(blob.chunks(256), b"") if blob else model.store.read(tensor).tobytes()
+        groups[tensor.dtype, tuple(tensor.shape), start[:256]].append(value)
     for group in groups.values():
         firsts: dict[bytes, ir.Value] = {}
         for value in group if len(group) > 1 else ():

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.errors import FitError, UndecidedError, count, one_of
+from onnxrecipe.errors import UndecidedError, count
 from onnxrecipe.graph import edit, facts, ops, walk
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
+from onnxrecipe.steps._tensors import require_nodes
 from onnxrecipe.verify import models
 from onnxrecipe.verify.runtime import RunError, Runtime
 from onnxrecipe.verify.samples import ChangedError
@@ -50,9 +51,7 @@ class Precision:
     def run(self, session: Session) -> None:
         model = session.model
         with session.reporting(self) as result:
-            labels = [walk.label(node) for node in model.graph]
-            for name in sorted(set(self.except_nodes) - set(labels)):
-                raise FitError(f'the model has no node "{name}"', hint=one_of(name, labels))
+            require_nodes(model, self.except_nodes)
             plan = _Plan(model, self)
             if not plan.nodes and (
                 self.keep_io or not any(plan.is_full(value) for value in (*model.inputs, *model.graph.outputs))

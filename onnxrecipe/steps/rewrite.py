@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from onnxrecipe.errors import Error, FitError, InputError, Mistakes, at, count, one_of
+from onnxrecipe.errors import Error, FitError, InputError, Mistakes, at, count, gist, one_of
 from onnxrecipe.graph import edit, walk
 from onnxrecipe.graph.change import Change
 from onnxrecipe.graph.ops import full_name
@@ -15,7 +15,7 @@ from onnxrecipe.recipe.loader import Context
 from onnxrecipe.rewrite import engine
 from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.rule import Rule
-from onnxrecipe.steps._session import Session, Trail
+from onnxrecipe.steps._session import Session, StepResult, Trail
 from onnxrecipe.steps.opset import Opset
 from onnxrecipe.verify.samples import ChangedError
 
@@ -56,38 +56,35 @@ class Rewrite:
         for entry in self.entries:
             rule = entry.rule
             with at(rule.place), session.reporting(entry, "rewrite", rule.place, rule.id) as result:
-                if entry.opset and entry.opset.is_needed(session.model) and engine.applies(session.model, rule):
-                    result.notes.append(entry.opset.convert(session))
-                run = _Run(
-                    entry,
-                    session,
-                    session.trails.setdefault(
-                        id(entry), Trail(" or ".join(sorted(map(full_name, rule.query.pattern.last_ops))) or "node")
-                    ),
-                )
-                skipped: list[Error] = []
-                watching = session.explain or entry.expect is not None
-                matches = engine.rewrite(
-                    session.model, rule, engine.Watch(run.change, skipped.append, run.miss if watching else None)
-                )
-                if matches and entry.changes_results:
-                    edit.refresh_annotations(session.model)
-                if skipped and result.matches is None:
-                    result.notes.append(
-                        f"{count(len(skipped), 'match')} skipped: {' '.join(' '.join(skipped[0].lines()).split())}"
-                    )
-                first_round, result.matches = result.matches is None, (result.matches or 0) + matches
-                if entry.expect and first_round:
-                    nearest = max(run.trail.misses.values(), key=lambda miss: miss.progress, default=None)
-                    details = [f"nearest miss: {nearest.reason}"] if nearest and matches < entry.expect.least else []
-                    entry.expect.check(f'rule "{rule.id}"', matches, details)
+                last_ops = " or ".join(sorted(map(full_name, rule.query.pattern.last_ops))) or "node"
+                _Run(entry, session, session.trails.setdefault(id(entry), Trail(last_ops))).apply(result)
 
 
 @dataclass
 class _Run:
+    """One rule at work: it verifies each change before it is made, and keeps the trail."""
+
     entry: _Entry
     session: Session
     trail: Trail
+
+    def apply(self, result: StepResult) -> None:
+        entry, model = self.entry, self.session.model
+        if entry.opset and entry.opset.is_needed(model) and engine.applies(model, entry.rule):
+            result.notes.append(entry.opset.convert(self.session))
+        skipped: list[Error] = []
+        wants_misses = self.session.explain or entry.expect is not None
+        watch = engine.Watch(self.change, skipped.append, self.miss if wants_misses else None)
+        matches = engine.rewrite(model, entry.rule, watch)
+        if matches and entry.changes_results:
+            edit.refresh_annotations(model)
+        is_first_round, result.matches = result.matches is None, (result.matches or 0) + matches
+        if is_first_round and skipped:
+            result.notes.append(f"{count(len(skipped), 'match')} skipped: {gist(skipped[0])}")
+        if is_first_round and entry.expect:
+            nearest = max(self.trail.misses.values(), key=lambda miss: miss.progress, default=None)
+            details = [f"nearest miss: {nearest.reason}"] if nearest and matches < entry.expect.least else []
+            entry.expect.check(f'rule "{entry.rule.id}"', matches, details)
 
     def change(self, change: Change) -> None:
         entry, verifier, node = self.entry, self.session.verifier, walk.label(change.nodes[0])

@@ -9,7 +9,7 @@ from functools import partial
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, count, one_of
-from onnxrecipe.graph import dims, facts, walk
+from onnxrecipe.graph import dims
 from onnxrecipe.graph.dims import Shape
 from onnxrecipe.graph.model import Model
 from onnxrecipe.graph.resizing import repairs
@@ -17,7 +17,7 @@ from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
-from onnxrecipe.steps._tensors import choose
+from onnxrecipe.steps._tensors import choose, require_nodes
 from onnxrecipe.verify import batches
 
 
@@ -47,68 +47,55 @@ class Shapes:
             item.option("tolerance"),
         )
 
-    def wanted(self, model: Model) -> tuple[dict[ir.Value, Shape], dict[str, int]]:
-        """The shapes that change; and the axis of the batch in each input, if nothing but that changes."""
-        old = {value: fact.shape for value in model.inputs if (fact := model.facts[value]).other is None}
-        symbols = {
-            str(dim): dim
-            for shape in old.values()
-            for dim in shape or ()
-            if dims.is_symbolic(dim) and not dims.is_unknown(dim)
-        }
-        for name in sorted(self.named.keys() - symbols.keys()):
-            raise FitError(
-                f'no input has a dim "{name}"',
-                hint=one_of(name, symbols) or "No input has a named dim; give a whole shape.",
-            )
-        renamed = {symbols[name]: dims.parse(size) for name, size in self.named.items() if size is not None}
-        new = {
-            value: tuple(renamed.get(dim, dim) for dim in shape) for value, shape in old.items() if shape is not None
-        }
-        axes = _batch_axes(old)
+    def wanted(self, model: Model) -> dict[ir.Value, Shape]:
+        """The new shape of each input that changes. `batch` overrides `dims`, and `inputs` both."""
+        old = _shapes(model)
+        new = self._with_named_dims(old)
         if self.batch is not None:
+            size, axes = dims.parse(self.batch), _batch_axes(old)
             if not axes:
-                raise FitError(
-                    "no input has a first dim that could be the batch", hint="Give the whole shape under `inputs`."
-                )
-            size = dims.parse(self.batch)
+                raise FitError("no input has a first dim that could be the batch", hint="Give a whole shape.")
             new |= {value: (*new[value][:axis], size, *new[value][axis + 1 :]) for value, axis in axes.items()}
         for name, wish in self.inputs.items():
             value = choose(model.inputs, name or None, "input", "Name it under `inputs`.")
-            if value not in old or (old[value] is not None and len(old[value] or ()) != len(wish)):
-                raise FitError(
-                    f'the input "{value.name}" is {facts.declared(value)}, '
-                    f"and the new shape has {count(len(wish), 'dim')}"
-                )
+            if model.facts[value].other or len(old.get(value, wish)) != len(wish):
+                dim_count = count(len(wish), "dim")
+                raise FitError(f'the input "{value.name}" is {model.facts[value]}, and the new shape has {dim_count}')
             new[value] = parts.fulfil(wish, new.get(value), str(value.name))
+        return {value: shape for value, shape in new.items() if dims.show(shape) != dims.show(old.get(value))}
+
+    def _with_named_dims(self, old: Mapping[ir.Value, Shape]) -> dict[ir.Value, Shape]:
+        symbols = {name: dim for shape in old.values() for dim in shape if isinstance(name := dims.plain(dim), str)}
+        for name in sorted(self.named.keys() - symbols.keys()):
+            hint = one_of(name, symbols) or "No input has a named dim; give a whole shape."
+            raise FitError(f'no input has a dim "{name}"', hint=hint)
+        sizes = {symbols[name]: dims.parse(size) for name, size in self.named.items() if size is not None}
+        return {value: tuple(sizes.get(dim, dim) for dim in shape) for value, shape in old.items()}
+
+    def _changed_batch(self, model: Model, new: Mapping[ir.Value, Shape]) -> dict[str, int]:
+        """The axis of the batch in each input, if nothing else changes."""
+        old = _shapes(model)
+        axes = _batch_axes(old)
         changed = {
-            value: shape
-            for value, shape in new.items()
-            if old[value] is None or dims.show(shape) != dims.show(old[value])
-        }
-        moved = {
             (value, axis): was
-            for value, shape in changed.items()
-            for axis, was in enumerate(old[value] or ())
-            if dims.show([was]) != dims.show([shape[axis]])
+            for value, shape in new.items()
+            for axis, was in enumerate(old.get(value, ()))
+            if dims.plain(was) != dims.plain(shape[axis])
         }
         # A first dim that was not 1 may as well be time, unless the recipe calls it the batch.
-        only_batch = moved.keys() == set(axes.items()) and all(
-            was == 1 or self.batch is not None for was in moved.values()
-        )
-        return changed, {str(value.name): axis for value, axis in axes.items()} if only_batch else {}
+        is_batch = self.batch is not None or set(changed.values()) == {1}
+        only_batch = is_batch and changed.keys() == set(axes.items())
+        return {str(value.name): axis for value, axis in axes.items()} if only_batch else {}
 
     def run(self, session: Session) -> None:
         model, verifier = session.model, session.verifier
         with session.reporting(self) as result:
-            labels = [walk.label(node) for node in model.graph] if self.leave else []
-            for name in sorted(set(self.leave) - set(labels)):
-                raise FitError(f'the model has no node "{name}"', hint=one_of(name, labels))
-            shapes, axes = self.wanted(model)
+            require_nodes(model, self.leave)
+            shapes = self.wanted(model)
             if not shapes:
                 return
-            only_pins = repairs.only_pins(model, shapes)
-            if not only_pins:
+            axes = self._changed_batch(model, shapes)
+            if not repairs.only_pins(model, shapes):
                 verifier.results_change(None)
             before = verifier.snapshot()
             result.notes += [f"repaired {note}" for note in repairs.resize(model, shapes, self.leave, session.place)]
@@ -120,7 +107,11 @@ class Shapes:
                 verifier.step("the new shapes", before, batches.require_runs)
 
 
-def _batch_axes(shapes: Mapping[ir.Value, Shape | None]) -> dict[ir.Value, int]:
+def _shapes(model: Model) -> dict[ir.Value, Shape]:
+    return {value: shape for value in model.inputs if (shape := model.facts[value].shape) is not None}
+
+
+def _batch_axes(shapes: Mapping[ir.Value, Shape]) -> dict[ir.Value, int]:
     """The batch is the first dim of the first input. In the others, it has that name or that place."""
     ranked = {value: shape for value, shape in shapes.items() if shape}
     lead = next(iter(ranked.values()), (None,))[0]

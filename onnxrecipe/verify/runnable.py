@@ -11,9 +11,10 @@ import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, InputError
 from onnxrecipe.graph import carry, ops, walk, writing
+from onnxrecipe.graph.envelope import FIRST_IR_WITHOUT_LISTED_WEIGHTS
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.fragment import Fragment
-from onnxrecipe.graph.model import FIRST_IR_WITHOUT_LISTED_WEIGHTS, Model
+from onnxrecipe.graph.model import Model
 from onnxrecipe.graph.weights import Store
 from onnxrecipe.verify.runtime import RunError, Runtime
 

@@ -18,12 +18,12 @@ from onnxrecipe.graph.change import Change
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.inference import Inference
 from onnxrecipe.graph.model import Model, home
-from onnxrecipe.verify import feeds, runnable
+from onnxrecipe.verify import feeds
 from onnxrecipe.verify.compare import FLOAT16, MATCH, compare, worst
+from onnxrecipe.verify.distinct import Distinct
+from onnxrecipe.verify.runnable import Runnable, cut_out
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
 
-_MOST_KINDS = 64  # changes that differ in their ops, attributes or small constants
-_MOST_SIZES = 4  # further ones that differ only in the sizes of their tensors
 _MOST_WEIGHT_BYTES = 128 << 20
 
 
@@ -49,15 +49,14 @@ class Sampler:
 
     def __init__(self, model: Model, runtime: Runtime, tolerance: float | None = None) -> None:
         self.model, self.runtime, self.tolerance = model, runtime, tolerance
-        self._kinds: set[Any] = set()
-        self._sizes: set[Any] = set()
+        self._distinct = Distinct(model)
         self._changes = self._compared = 0
         self._largest = 0.0
         self._skipped: Counter[str] = Counter()
 
     def consider(self, change: Change) -> None:
         self._changes += 1
-        if self.runtime.available and self._is_new(change):
+        if self.runtime.available and self._distinct.is_new(change):
             try:
                 self._compare(change)
             except UndecidedError as error:
@@ -78,86 +77,32 @@ class Sampler:
             found.append(Check(subject, False, share + next(iter(self._skipped))))
         return found
 
-    def _is_new(self, change: Change) -> bool:
-        if len(self._kinds) >= _MOST_KINDS:
-            return False
-        kind = (*map(self._describe, change.nodes), *(node.op_type for node in change.fragment.nodes))
-        # Types and ranks tell matches apart too, but on a huge graph they are not worth inferring.
-        facts = (
-            [self.model.facts[value] for node in change.nodes for value in node.inputs if value]
-            if self._changes <= 200
-            else []
-        )
-        keys = (
-            [kind, (kind, tuple((fact.dtype, fact.shape and len(fact.shape)) for fact in facts))] if facts else [kind]
-        )
-        sizes = (kind, tuple(fact.shape for fact in facts))
-        if keys[-1] not in self._kinds:
-            self._kinds.update(keys)
-            self._sizes.add(sizes)
-            return True
-        if facts and sizes not in self._sizes and len(self._sizes) < len(self._kinds) // 2 + _MOST_SIZES:
-            self._sizes.add(sizes)
-            return True
-        return False
-
-    def _describe(self, node: ir.Node) -> tuple[Any, ...]:
-        settings = tuple(
-            (name, each.value)
-            for name, each in node.attributes.data.items()
-            if isinstance(each.value, int | float | str | tuple)
-        )
-        operands = tuple(
-            None
-            if value is None
-            else self._small_constant(value)
-            if value.const_value is not None or _is_literal(value)
-            else "tensor"
-            for value in node.inputs
-        )
-        return node.op_type, settings, operands
-
-    def _small_constant(self, value: ir.Value) -> Any:
-        fact = self.model.facts[value]
-        is_setting = fact.data is not None and (
-            len(fact.data) == 1 or (fact.dtype is not None and fact.dtype.is_integer())
-        )
-        return fact.data if is_setting else "weight"
-
-    def _compare(self, change: Change) -> None:
+    def _cut_out(self, change: Change) -> tuple[dict[ir.Value, Fact], Runnable, Runnable]:
+        """The inputs of a change, and a model of it before and after. Constants come with what computes them."""
         inside = {*change.nodes, *change.context, *change.fragment.nodes}
-        constants = self.model.constants
-
-        def is_boundary(value: ir.Value) -> bool:
-            return value.producer() not in inside and not constants.is_const(value)
-
-        sides = [list(change.takeover), list(change.takeover.values())]
-        cuts = [list(walk.upstream(results, is_boundary)) for results in sides]
-        reads = [
-            dict.fromkeys([*results, *(v for node in nodes for v in walk.reads(node))])
-            for results, nodes in zip(sides, cuts, strict=True)
-        ]
-        inference = _inference_for(self.model, home(change.nodes[0]))
-        inputs = {value: inference[value] for read in reads for value in read if is_boundary(value)}
-        inputs |= {
-            value: Fact(ir.DataType.FLOAT, fact.shape)
-            for value, fact in inputs.items()
-            if not fact.dtype and not fact.other
-        }
-        weights = [[value for value in read if value.producer() is None and value not in inputs] for read in reads]
-        if (
-            max(sum(value.const_value.nbytes for value in side if value.const_value is not None) for side in weights)
-            > _MOST_WEIGHT_BYTES
-        ):
-            raise UndecidedError("its weights are too large to read for a sample; use --verify full")
-        for node in inside:
+        for node in (*change.nodes, *change.fragment.nodes):
             op = self.model.op(ops.key_of(node))
             if op is not None and op.schema is None and op.body is None and node.domain not in ("", "com.microsoft"):
                 raise UndecidedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")
-        before, after = (
-            runnable.cut_out(self.model, nodes, inputs, side, results)
-            for nodes, side, results in zip(cuts, weights, sides, strict=True)
-        )
+
+        def is_input(value: ir.Value) -> bool:
+            return value.producer() not in inside and not self.model.constants.is_const(value)
+
+        inference, sides = _inference_for(self.model, home(change.nodes[0])), []
+        inputs: dict[ir.Value, Fact] = {}
+        for results in (list(change.takeover), list(change.takeover.values())):
+            nodes = list(walk.upstream(results, is_input))
+            read = dict.fromkeys([*results, *(value for node in nodes for value in walk.reads(node))])
+            inputs |= {value: _with_type(inference[value]) for value in read if is_input(value)}
+            weights = {v: v.const_value for v in read if v.const_value is not None and not is_input(v)}
+            if sum(tensor.nbytes for tensor in weights.values()) > _MOST_WEIGHT_BYTES:
+                raise UndecidedError("its weights are too large to read for a sample; use --verify full")
+            sides.append((nodes, weights, results))
+        before, after = (cut_out(self.model, nodes, inputs, weights, results) for nodes, weights, results in sides)
+        return inputs, before, after
+
+    def _compare(self, change: Change) -> None:
+        inputs, before, after = self._cut_out(change)
         used, expected = self._run_before(before, inputs)
         try:
             actual = after.run(self.runtime, used)
@@ -165,7 +110,7 @@ class Sampler:
             if error.unsupported:
                 raise UndecidedError(f"onnxruntime cannot run the replacement: {error}") from None
             raise ChangedError(f"the replacement does not run: {error}", broken=True) from None
-        usual = FLOAT16 if any(inference[value].dtype == ir.DataType.FLOAT16 for value in reads[0]) else MATCH
+        usual = FLOAT16 if any(fact.dtype == ir.DataType.FLOAT16 for fact in inputs.values()) else MATCH
         for old, new in zip(expected[0], actual[0], strict=True):
             if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.dtype != new.dtype:
                 raise ChangedError(f"the type was {old.dtype} and is {new.dtype}")
@@ -178,7 +123,7 @@ class Sampler:
         self._largest = max(self._largest, difference.largest)
 
     def _run_before(
-        self, before: runnable.Runnable, inputs: dict[ir.Value, Fact]
+        self, before: Runnable, inputs: dict[ir.Value, Fact]
     ) -> tuple[list[dict[str, Any]], list[list[Any]]]:
         """Feeds on which the match runs as it was, and its results for them."""
         values = {str(value.name): value for value in inputs}
@@ -212,12 +157,11 @@ def _styles(facts: dict[str, Fact], sizes: dict[Any, int]) -> tuple[str, ...]:
     """A large input holds enough runs of negative values by itself; constants need only one run."""
     fixed = [fact.substitute(sizes) for fact in facts.values() if fact.data is None]
     elements = max((math.prod(fact.shape or ()) for fact in fixed if fact.is_static), default=0)
-    return feeds.STYLES[:1] if not fixed else ("large",) if elements > 1 << 22 else feeds.STYLES
+    return feeds.STYLES[:1] if not fixed else ("large",) if elements > 1 << 20 else feeds.STYLES
 
 
-def _is_literal(value: ir.Value) -> bool:
-    node = value.producer()
-    return node is not None and node.op_type == "Constant"
+def _with_type(fact: Fact) -> Fact:
+    return fact if fact.dtype or fact.other else fact._replace(dtype=ir.DataType.FLOAT)
 
 
 def _inference_for(model: Model, graph: ir.Graph, depth: int = 0) -> Inference:

@@ -1,0 +1,97 @@
+"""Why a match whose conditions hold may still not be replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, Place
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.graph.model import home
+from onnxrecipe.rewrite.matcher import Match
+from onnxrecipe.rewrite.rule import Rule
+
+Takeover = Mapping[ir.Value, ir.Value]
+
+
+def tensors(items: Iterable[Any]) -> list[ir.Value]:
+    """The tensors among some bindings, which may be lists, or None."""
+    return [each for item in items for each in (item if isinstance(item, list) else [item]) if each is not None]
+
+
+def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
+    """A use, outside the match, of a result that the rule would do away with."""
+    if rule.allow_shared:
+        return None
+    inside = set(match.nodes)
+    replaced = tensors(match.bindings[name] for name in rule.taken_over)
+    context = tensors(match.bindings[name] for name in rule.context)
+    staying = set(walk.upstream(context, lambda value: value.producer() not in inside)) if context else set()
+    for step, node in zip(match.plan, match.nodes, strict=True):
+        for value in node.outputs:
+            if node in staying or value in replaced:
+                continue
+            user = next((use.node for use in value.uses() if use.node not in inside), None)
+            if user is not None or value.is_graph_output():
+                name = next((name for name in step.assigns if match.bindings.get(name) is value), "")
+                what = name if name.isidentifier() else f'"{value.name}"'
+                why = f"also used by {walk.label(user)}" if user else "also a graph output"
+                return step.place, f"{what} is {why}; `shared: allow` would keep it and rewrite all the same"
+    return None
+
+
+def no_change(fragment: Fragment, takeover: Takeover) -> str | None:
+    if not takeover:
+        return "the replacement is the match itself"
+    if len(takeover) == len(fragment.nodes) == 1:
+        [old], [new] = takeover, fragment.nodes
+        node = old.producer()
+        if node and node.op_type == new.op_type == "Identity" and node.inputs == new.inputs:
+            return f'"{old.name}" is a graph output, and needs this Identity to keep its name'
+    return None
+
+
+def fits_in_place(rule: Rule, match: Match, fragment: Fragment, takeover: Takeover) -> bool:
+    """Whether the new nodes can simply stand where the last matched one does. That needs no sorting."""
+    near = {value for node in match.nodes for value in (*node.inputs, *node.outputs)}
+    read = (*takeover.values(), *(value for node in fragment.nodes for value in node.inputs))
+    strangers = [value for value in read if value and value not in near and value.graph is not None]
+    for value in strangers:  # as `tensor(name)` gives them
+        _require_in_scope(value, fragment)
+    return (
+        rule.query.pattern.roots == 1
+        and all(old.producer() is match.nodes[0] for old in takeover)
+        and all(value.producer() is None for value in strangers)
+    )
+
+
+def _require_in_scope(value: ir.Value, fragment: Fragment) -> None:
+    graph, owners = fragment.graph, fragment.model.owners
+    while graph is not value.graph and graph in owners:
+        graph = home(owners[graph])
+    if graph is not value.graph:
+        raise FitError(f'the replacement reads "{value.name}", which is out of reach of this body or function')
+
+
+def cycle(match: Match, fragment: Fragment, takeover: Takeover) -> str | None:
+    """The new value of a result may depend on a reader of that result, or of another that depends on it."""
+    own, matched = set(fragment.nodes), set(match.nodes)
+
+    def feeding(old: ir.Value) -> set[ir.Value | None]:
+        return {value for node in walk.upstream([old], lambda v: v.producer() not in matched) for value in node.inputs}
+
+    # What feeds every replaced result cannot depend on any of them, so the search ends there.
+    safe = set.intersection(*map(feeding, takeover)) - takeover.keys()
+
+    def needed_by(new: ir.Value) -> set[ir.Value]:
+        readers = (node for node in walk.upstream([new], safe.__contains__) if node not in own)
+        return {value for node in readers for value in walk.reads(node) if value in takeover}
+
+    needs = {old: needed_by(new) for old, new in takeover.items()}
+    while free := [old for old, needed in needs.items() if needed.isdisjoint(needs)]:
+        for old in free:
+            del needs[old]
+    return f'the replacement of "{next(iter(needs)).name}" would depend on its own result' if needs else None
