@@ -1,6 +1,6 @@
 """Times whole commands beside their peers, and prints the tables of docs/performance.md.
 
-    pip install -e ".[bench]" && python benchmarks/run.py [start] [weights] [nodes] [simplify] [--models FOLDER]
+    pip install ".[bench]" && python benchmarks/run.py [start] [weights] [nodes] [simplify] [--models FOLDER]
 
 It needs Linux or macOS, 7 GB of memory (for a peer) and 4 GB in the temporary folder. `simplify`
 downloads two models from huggingface.co, and also takes those in FOLDER.

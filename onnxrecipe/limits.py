@@ -9,7 +9,8 @@ PATTERN_NODES = 100
 PATTERN_ALTERNATIVES = 256
 
 EXPRESSION_STEPS = 1_000_000  # for one match, or one record
-ARRAY_ELEMENTS = 100_000_000  # computed in all, beyond what the weights that were read allow
+ARRAY_ELEMENTS = 100_000_000  # computed for one match, beyond what the weights that were read allow
+RUN_ELEMENTS = 300_000_000  # the same, for one step of a recipe
 ELEMENTS_PER_WEIGHT_ELEMENT = 32
 INTEGER_BITS = 256
 RUN_STEPS = 5_000_000  # for one step of a recipe, plus the next line for each node of the model

@@ -31,7 +31,7 @@ class Budget:
 
     @classmethod
     def for_step(cls, model: Model) -> Budget:
-        return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), 10 * limits.ARRAY_ELEMENTS)
+        return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), limits.RUN_ELEMENTS)
 
     def read(self, source: object, elements: int) -> None:
         """Work on a large weight is allowed to be large: the first read of each raises the budget."""
