@@ -11,7 +11,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import ROOT
+from support import ROOT, needs_shared, real
 
 from onnxrecipe import bundle, limits
 from onnxrecipe.lang.functions import FUNCTIONS
@@ -59,6 +59,14 @@ def test_examples_and_links(cli, path):
         assert not anchor or anchor in [
             title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", linked)
         ]
+
+
+@needs_shared
+def test_the_tutorial_ends_on_a_real_model(cli):
+    text = page("tutorial.md")
+    Path("silu.yaml").write_text(re.findall(r'(?s)title="silu.yaml"\n(.*?)```', text)[-1], encoding="utf-8")
+    shutil.copy(real("yolox_nano_focus"), "yolox_nano.onnx")
+    run_console(cli, re.search(r"(?s)```text\n(.*?)```", text)[1])
 
 
 def test_the_first_command_of_the_readme(cli):

@@ -216,6 +216,11 @@ def test_a_wrong_file_is_named_for_what_it_is(tmp_path, spoil, expected):
     assert expected in refusal(EDIT, source, onnxrecipe.InputError)
 
 
+def test_a_fault_that_stops_the_work_is_named():
+    model = graph("g (float[1] x) => (float[1] y) { y = If(x) }")
+    assert "_branch' is missing" in refusal("- fold: {}", model, onnxrecipe.InputError)
+
+
 def test_no_input_is_ever_overwritten(tmp_path):
     source = saved(tmp_path / "m.onnx", external=True)
     os.link(source, tmp_path / "link.onnx")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import onnx
 import onnx_ir as ir
 
-from onnxrecipe.errors import FitError, gist
+from onnxrecipe.errors import Error, FitError, InputError, gist
 from onnxrecipe.graph import carry, edit, ops, walk, wire
 from onnxrecipe.graph.model import Model, home
 
@@ -45,6 +46,24 @@ def checked(model: Model) -> tuple[bytes, list[str]]:
         raise FitError("the result would not be a valid model", next(places, None), details=[complaint])
     inherited = [f"{walk.label(node)}: {fault}" for node, fault in faults.items()] or [complaint] * bool(complaint)
     return proto.SerializeToString(), inherited[:3]
+
+
+@contextmanager
+def explaining_crashes(model: Model) -> Iterator[None]:
+    """The input is not checked beforehand, since most faults do no harm. If one makes code fail, name it then."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        try:
+            original = model.as_it_was()
+            complaint = _ask_checker(original, original.to_proto())
+        except (ir.serde.SerdeError, TypeError):
+            complaint = "it holds names that are not text"
+        if not complaint:
+            raise
+        raise InputError("the model is damaged", details=[complaint]) from error
 
 
 def _blame(model: Model, node: ir.Node, fault: str) -> FitError:

@@ -185,7 +185,7 @@ class Inference:
                 fragment.discard()
         found = engines.ask_contrib(node, inputs, self.model.graph.opset_imports)
         if found is not None:
-            return _named(Outcome(found, gap=_gap(inputs, found)))
+            return _named(Outcome(found, gap=_gap(inputs, found[:1])))
         return _nothing(node, gap=f"{ops.full_name(ops.key_of(node))} has no schema")
 
     def _standard(self, call: Call, inputs: Sequence[Fact | None], present: Sequence[bool]) -> Outcome:

@@ -138,7 +138,8 @@ def run(
         if target is not None:
             writing.check_destination(target, inputs | model.store.files)
         session = Session(model, Verifier(model, verify, runtime), on_step=lambda name: progress(name, None))
-        skeleton = edit(recipe, session)
+        with check.explaining_crashes(model):
+            skeleton = edit(recipe, session)
         if target is not None:
             files = _files(recipe, session, skeleton, target)
             for path in files:
@@ -204,7 +205,8 @@ def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
     with Runtime() as runtime, _without_collector():
         session = Session(model, Verifier(model, "off", runtime), explain=True)
         try:
-            session.run(recipe.entries)
+            with check.explaining_crashes(model):
+                session.run(recipe.entries)
         except Error as error:
             return session, error
     return session, None

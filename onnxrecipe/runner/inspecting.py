@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, InputError, Place, one_of
-from onnxrecipe.graph import dims, facts, history, ops, reading, walk
+from onnxrecipe.graph import check, dims, facts, history, ops, reading, walk
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.model import Model
 from onnxrecipe.graph.resizing import repairs
@@ -48,6 +48,11 @@ def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) ->
 
 def summary(path: Path, step: Shapes, with_nodes: bool) -> dict[str, Any]:
     model = reading.load(path)
+    with check.explaining_crashes(model):
+        return _summary(path, model, step, with_nodes)
+
+
+def _summary(path: Path, model: Model, step: Shapes, with_nodes: bool) -> dict[str, Any]:
     shapes, notes, refusal = step.wanted(model), [], []
     if shapes:
         try:
