@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxrecipe.errors import Error, FitError, InputError, gist
-from onnxrecipe.graph import carry, edit, ops, walk, wire
+from onnxrecipe.graph import carry, edit, engines, ops, walk, wire
 from onnxrecipe.graph.model import Model, home
 
 # onnx's checker misses some faults, such as a Reshape to another number of elements, and is silent
@@ -91,13 +91,7 @@ def _ask_checker(model: Model, proto: onnx.ModelProto) -> str:
         onnx.checker.check_model(
             model.store.inlined(data, wire.LARGE) if model.store.has_external else data, full_check=True
         )
-    except (
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-        ValueError,
-        RuntimeError,
-        IndexError,
-    ) as error:
+    except engines.ONNX_ERRORS as error:
         return gist(error)
     return ""
 
@@ -117,7 +111,7 @@ def _faults(model: Model, with_shapes: Collection[ir.Graph], by_checker: bool) -
         fault = model.facts.outcome(node).conflict if node.graph in with_shapes else ""
         if by_checker and not fault and not walk.bodies(node) and not _is_stray(model, ops.key_of(node)):
             try:
-                if node.op_type != "Constant" and model.root_of(home(node)) is model.graph:
+                if node.op_type != "Constant" and not model.in_function(home(node)):
                     onnx.checker.check_node(ir.serde.serialize_node(node), context)
             except onnx.checker.ValidationError as error:
                 fault = re.sub(r" ==> Context.*", "", gist(error))

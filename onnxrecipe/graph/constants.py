@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxrecipe import limits
 from onnxrecipe.errors import FitError, UndecidedError, gist
-from onnxrecipe.graph import carry, kernels, keywords, ops, walk
+from onnxrecipe.graph import carry, engines, kernels, keywords, ops, walk
 from onnxrecipe.graph.weights import Array
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ class Constants:
 
     def is_deterministic(self, node: ir.Node) -> bool:
         """Whether the node is known to give the same outputs for the same inputs."""
-        op = self.model.op((node.domain, node.op_type))
-        if op is None or op.schema is None or is_random(node):
+        if not self.model.has_schema(node) or is_random(node):
             return False
         return all(self.is_deterministic(inner) for body in walk.bodies(node) for inner in body)
 
@@ -133,7 +132,7 @@ class Constants:
         except UndecidedError:
             if call.op.version < _REFERENCE_FROM.get(call.op.base, 0):
                 raise
-        results = self._ask_reference(node, arrays)
+        results = self._ask_reference(node, call, arrays)
         for index, (array, fact) in enumerate(zip(results, outcome.outputs, strict=False)):
             if isinstance(array, np.ndarray | np.generic) and fact.dtype:
                 results[index] = np.asarray(array).astype(fact.dtype.numpy(), copy=False)
@@ -141,17 +140,11 @@ class Constants:
                     raise UndecidedError(f"{walk.label(node)} cannot be evaluated reliably")
         return results
 
-    def _ask_reference(self, node: ir.Node, arrays: list[Any]) -> list[Any]:
+    def _ask_reference(self, node: ir.Node, call: keywords.Call, arrays: list[Any]) -> list[Any]:
         from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
-        feeds = {f"input {index}": array for index, array in enumerate(arrays) if array is not None}
-        proto = onnx.NodeProto(
-            op_type=node.op_type,
-            domain=node.domain,
-            input=["" if array is None else f"input {index}" for index, array in enumerate(arrays)],
-            output=[f"output {index}" for index in range(len(node.outputs))],
-            attribute=[ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values()],
-        )
+        proto = engines.scratch_node(call, arrays, [True] * len(node.outputs))
+        feeds = {name: array for name, array in zip(proto.input, arrays, strict=True) if name}
         untyped = onnx.helper.make_empty_tensor_value_info
         graph = onnx.helper.make_graph([proto], "node", [*map(untyped, feeds)], [*map(untyped, proto.output)])
         try:

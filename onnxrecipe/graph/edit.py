@@ -75,7 +75,7 @@ def splice(
             model.facts.known.pop(new, None)
         if old.is_graph_output() or (new in fresh and not new.is_graph_output() and new.graph is old.graph):
             fresh.discard(new)
-            _pass_on_identity(model, old, new, keep_annotation=new in shapes)
+            _pass_on_identity(old, new, keep_annotation=new in shapes)
         redirect(model, old, new, own)
     remove_dead(model, takeover)
 
@@ -89,12 +89,9 @@ def _is_opaque(model: Model, value: ir.Value, own: Container[ir.Node]) -> bool:
     return op is None or (op.schema is None and op.body is None)
 
 
-def _pass_on_identity(model: Model, old: ir.Value, new: ir.Value, keep_annotation: bool) -> None:
+def _pass_on_identity(old: ir.Value, new: ir.Value, keep_annotation: bool) -> None:
     """`new` gets the name and the annotation of `old`."""
-    spare, name = new.name, old.name
-    new.name = model.fresh_name("swap") if old.is_initializer() else new.name
-    old.name = spare
-    new.name = name
+    old.name, new.name = new.name, old.name
     if old.type is not None and (not keep_annotation or old.is_graph_output()) and not new.is_initializer():
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
         new.meta.update(old.meta)
@@ -157,7 +154,7 @@ def detach(model: Model, node: ir.Node) -> list[ir.Value]:
 def remove_all_dead(model: Model) -> None:
     for graph in model.graphs():
         weights = [value for value in graph.initializers.values() if not value.is_graph_input()]
-        if graph in model.owners or graph in model.roots():  # not a body that has just gone
+        if model.holds(graph):
             remove_dead(model, [*weights, *(node.outputs[0] for node in graph if node.outputs)])
 
 
@@ -193,9 +190,6 @@ def _without_sizes(fact: facts.Fact, keep_rank: bool) -> facts.Fact:
 def forget_stated_sizes(model: Model) -> None:
     """Before the inputs change size: drop the annotations that inference would fall back on."""
     for node in model.nodes():
-        op = model.op((node.domain, node.op_type))
         for value in node.outputs:
-            if isinstance(value.type, ir.TensorType) and (
-                value.meta.pop(STATED, False) or op is None or op.schema is None
-            ):
+            if isinstance(value.type, ir.TensorType) and (value.meta.pop(STATED, False) or not model.has_schema(node)):
                 facts.declare(value, _without_sizes(facts.declared(value), keep_rank=True))

@@ -22,6 +22,20 @@ from onnxrecipe.graph.facts import UNKNOWN, Fact
 from onnxrecipe.graph.keywords import Call
 from onnxrecipe.graph.shape_rules import ConflictError
 
+# What onnx's C++ raises for a node or a model that it rejects.
+ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError)
+
+
+def scratch_node(call: Call, inputs: Sequence[object], present: Sequence[bool]) -> onnx.NodeProto:
+    """The call by itself, with made-up names. An input that is None, or an output that is not present, has none."""
+    return onnx.NodeProto(
+        op_type=call.op.name,
+        domain=call.op.domain,
+        input=["" if item is None else f"input {index}" for index, item in enumerate(inputs)],
+        output=[f"output {index}" if wanted else "" for index, wanted in enumerate(present)],
+        attribute=[ir.serde.serialize_attribute(attribute) for attribute in call.attributes.values()],
+    )
+
 
 class _Names:
     """Safe names for symbolic dims, and the way back."""
@@ -63,14 +77,8 @@ def _ask_onnx(
 ) -> list[Fact]:
     assert call.op.schema is not None
     names = _Names()
-    given = {f"input {index}": fact for index, fact in enumerate(inputs) if fact is not None}
-    node = onnx.NodeProto(
-        op_type=call.op.name,
-        domain=call.op.domain,
-        input=["" if fact is None else f"input {index}" for index, fact in enumerate(inputs)],
-        output=[f"output {index}" if wanted else "" for index, wanted in enumerate(present)],
-        attribute=[ir.serde.serialize_attribute(attribute) for attribute in call.attributes.values()],
-    )
+    node = scratch_node(call, inputs, present)
+    given = {name: fact for name, fact in zip(node.input, inputs, strict=True) if fact is not None}
     try:
         types = onnx.shape_inference.infer_node_outputs(
             call.op.schema,
@@ -79,13 +87,7 @@ def _ask_onnx(
             {name: onnx.numpy_helper.from_array(fact.array()) for name, fact in given.items() if fact.is_concrete},
             opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
         )
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        ValueError,
-        RuntimeError,
-        IndexError,
-    ) as error:
+    except ONNX_ERRORS as error:
         raise ConflictError(re.sub(r"\[\w+Error\] ", "", gist(error))) from None
     return [_from_proto(types[name], names) if name in types else UNKNOWN for name in node.output]
 

@@ -35,7 +35,7 @@ class Fragment:
 
     def constant(self, array: Array, hint: str = "constant") -> ir.Value:
         tensor = self.model.store.tensor(array)
-        if self.model.root_of(self.graph) is self.model.graph:
+        if not self.model.in_function(self.graph):
             value = ir.Value(const_value=tensor)
             self.constants.append(value)
         else:  # a function has no initializers
@@ -201,7 +201,7 @@ class Fragment:
         if dtype is None and tensors and (self.model.opset() or 0) >= _CAST_LIKE:
             natural = self.constant(literals.convert(array, literals.natural_dtype(item, array)), slot.name)
             return self.op("CastLike", natural, tensors[0])
-        if dtype is None and tensors and self.model.root_of(self.graph) is not self.model.graph:
+        if dtype is None and tensors and self.model.in_function(self.graph):
             raise UndecidedError(f'the type of "{tensors[0].name}" depends on the caller of the function')
         if dtype is None and tensors and ir.DataType.FLOAT in slot.dtypes:
             dtype = ir.DataType.FLOAT  # the likeliest, after an op that inference does not know
@@ -213,11 +213,7 @@ class Fragment:
 
     def _shared(self, array: Array, hint: str) -> ir.Value:
         """One initializer serves every use of a small literal."""
-        if (
-            array.size > _SHARED_UP_TO
-            or array.dtype == object
-            or self.model.root_of(self.graph) is not self.model.graph
-        ):
+        if array.size > _SHARED_UP_TO or array.dtype == object or self.model.in_function(self.graph):
             return self.constant(array, hint)
         key = (array.dtype, array.shape, array.tobytes())
         value = self.model.literals.get(key)

@@ -75,16 +75,12 @@ class Inference:
             self.outcomes.pop(node, None)
         for value, fact in zip(node.outputs, outcome.outputs, strict=True):
             is_stated = value.type is not None and value.meta.get(STATED)
-            falls_back = is_stated or (fact.shape is None and self._has_no_schema(node))
+            falls_back = is_stated or (fact.shape is None and not self.model.has_schema(node))
             if falls_back:
                 fact = fact.filled_from(facts.declared(value))
             elif fact.dtype is None and fact.other is None:  # an edit seldom changes a type
                 fact = fact.filled_from(facts.declared(value)._replace(shape=None))
             self.known[value] = fact
-
-    def _has_no_schema(self, node: ir.Node) -> bool:
-        op = self.model.op((node.domain, node.op_type))
-        return op is None or op.schema is None
 
     def _source(self, value: ir.Value) -> Fact:
         if value.const_value is not None and not value.is_graph_input():
@@ -127,12 +123,16 @@ class Inference:
                 resolved[name] = source if source is attribute else ir.Attr(name, source.type, source.value)
         return resolved
 
+    def _nested(self, given: Mapping[ir.Value, Fact]) -> Inference:
+        inner = Inference(self.model, given)
+        inner._memo, inner._depth = self._memo, self._depth + 1
+        return inner
+
     def inside(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Inference:
         """Inference in the function that `node` calls."""
         function = self.model.ir.functions[node.op_identifier()]
         given = {formal: fact for formal, fact in zip(function.inputs, inputs, strict=False) if fact is not None}
-        inner = Inference(self.model, given)
-        inner._memo, inner._depth = self._memo, self._depth + 1
+        inner = self._nested(given)
         inner._attributes = {**function.attributes, **self.attributes_of(node)}
         inner._absent = set(function.inputs) - given.keys()
         return inner
@@ -175,8 +175,7 @@ class Inference:
         if op is not None and op.body is not None and self._depth < _MAX_CALL_DEPTH:
             fragment = Fragment(self.model, self.model.graph)
             given = {value: fact for value, fact in zip(node.inputs, inputs, strict=True) if value and fact}
-            inner = Inference(self.model, given)
-            inner._memo, inner._depth = self._memo, self._depth + 1
+            inner = self._nested(given)
             try:
                 return Outcome([inner[value] for value in op.body(fragment, node)])
             except FitError as error:

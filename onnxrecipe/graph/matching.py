@@ -70,17 +70,22 @@ class Fingerprints:
             )
         nodes = self.nodes(graph)
         for node in nodes:
-            key, weights = ops.key_of(node), tuple(self.weight(value) for value in _inputs(node))
+            key, weights = ops.key_of(node), tuple(self.weight(value) for value in walk.given_inputs(node))
             self.local[node] = self.number((key, frozenset(self.attributes(node).items()), _in_order(node, weights)))
             bodies = frozenset(
                 (name, self._visit(each.value, depth + 1))
                 for name, each in node.attributes.items()
                 if each.type == ir.AttributeType.GRAPH and each.value is not None
             )
-            exact = (self.local[node], bodies, _in_order(node, tuple(map(self.of, _inputs(node)))), len(node.outputs))
+            exact = (
+                self.local[node],
+                bodies,
+                _in_order(node, tuple(map(self.of, walk.given_inputs(node)))),
+                len(node.outputs),
+            )
             outline = (
                 key,
-                _in_order(node, tuple(self.outline.get(value) if value else None for value in _inputs(node))),
+                _in_order(node, tuple(self.outline.get(value) if value else None for value in walk.given_inputs(node))),
             )
             for index, value in enumerate(node.outputs):
                 self.exact[value], self.outline[value] = (self.number((exact, index)), self.number((outline, index)))
@@ -95,13 +100,6 @@ class Fingerprints:
 
     def of(self, value: ir.Value | None) -> int | None:
         return self.exact[value] if value is not None and value in self.exact else self.weight(value)
-
-
-def _inputs(node: ir.Node) -> list[ir.Value | None]:
-    inputs = list(node.inputs)
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    return inputs
 
 
 def _in_order(node: ir.Node, items: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -111,6 +111,10 @@ class Model:
         opset = self.graph.opset_imports.get(key[0]) or self.opset(key[0]) or ops.latest_opset(key[0])
         return ops.standard(key, opset) or self.declared.get(key)
 
+    def has_schema(self, node: ir.Node) -> bool:
+        op = self.op((node.domain, node.op_type))
+        return op is not None and op.schema is not None
+
     @property
     def inputs(self) -> list[ir.Value]:
         """The inputs that a caller has to feed."""
@@ -124,6 +128,13 @@ class Model:
         while graph in self.owners:
             graph = home(self.owners[graph])
         return graph
+
+    def in_function(self, graph: ir.Graph) -> bool:
+        return self.root_of(graph) is not self.graph
+
+    def holds(self, graph: ir.Graph) -> bool:
+        """False for the body of an If or a Loop that has been removed."""
+        return graph is self.graph or self.root_of(graph) in self.roots()
 
     def graphs(self) -> list[ir.Graph]:
         return [*self.roots(), *self.owners]

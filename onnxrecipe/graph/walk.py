@@ -57,6 +57,21 @@ def forget_downstream(cache: dict[ir.Value, Any], value: ir.Value, owners: dict[
             stack += [output for output in node.outputs if cache.pop(output, None) is not None]
 
 
+def past_copies(value: ir.Value) -> ir.Value:
+    """The tensor that `value` is, behind any Identity nodes."""
+    while (node := value.producer()) and (node.domain, node.op_type) == ("", "Identity") and node.inputs[0]:
+        value = node.inputs[0]
+    return value
+
+
+def given_inputs(node: ir.Node) -> list[ir.Value | None]:
+    """A node's inputs, without the absent ones at the end."""
+    inputs = list(node.inputs)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    return inputs
+
+
 def use_count(value: ir.Value) -> int:
     # `uses()` copies them all, which is quadratic over a weight that thousands of nodes share.
     return len(value._uses)

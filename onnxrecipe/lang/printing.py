@@ -51,9 +51,7 @@ class _Printer:
 
     def line(self, node: ir.Node) -> tuple[str, str]:
         op = self.model.op(ops.key_of(node))
-        inputs = list(node.inputs)
-        while inputs and inputs[-1] is None:
-            inputs.pop()
+        inputs = walk.given_inputs(node)
         # Settings go by keyword, so that the pattern serves every opset.
         by_keyword = (
             index

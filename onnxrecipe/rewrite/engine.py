@@ -54,7 +54,7 @@ class _Rewriter:
         matches, waiting, matcher = 0, self.search.matcher.candidates(), self.search.matcher
         while waiting:
             for node in waiting:
-                if node.graph is not None and self._is_alive(node) and self._try(node):
+                if node.graph is not None and self.model.holds(home(node)) and self._try(node):
                     matches += 1
                     if matches > limit:
                         raise self._unsettled(node, limit)
@@ -70,10 +70,6 @@ class _Rewriter:
             self.rule.place,
             hint="Its replacement matches its own pattern. Add a `where` guard, or drop `repeat`.",
         )
-
-    def _is_alive(self, node: ir.Node) -> bool:
-        """False for a node in the body of an If or Loop that has just been removed."""
-        return node.graph is self.model.graph or self.model.root_of(home(node)) in self.model.roots()
 
     def _near_changes(self) -> list[ir.Node]:
         """The nodes where the pattern could end, within its own length of what changed."""

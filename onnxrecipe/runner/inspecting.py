@@ -86,7 +86,7 @@ def _summary(path: Path, model: Model, step: Shapes, with_nodes: bool) -> dict[s
                 "outputs": [_tensor(value, model.facts[value]) for value in node.outputs if value.name],
             }
             for node in model.nodes()
-            if node.graph is not None and model.root_of(node.graph) is model.graph
+            if node.graph is not None and not model.in_function(node.graph)
         ]
     return found
 

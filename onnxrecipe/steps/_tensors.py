@@ -9,10 +9,12 @@ import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Mistakes, Place, at, one_of, some
 from onnxrecipe.graph import dims, facts, walk
+from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.source import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
+from onnxrecipe.rewrite import obstacles
 from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.rule import Query, Search
 
@@ -41,6 +43,12 @@ def fits(given: facts.Fact, wanted: facts.Fact) -> bool:
     pairs = zip(given.shape or (), wanted.shape or (), strict=False)
     loose = any(isinstance(size, int) and dims.is_symbolic(dim) and not dims.is_unknown(dim) for dim, size in pairs)
     return not loose and not given.contradicts(wanted)
+
+
+def require_runnable(fragment: Fragment, place: Place) -> None:
+    for node in fragment.nodes:
+        if conflict := fragment.model.facts.outcome(node).conflict:
+            raise FitError(f"the new node {walk.label(node)} cannot run: {conflict}", place)
 
 
 def declare_interface(model: Model, value: ir.Value) -> None:
@@ -101,6 +109,5 @@ class Selection:
             raise FitError("the pattern matches nothing in the main graph", self.place, details=details)
         if self.expect:
             self.expect.check("the pattern", len(found), details)
-        bound = (match.bindings[name] for match in found for name in self.picks)
-        picked = {value for item in bound for value in (item if isinstance(item, list) else [item])}
+        picked = set(obstacles.tensors(match.bindings[name] for match in found for name in self.picks))
         return [value for value in model.tensors().values() if value in picked]

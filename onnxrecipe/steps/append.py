@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Mistakes, Place
-from onnxrecipe.graph import edit, facts, walk
+from onnxrecipe.graph import edit, facts
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.inference import STATED
@@ -18,7 +18,7 @@ from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
-from onnxrecipe.steps._tensors import choose, declare_interface
+from onnxrecipe.steps._tensors import choose, declare_interface, require_runnable
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,7 @@ class Append:
         fragment.keep_only(list(news.values()))
         fragment.christen(old_name)
         edit.insert(fragment, None, self.place)
-        for node in fragment.nodes:
-            if conflict := model.facts.outcome(node).conflict:
-                raise FitError(f"the new node {walk.label(node)} cannot run: {conflict}", self.place)
+        require_runnable(fragment, self.place)
         for name, value in news.items():
             self._make_output(model, value, name, olds)
         outputs = model.graph.outputs

@@ -60,7 +60,7 @@ class Fold:
     def _foldable(self, model: Model, graph: ir.Graph) -> dict[ir.Value, int]:
         """Each tensor to fold, with the bytes that folding it frees."""
         found: dict[ir.Value, int] = {}
-        in_function = model.root_of(graph) is not model.graph
+        in_function = model.in_function(graph)
 
         @cache
         def freed(value: ir.Value) -> int | None:
@@ -92,9 +92,7 @@ class Fold:
         assert node is not None
         if node.graph is None:
             return
-        fragment, fact, source = Fragment(model, home(node)), model.facts[old], old
-        while (copier := source.producer()) and copier.op_type == "Identity" and not copier.domain and copier.inputs[0]:
-            source = copier.inputs[0]
+        fragment, fact, source = Fragment(model, home(node)), model.facts[old], walk.past_copies(old)
         stored = model.constants.stored(source)
         if stored is not None and old.is_graph_output():
             return  # it is a constant already, and the node is there to name it
@@ -142,12 +140,12 @@ def _doomed_bodies(model: Model) -> set[ir.Graph]:
 
 def _take_branch(model: Model, node: ir.Node) -> bool:
     """Replace an If whose condition is known by the nodes of that branch."""
-    if node.graph is None or model.root_of(home(node)) not in model.roots():
+    if node.graph is None or not model.holds(home(node)):
         return False  # it went with an If around it
     branch, *others = control_flow.possible_bodies(node, model.facts.inputs_of(node))
     if others:
         return False
-    if branch.initializers and model.root_of(branch) is not model.graph:
+    if branch.initializers and model.in_function(branch):
         return False  # a function cannot hold them
     fragment, results = Fragment(model, home(node)), list(branch.outputs)
     fragment.nodes, fragment.constants = list(branch), list(branch.initializers.values())

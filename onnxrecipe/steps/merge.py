@@ -85,7 +85,7 @@ class Merge:
         model.names.update(other.names - model.names)
         ours = model.tensors()
         for graph in other.graphs():
-            if other.root_of(graph) is other.graph:
+            if not other.in_function(graph):
                 for name, value in other.tensors(graph).items():
                     holder = ours.get(name)
                     if value in ends and holder in (*links, *links.values()):  # ours is no longer an input or output

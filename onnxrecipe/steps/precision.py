@@ -158,9 +158,7 @@ class _Plan:
 
     def weight(self, value: ir.Value) -> Any:
         """The values of a constant that is stored as it is used; None for any other tensor."""
-        source = value
-        while (node := source.producer()) and node.op_type == "Identity" and node.inputs[0]:
-            source = node.inputs[0]
+        source = walk.past_copies(value)
         try:
             return self.model.constants.read(source) if self.model.constants.stored(source) is not None else None
         except UndecidedError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Mistakes, Place
-from onnxrecipe.graph import dims, edit, facts, walk
+from onnxrecipe.graph import dims, edit, facts
 from onnxrecipe.graph.facts import Fact
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.lang import blocks, expressions, operators
@@ -17,7 +17,7 @@ from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.steps._session import Session
-from onnxrecipe.steps._tensors import choose, fits
+from onnxrecipe.steps._tensors import choose, fits, require_runnable
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,7 @@ class Prepend:
             result.name = old_name
             facts.declare(result, wanted)
         fragment.christen(name)
-        for node in fragment.nodes:
-            if conflict := model.facts.outcome(node).conflict:
-                raise FitError(f"the new node {walk.label(node)} cannot run: {conflict}", self.place)
+        require_runnable(fragment, self.place)
         if not fits(given := model.facts[result], wanted):
             hint = (
                 "End with a Cast."

@@ -26,9 +26,7 @@ class Rename:
     def run(self, session: Session) -> None:
         model = session.model
         with session.reporting(self) as result:
-            taken = {
-                name for graph in model.graphs() if model.root_of(graph) is model.graph for name in model.tensors(graph)
-            }
+            taken = {name for graph in model.graphs() if not model.in_function(graph) for name in model.tensors(graph)}
             changes = {}
             for old, new in self.names.items():
                 with at(new.key_place):
