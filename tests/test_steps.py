@@ -46,6 +46,12 @@ def test_prepend_asks_which_of_several_inputs():
     assert "2 inputs (a, b)" in refusal("- prepend: {nodes: y = Neg(x)}", model)
 
 
+def test_append_sees_the_shape_that_annotate_stated():
+    model = graph("g (float[4] x) => (int64[1,?] y) { y = NonZero(x) }")
+    result = apply("- annotate: {y: {shape: [1, 3]}}\n- append: {nodes: 'y = Reshape(x, shape(x)[::-1])'}", model)
+    assert dims(result.graph.output[0]) == [3, 1]
+
+
 def test_append_keeps_the_name_or_gives_several_results():
     plain = apply("- append: {nodes: y = Abs(x)}", CHAIN)
     assert_close(run(plain, feed(CHAIN)), [abs(run(CHAIN, feed(CHAIN))[0])])

@@ -88,8 +88,9 @@ class Append:
     def _append(self, session: Session, target: ir.Value | list[ir.Value]) -> tuple[str, str]:
         model, olds = session.model, target if isinstance(target, list) else [target]
         for old in olds:
-            old.meta[STATED] = model.facts[old].shape is None  # then the declared shape is all that is known
-            model.facts.known.pop(old, None)
+            if model.facts[old].shape is None:  # then the declared shape is all that is known
+                old.meta[STATED] = True
+                model.facts.known.pop(old, None)
         old_name = str(olds[0].name)
         env = session.env(x=target)
         env.fragment = fragment = Fragment(model, model.graph)
