@@ -17,8 +17,10 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
 from onnxrecipe import Error
-from onnxrecipe.graph import dims, facts, reading
+from onnxrecipe.analysis import shapes
+from onnxrecipe.graph import editor, serialization, value_info
 from onnxrecipe.runner import applying
+from onnxrecipe.spec import dims, facts
 from onnxrecipe.verify.runtime import Runtime
 
 
@@ -72,32 +74,32 @@ def passes(engine, model, inputs, expected, case):
 
 
 def load_and_save(model):
-    loaded = reading.load(model)
-    saved = loaded.to_proto()
+    loaded = serialization.load(model)
+    saved = onnx.ModelProto.FromString(serialization.skeleton(loaded))
     loaded.store.read_into(saved)
     return "right" if onnx.printer.to_text(saved) == onnx.printer.to_text(model) else "wrong"
 
 
 def inference(model, expected, dynamic):
     """With `dynamic`, each dim of the inputs is a symbol while inference runs."""
-    loaded, sizes = reading.load(model), {}
+    loaded, sizes = serialization.load(model), {}
     for value in loaded.inputs if dynamic else ():
-        fact = facts.declared(value)
+        fact = value_info.declared(value)
         if fact.is_static:
             shape = tuple(dims.symbol(f"{value.name} {axis}") if size else 0 for axis, size in enumerate(fact.shape))
             sizes |= dict(zip(shape, fact.shape, strict=True))
-            facts.declare(value, fact._replace(shape=shape))
+            editor.annotate(loaded, value, fact._replace(shape=shape))
     verdict = "right"
     for value, array in zip(loaded.graph.outputs, map(as_array, expected), strict=True):
-        fact = loaded.facts[value].substitute(sizes)
-        if isinstance(array, np.ndarray) and fact.other is None:
+        fact = shapes.fact(loaded, value).substitute(sizes)
+        if isinstance(array, np.ndarray) and fact.container is None:
             truth = facts.of_array(array)
             if fact.contradicts(truth) or (
                 fact.is_concrete and not np.allclose(fact.array(), array, 1e-3, equal_nan=True)
             ):
                 return "wrong"
             verdict = verdict if fact.is_static else "unknown"
-    return "wrong" if any(loaded.facts.outcome(node).conflict for node in loaded.graph) else verdict
+    return "wrong" if any(shapes.outcome(loaded, node).conflict for node in loaded.graph) else verdict
 
 
 def recipe(loaded, runtime, model, inputs, expected, case):

@@ -1,6 +1,6 @@
 """Edit ONNX models with YAML recipes. This file is the whole public API."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from onnxrecipe.errors import Error, FitError, InputError
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 __all__ = ["Error", "FitError", "InputError", "Result", "apply"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """Import onnx only when it is needed, so that `--help` is quick."""
     if name not in __all__:
         raise AttributeError(f"module 'onnxrecipe' has no attribute {name!r}")

@@ -39,11 +39,17 @@ class Error(Exception):
     def __str__(self) -> str:
         return "\n".join(self.lines())
 
+    @property
+    def title(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+    @property
+    def body(self) -> list[str]:
+        return [f"  {line}" for line in (*self.details, self.hint) if line]
+
     def lines(self) -> list[str]:
         """The error as it is printed."""
-        title = f"{self.place}: {self.message}" if self.place else self.message
-        body = [f"  {line}" for line in (*self.details, self.hint) if line]
-        return [title, *body, *(line for other in self.others for line in other.lines())]
+        return [line for each in (self, *self.others) for line in (each.title, *each.body)]
 
 
 class InputError(Error):
@@ -54,6 +60,10 @@ class FitError(Error):
     """The recipe does not fit the model, or a check failed."""
 
     exit_status = 1
+
+
+class NodeError(FitError):
+    """Its message names the node, so there is no need to add that."""
 
 
 class UndecidedError(FitError):
@@ -114,11 +124,17 @@ class Mistakes:
             raise first
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A hint that names the closest choice, or nothing if none is close."""
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` may be a misspelling of."""
     known = {choice.lower(): choice for choice in sorted(choices)}
     close = difflib.get_close_matches(word[:100].lower(), known, n=1)
-    return f'Did you mean "{known[close[0]]}"?' if close else ""
+    return known[close[0]] if close else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the closest choice, or nothing if none is close."""
+    choice = closest(word, choices)
+    return "" if choice is None else f'Did you mean "{choice}"?'
 
 
 def one_of(word: str, choices: Iterable[str]) -> str:

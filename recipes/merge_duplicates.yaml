@@ -2,20 +2,8 @@ version: 1
 description: Keep one of each set of equal weights, and of nodes that compute the same.
 
 steps:
-  # Weights go first, since nodes are twins only if they read the very same tensors. This folds constants too.
-  - fold: {max_bytes: 0, deduplicate: true}
-
-  - rewrite:
-      id: twins
-      repeat: true                              # the readers of two twins may be twins in turn
-      match: |
-        *first, = (Op := _)(*xs, **attrs)
-        *second, = Op(*xs, **attrs)
-      where:
-        - first[0] is not second[0] and is_deterministic(first[0])
-        - len(first) == len(second) and all(first + second)     # the count of outputs can change what an op does
-        - Op != "Identity"                                      # it may be all that gives an output its name
-      replace: second = first
+  # Nodes are twins if they have one op, the same attributes and the very same inputs. This folds constants too.
+  - fold: {max_bytes: 0, deduplicate: all}
 
 tests:
   - name: two equal branches, with equal weights

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import HealthCheck, settings
 
 import onnxrecipe
 
@@ -125,3 +126,28 @@ def dims(info):
 
 def names(items):
     return [item.name for item in items]
+
+
+def save(name, model):
+    onnx.save(model, name)
+    return name
+
+
+def renumbered(model):
+    names = {name: f"n{index}" for index, node in enumerate(reversed(model.graph.node[:-1])) for name in node.output}
+    for node in model.graph.node:
+        node.name = ""
+        node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+    model.graph.node.insert(0, model.graph.node.pop(2))
+    return model
+
+
+def saved_recipe(steps, header=""):
+    Path("r.yaml").write_text(recipe_text(steps, header), encoding="utf-8")
+    return "r.yaml"
+
+
+def examples(number):
+    return settings(
+        max_examples=number, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )

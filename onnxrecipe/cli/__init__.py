@@ -50,7 +50,7 @@ def _root(
 
 
 def main() -> None:
-    deferred.postpone("sympy", "onnx_ir._symbolic_shapes")
+    deferred.postpone_sympy()
     gc.disable()  # it would only scan the imports and the graph, over and over
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

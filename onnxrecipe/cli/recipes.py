@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -25,13 +25,13 @@ class Verify(StrEnum):
     off = "off"
 
 
-_RECIPE: dict[str, Any] = {
-    "help": "A path, or the name of a bundled recipe.",
-    "autocompletion": _bundled_names,
-    "show_default": False,
-}
-Recipe = Annotated[str, typer.Argument(**_RECIPE)]
-Recipes = Annotated[list[str], typer.Argument(metavar="RECIPE...", **_RECIPE)]
+def _recipe_argument(metavar: str | None = None) -> object:
+    help_text = "A path, or the name of a bundled recipe."
+    return typer.Argument(metavar=metavar, help=help_text, autocompletion=_bundled_names, show_default=False)
+
+
+Recipe = Annotated[str, _recipe_argument()]
+Recipes = Annotated[list[str], _recipe_argument("RECIPE...")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter. Repeat it for several.")
 ]
@@ -179,7 +179,7 @@ def new(name: Annotated[str, typer.Argument(help="NAME.yaml is written.", show_d
     terminal.say(f"wrote {path}; `onnxrecipe test {path}` runs its tests")
 
 
-def list_(recipe: Annotated[str | None, typer.Argument(**_RECIPE)] = None) -> None:
+def list_(recipe: Annotated[str | None, _recipe_argument()] = None) -> None:
     """List the bundled recipes, or the parameters of one."""
     from onnxrecipe.report import text
     from onnxrecipe.runner import applying, authoring

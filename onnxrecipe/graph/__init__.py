@@ -1,1 +1,1 @@
-"""ONNX facts: files, op schemas across opsets, shapes and constants. Nothing here knows of recipes."""
+"""The model, and the one editor that changes it."""

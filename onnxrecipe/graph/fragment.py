@@ -1,289 +1,93 @@
-"""New nodes and constants that suit the model's opset, before they join its graph."""
+"""Nodes and constants that are not yet part of the model, and the replacement of old tensors by them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
-import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.errors import FitError, UndecidedError
-from onnxrecipe.graph import facts, keywords, literals, ops, walk
-from onnxrecipe.graph.keywords import Call
-from onnxrecipe.graph.ops import Op, OpKey, Slot
-from onnxrecipe.graph.weights import Array
+from onnxrecipe.errors import Place
+from onnxrecipe.graph.effects import Effect
+from onnxrecipe.spec.ops import OpKey
 
-if TYPE_CHECKING:
-    from onnxrecipe.graph.model import Model
-
-# Inputs that later opsets made optional, and what stands for "none" before that.
-_PLACEHOLDERS: dict[tuple[str, str], Any] = {("Resize", "roi"): [], ("Resize", "scales"): [], ("Gemm", "C"): [0]}
-_LIST_INPUTS = {"K", "axes", "starts", "ends", "steps", "shape", "repeats"}  # lists, even of one number
-_CAST_LIKE = 15
-FIRST_WITH_NEGATIVE_AXES = 11
-_SHARED_UP_TO = 8  # elements
+Takeover = Mapping[ir.Value, ir.Value]  # each old tensor, and the new one that its readers get
 
 
 class Fragment:
-    def __init__(self, model: Model, graph: ir.Graph) -> None:
-        self.model = model
-        self.graph = graph
+    """Its nodes may read tensors of the model. So give it to the editor, or `discard` it."""
+
+    def __init__(self, graph: ir.Graph, origin: Place | None = None) -> None:
+        self.graph = graph  # that it is meant for
+        self.origin = origin  # the recipe line to blame for it, if that is not the running step's
         self.nodes: list[ir.Node] = []
         self.constants: list[ir.Value] = []
         self.hints: dict[ir.Value, str] = {}  # a word for each new tensor's name
 
-    def constant(self, array: Array, hint: str = "constant") -> ir.Value:
-        tensor = self.model.store.tensor(array)
-        if not self.model.in_function(self.graph):
-            value = ir.Value(const_value=tensor)
-            self.constants.append(value)
-        else:  # a function has no initializers
-            value = self._append(("", "Constant"), [], [ir.AttrTensor("value", tensor)], 1)[0]
-        self.hints[value] = hint
-        return value
-
-    def tensor(self, item: Any, dtype: ir.DataType | None = None) -> ir.Value:
-        """`item` if it is a tensor of the graph already, or else a new constant."""
-        if isinstance(item, ir.Value):
-            return item
-        array = literals.as_array(item)
-        return self.constant(literals.convert(array, dtype or literals.natural_dtype(item, array)))
-
-    def op(self, name: str, *arguments: Any, **given: Any) -> ir.Value:
-        """Add a standard node with one output."""
-        return self.add(("", name), arguments, given)[0]
-
-    def add(
-        self, key: OpKey, arguments: Sequence[Any], given: Mapping[str, Any], outputs: int = 1
-    ) -> Sequence[ir.Value]:
-        """Add a node. A keyword becomes an attribute or an input, as the model's opset has it."""
-        op = self.model.op(key)
-        if op is None:
-            if ops.history(key):
-                raise self._needs_opset(key[1], ops.history(key)[0].version)
-            op = Op(key[0], key[1], (Slot("inputs", True, True),), dict.fromkeys(given, ops.Attribute(None)), ())
-        operands, attributes = self._sort_out(op, arguments, given, outputs)
-        for index, slot in enumerate(op.inputs):
-            if not slot.optional and (index >= len(operands) or operands[index] is None):
-                if (op.base, slot.name) not in _PLACEHOLDERS:
-                    raise FitError(f"{op.name} needs its input {slot.name} at opset {self.model.opset(op.domain)}")
-                _put(operands, index, _PLACEHOLDERS[op.base, slot.name])
-        while operands and operands[-1] is None:
-            operands.pop()
-        for name, spec in op.attributes.items():
-            if spec.required and name not in attributes:
-                raise FitError(f"{op.name} needs its attribute {name}")
-        if op.schema is not None and not op.domain and (self.model.opset() or 0) < FIRST_WITH_NEGATIVE_AXES:
-            attributes |= {
-                name: self._from_the_front(op, attributes[name], operands[0])
-                for name in ("axis", "axes")
-                if name in attributes
-            }
-        inputs = [
-            item if item is None or isinstance(item, ir.Value) else self._literal(op, index, operands)
-            for index, item in enumerate(operands)
-        ]
-        return self._append(key, inputs, list(attributes.values()), outputs)
-
-    def _from_the_front(self, op: Op, attribute: ir.Attr, operand: Any) -> ir.Attr:
-        """Old opsets have no negative axes. Runtimes accept most, so they stay if the rank is unknown."""
-        axes = np.atleast_1d(attribute.value if attribute.value is not None else 0)
-        if axes.min(initial=0) >= 0:
-            return attribute
-        shape = self.model.facts[operand].shape if isinstance(operand, ir.Value) else np.shape(operand)
-        if shape is None:
-            return attribute
-        rank = len(shape) + {"Unsqueeze": len(axes), "OneHot": 1}.get(op.name, 0)
-        return literals.attribute(
-            attribute.name, attribute.type, np.where(axes < 0, axes + rank, axes), self.model.store
-        )
-
-    def _append(
-        self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr], outputs: int
+    def add_node(
+        self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr] = (), outputs: int = 1
     ) -> Sequence[ir.Value]:
         self.nodes.append(ir.Node(key[0], key[1], inputs, attributes, num_outputs=outputs))
         return self.nodes[-1].outputs
 
-    def _sort_out(
-        self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any], outputs: int
-    ) -> tuple[list[Any], dict[str, ir.Attr]]:
-        operands, named = _as_this_opset_has_them(op, arguments, given)
-        attributes: dict[str, ir.Attr] = {}
-        lacking = []
-        for keyword, item in named.items():
-            name = op.spelling(keyword)
-            if name is None:
-                lacking.append(keyword)
-            elif name in op.attributes:
-                attributes[name] = self._attribute(op, name, item)
-            elif op.inputs[op.positions[name]].variadic:
-                operands[op.positions[name] :] = item if isinstance(item, list) else [item]
-            elif op.positions[name] < len(operands) and operands[op.positions[name]] is not None:
-                raise FitError(f"{op.name} gets its input {name} twice")
-            else:
-                _put(operands, op.positions[name], self._plain(item) if isinstance(item, ir.Attr) else item)
-        for keyword in lacking:
-            self._require_implied(op, keyword, named[keyword], operands, attributes, outputs)
-        _settle_rivals(op, attributes, operands, outputs)
-        return operands, attributes
-
-    def _require_implied(
-        self, op: Op, keyword: str, item: Any, operands: list[Any], attributes: dict[str, ir.Attr], outputs: int
-    ) -> None:
-        """A keyword that this opset lacks is fine, if it asks for what the op does anyway."""
-
-        def fact(index: int) -> facts.Fact | None:
-            operand = operands[index] if index < len(operands) else None
-            if isinstance(operand, ir.Value):
-                return self.model.facts[operand]
-            return None if operand is None else facts.of_array(literals.as_array(operand))
-
-        versions = [each.version for each in ops.history((op.domain, op.name)) if each.spelling(keyword)]
-        if not versions:
-            raise FitError(f"{op.name} has no attribute or input {keyword}")
-        try:
-            wanted = self._plain(item)
-            wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
-            implied = Call(op, attributes, fact, len(operands), outputs).default(keyword)
-            if wanted == [] or keywords.same(wanted, implied):
-                return
-        except UndecidedError:
-            wanted = "..."
-        if versions[0] > op.version:
-            raise self._needs_opset(f"{op.name} with {keyword}={wanted!r}", versions[0])
-        raise FitError(f"{op.name} has no {keyword}={wanted!r} at opset {self.model.opset(op.domain)}")
-
-    def _needs_opset(self, what: str, version: int) -> FitError:
-        return FitError(
-            f"{what} needs opset {version}, and the model has opset {self.model.opset()}",
-            hint=f"Add `opset: {{min: {version}}}` to the rule, or as a step before it.",
-        )
-
-    def _plain(self, item: Any) -> Any:
-        if isinstance(item, ir.Value):
-            return self.model.constants.read(item)
-        if isinstance(item, ir.Attr) and item.is_ref():
-            raise UndecidedError(f"{item.name} is set by the caller of the function")
-        return ops.plain_attribute(item) if isinstance(item, ir.Attr) else item
-
-    def _attribute(self, op: Op, name: str, item: Any) -> ir.Attr:
-        if isinstance(item, ir.Attr):
-            return item if item.name == name else ir.Attr(name, item.type, item.value, item.ref_attr_name)
-        if isinstance(item, ir.Value) and not self.model.constants.is_const(item):
-            raise UndecidedError(
-                f"{name} is an attribute of {op.name} at opset {self.model.opset(op.domain)}, "
-                f'and "{item.name}" is not a constant'
-            )
-        literal = self._plain(item)
-        if op.base == "ConstantOfShape":
-            array = literals.as_array(literal)
-            literal = literals.convert(array, literals.natural_dtype(literal, array)).reshape(-1)
-        return literals.attribute(name, op.attributes[name].type, literal, self.model.store)
-
-    def _literal(self, op: Op, index: int, operands: Sequence[Any]) -> ir.Value:
-        """A constant of the type that input `index` of `op` requires."""
-        slot, item = op.input_at(index), operands[index]
-        assert slot is not None
-        array = literals.as_array(item)
-        if op.schema is not None and index and slot.name in _LIST_INPUTS:
-            array = np.atleast_1d(array)
-        elif op.schema is not None and slot.name in keywords.SCALAR_INPUTS and array.size == 1:
-            array = array.reshape(())
-        peers = [
-            operand
-            for position, operand in enumerate(operands)
-            if slot.type_name and (op.input_at(position) or slot).type_name == slot.type_name
-        ]
-        tensors = [peer for peer in peers if isinstance(peer, ir.Value)]
-        dtype = next(iter(slot.dtypes)) if len(slot.dtypes) == 1 else None
-        dtype = dtype or next(filter(None, (self.model.facts[peer].dtype for peer in tensors)), None)
-        if dtype is None and tensors and (self.model.opset() or 0) >= _CAST_LIKE:
-            natural = self.constant(literals.convert(array, literals.natural_dtype(item, array)), slot.name)
-            return self.op("CastLike", natural, tensors[0])
-        if dtype is None and tensors and self.model.in_function(self.graph):
-            raise UndecidedError(f'the type of "{tensors[0].name}" depends on the caller of the function')
-        if dtype is None and tensors and ir.DataType.FLOAT in slot.dtypes:
-            dtype = ir.DataType.FLOAT  # the likeliest, after an op that inference does not know
-        if dtype is None:
-            dtype = self._free_dtype(
-                op, slot, [item] if tensors else [p for p in peers or [item] if p is not None], operands
-            )
-        return self._shared(literals.convert(array, dtype), slot.name)
-
-    def _shared(self, array: Array, hint: str) -> ir.Value:
-        """One initializer serves every use of a small literal."""
-        if array.size > _SHARED_UP_TO or array.dtype == object or self.model.in_function(self.graph):
-            return self.constant(array, hint)
-        key = (array.dtype, array.shape, array.tobytes())
-        value = self.model.literals.get(key)
-        if value is None or not value.is_initializer():
-            value = self.model.literals[key] = self.constant(array, hint)
+    def add_initializer(self, tensor: ir.TensorProtocol, hint: str = "constant") -> ir.Value:
+        value = ir.Value(const_value=tensor)
+        self.constants.append(value)
+        self.hints[value] = hint
         return value
 
-    def _free_dtype(self, op: Op, slot: Slot, items: Sequence[Any], operands: Sequence[Any]) -> ir.DataType:
-        """The type for literals that no tensor of known type is tied to."""
-        found = [literals.natural_dtype(item, literals.as_array(item)) for item in items]
-        dtype = next((each for each in found if each.is_floating_point()), found[0])
-        first = self.model.facts[operands[0]].dtype if isinstance(operands[0], ir.Value) else None
-        if first and first.is_floating_point() and (dtype.is_floating_point() or op.base == "Pow"):
-            preferred = [first if not slot.name.startswith("roi") else ir.DataType.FLOAT, dtype]
-        else:
-            preferred = [dtype]
-        preferred += [ir.DataType.FLOAT, ir.DataType.INT64, *sorted(slot.dtypes)]
-        return next(each for each in preferred if each in slot.dtypes or not slot.dtypes)
+    def copy_of(self, value: ir.Value) -> ir.Value:
+        return self.add_node(("", "Identity"), [value])[0]
 
-    def keep_only(self, needed: Sequence[ir.Value]) -> None:
+    def with_copies(self, takeover: Takeover) -> dict[ir.Value, ir.Value]:
+        """`takeover` as it can be carried out.
+
+        A new tensor is copied if it is one of the old ones, or cannot be given the name of the output that it replaces.
+        """
+        feasible: dict[ir.Value, ir.Value] = {}
+        outputs: set[ir.Value] = set()
+        for old, new in takeover.items():
+            if new is old:
+                continue
+            maker = new.producer()
+            can_be_renamed = maker is not None and maker.graph in (None, old.graph) and not new.is_graph_output()
+            needs_name = old.is_graph_output() and (not can_be_renamed or new in outputs)
+            feasible[old] = self.copy_of(new) if needs_name or takeover.get(new, new) is not new else new
+            if old.is_graph_output():
+                outputs.add(feasible[old])
+        return feasible
+
+    def keep_only(self, needed: Collection[ir.Value]) -> None:
         """Drop the nodes and constants that `needed` can do without."""
         kept = []
         for node in reversed(self.nodes):
-            if any(walk.is_used(value) or value in needed for value in node.outputs):
+            if any(value.uses() or value in needed for value in node.outputs):
                 kept.append(node)
             else:
-                for index in range(len(node.inputs)):
-                    node.replace_input_with(index, None)
+                node.resize_inputs(0)
         self.nodes = kept[::-1]
-        self.constants = [value for value in self.constants if walk.is_used(value) or value in needed]
+        self.constants = [value for value in self.constants if value.uses() or value in needed]
 
     def discard(self) -> None:
         self.keep_only(())
 
-    def christen(self, stem: str) -> None:
-        """Give every new node and tensor a name that is unique and the same on each run."""
-        fresh, stem = self.model.fresh_name, stem[:200]
-        for value in self.constants:
-            value.name = value.name or fresh(f"{stem}/{self.hints[value]}")
-        for node in self.nodes:
-            node.name = node.name or fresh(f"{stem}/{node.op_type}")
-            for value in node.outputs:
-                if value.name is None:
-                    value.name = fresh(f"{stem}/{self.hints[value]}" if value in self.hints else f"{node.name}_output")
+
+class Basis(Enum):
+    """Why the new tensors of a replacement should equal the old ones."""
+
+    CLAIM = auto()  # someone says so, and running both will tell
+    IDENTITY = auto()  # they are the same bytes or the same nodes, under another name
+    INFERENCE = auto()  # inferred shapes say so, which running the replaced nodes alone cannot test
 
 
-def _as_this_opset_has_them(
-    op: Op, arguments: Sequence[Any], given: Mapping[str, Any]
-) -> tuple[list[Any], dict[str, Any]]:
-    """Inputs and keywords. Inputs that an older opset has as attributes become keywords."""
-    named = dict(given)
-    if arguments and op.input_at(len(arguments) - 1) is None:
-        named |= op.later_inputs(arguments)
-        arguments = arguments[: len(op.inputs)]
-    return list(arguments), {name: item for name, item in named.items() if item is not None}
+@dataclass(slots=True)
+class Replacement:
+    """One local change. It is checked by itself, just before it is made."""
 
-
-def _settle_rivals(op: Op, attributes: dict[str, ir.Attr], operands: Sequence[Any], outputs: int) -> None:
-    """ONNX allows only one of `auto_pad` and `pads`, and wants exactly one of Split's `split` and `num_outputs`."""
-    if "auto_pad" in attributes and "pads" in attributes:
-        if attributes["auto_pad"].value in ("NOTSET", "VALID"):
-            del attributes["auto_pad"]
-        elif not any(attributes["pads"].value):
-            del attributes["pads"]
-    if op.base == "Split" and "num_outputs" in op.attributes:
-        attributes.pop("num_outputs", None)
-        if len(operands) < 2 or operands[1] is None:
-            attributes["num_outputs"] = ir.AttrInt64("num_outputs", outputs)
-
-
-def _put(operands: list[Any], index: int, item: Any) -> None:
-    operands += [None] * (index + 1 - len(operands))
-    operands[index] = item
+    nodes: Sequence[ir.Node]  # those that it is about; messages name the first
+    fragment: Fragment
+    takeover: Takeover  # as `with_copies` returns it
+    effect: Effect
+    basis: Basis = Basis.CLAIM
+    context: Sequence[ir.Node] = ()  # other nodes that it relies on

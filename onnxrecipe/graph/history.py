@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Mapping
 
+from onnxrecipe.graph import editor
 from onnxrecipe.graph.model import Model
 
 KEY = "onnxrecipe.applied"
 
 
-def entries(model: Model) -> list[dict[str, Any]]:
+def entries(model: Model) -> list[dict[str, object]]:
     try:
         found = json.loads(model.ir.metadata_props.get(KEY, "[]"))
     except (ValueError, RecursionError):
@@ -21,10 +22,10 @@ def entries(model: Model) -> list[dict[str, Any]]:
 def was_applied(model: Model, name: str) -> bool:
     """Whether a recipe of that name was applied, by itself or through `use`."""
     return any(
-        entry.get("name") == name or (isinstance(entry.get("uses"), list) and name in entry["uses"])
+        entry.get("name") == name or (isinstance(uses := entry.get("uses"), list) and name in uses)
         for entry in entries(model)
     )
 
 
-def add(model: Model, entry: dict[str, Any]) -> None:
-    model.ir.metadata_props[KEY] = json.dumps([*entries(model), entry], ensure_ascii=False)
+def add(model: Model, entry: Mapping[str, object]) -> None:
+    editor.set_property(model, KEY, json.dumps([*entries(model), entry], ensure_ascii=False))

@@ -1,104 +1,48 @@
-"""A model that is being edited: onnx-ir's graph, with its weights, its ops and what is known of it."""
+"""A model in memory, and the questions that its structure answers. Only `graph.editor` changes it."""
 
 from __future__ import annotations
 
-import logging
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self, cast
 
-import onnx
 import onnx_ir as ir
 
-from onnxrecipe.errors import FitError, Place, one_of
-from onnxrecipe.graph import carry, ops, walk
-from onnxrecipe.graph.constants import Constants
-from onnxrecipe.graph.envelope import Envelope
-from onnxrecipe.graph.inference import Inference
-from onnxrecipe.graph.ops import Op, OpKey
-from onnxrecipe.graph.weights import Store
+from onnxrecipe.errors import FitError, one_of
+from onnxrecipe.files.store import Store
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.graph.header import Header
+from onnxrecipe.graph.index import Index
+from onnxrecipe.graph.journal import Entry, Event, Journal
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.ops import Op, OpKey
 
-# What these libraries log, the checks here report in the user's terms.
-for _library in ("onnx_ir", "onnx_shape_inference"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+@dataclass(frozen=True)
+class Declaration:
+    """An op without a schema, as a recipe describes it."""
+
+    op: Op
+    # Builds what a node computes, from other ops: a fragment to discard after use, and its results.
+    body: Callable[[Model, ir.Node], tuple[Fragment, Sequence[ir.Value]]] | None = None
 
 
 class Model:
-    def __init__(self, proto: onnx.ModelProto, store: Store) -> None:
+    def __init__(
+        self, loaded: ir.Model, header: Header, store: Store, original: bytes, declared: Mapping[OpKey, Declaration]
+    ) -> None:
+        self.ir, self.graph, self.header = loaded, loaded.graph, header
         self.store = store
-        self._original = proto.SerializeToString()  # a skeleton: what the result is held against
-        self._envelope = Envelope(proto)
-        annotated = carry.pack(proto)
-        self.ir = ir.serde.deserialize_model(proto)
-        self.graph = self.ir.graph
-        if "ai.onnx" in self.graph.opset_imports:  # the default domain's other name
-            self.graph.opset_imports[""] = self.graph.opset_imports.pop("ai.onnx")
+        self.original = original  # the skeleton as it was read
+        self.declared = declared
+        self.index = Index(loaded)
+        self.journal = Journal()
+        self.caches: dict[type[Cache], Cache] = {}
 
-        self.declared: dict[OpKey, Op] = {}  # ops without a schema that a recipe describes
-        self.owners: dict[ir.Graph, ir.Node] = {}  # the If or Loop that holds each body
-        self.origins: dict[ir.Node, Place] = {}  # the recipe line that made each new node
-        self.labels: dict[ir.Node, str] = {}  # given by a rule's `keep`
-        self.literals: dict[Hashable, ir.Value] = {}  # small constants that edits have made
-        self.revision = 0  # grows with each edit
-        self.facts = Inference(self)
-        self.constants = Constants(self)
-        self._index: tuple[int, dict[OpKey, list[ir.Node]]] = (-1, {})
-        self._suffixes: Counter[str] = Counter()
-
-        for function in self.ir.functions.values():
-            function.graph.meta[walk.FUNCTION] = function.name
-        in_order = [self._survey(graph) for graph in self.roots()]
-        if not all(in_order):
-            self.sort()
-        for graph in self.graphs():
-            for name, weight in graph.initializers.items():
-                if name not in annotated and not weight.is_graph_input() and not weight.is_graph_output():
-                    weight.type = weight.shape = None  # or onnx-ir would add an annotation for it
-
-    def _survey(self, graph: ir.Graph, ready: set[ir.Node] | None = None) -> bool:
-        """Note the owner of each body, and tell whether producers come first."""
-        ready = set() if ready is None else ready
-        ordered = True
-        for node in graph:
-            for value in node.inputs:
-                if value is not None and (producer := value.producer()) is not None and producer not in ready:
-                    ordered = False
-            for body in walk.bodies(node) if node.attributes.data else ():
-                self.owners[body] = node
-                ordered &= self._survey(body, ready)
-            ready.add(node)
-        return ordered
-
-    def as_it_was(self) -> Model:
-        """A new model, as this one was before any edit."""
-        model = Model(onnx.ModelProto.FromString(self._original), self.store)
-        model.declared = self.declared
-        return model
-
-    def to_proto(self) -> onnx.ModelProto:
-        """The model as a skeleton: its lazy tensors still point into the store."""
-        for graph in self.roots() if self.owners and self.revision else ():
-            self._unshadow(graph, set())
-        proto = ir.serde.serialize_model(self.ir)
-        carry.unpack(proto)
-        self._envelope.restore(proto)
-        return proto
-
-    def _unshadow(self, graph: ir.Graph, outer: set[str | None]) -> None:
-        """A file links tensors by name, so rename those of a body that an edit has brought into conflict."""
-        captured = {value.name for node in graph for value in walk.reads(node) if value.graph is not graph}
-        sources = [*graph.inputs, *graph.initializers.values()]
-        for value in sources:
-            if value.name in captured:
-                value.name = self.fresh_name(str(value.name))
-        visible = outer | {value.name for value in sources}
-        for node in graph:
-            for body in walk.bodies(node):
-                self._unshadow(body, visible)
-            for value in node.outputs:
-                if value.name and value.name in outer:
-                    value.name = self.fresh_name(value.name)
-                visible.add(value.name)
+    # Ops
 
     def opset(self, domain: str = "") -> int | None:
         if domain in self.graph.opset_imports:
@@ -106,38 +50,50 @@ class Model:
         versions = (graph.opset_imports[domain] for graph in self.roots() if domain in graph.opset_imports)
         return max(versions, default=None)
 
-    def op(self, key: OpKey) -> Op | None:
+    def op(self, key: OpKey, opset: int | None = None) -> Op | None:
         """What the op is in this model; None if it has neither a schema nor a declaration."""
-        opset = self.graph.opset_imports.get(key[0]) or self.opset(key[0]) or ops.latest_opset(key[0])
-        return ops.standard(key, opset) or self.declared.get(key)
+        op = ops.standard(key, opset or self.opset(key[0]) or ops.latest_opset(key[0]))
+        return self.declared[key].op if op is None and key in self.declared else op
+
+    def op_of(self, node: ir.Node) -> Op | None:
+        """A node has a version of its own only while it waits to be converted to the model's opset."""
+        return self.op((node.domain, node.op_type), node.version)
 
     def has_schema(self, node: ir.Node) -> bool:
-        op = self.op((node.domain, node.op_type))
+        op = self.op_of(node)
         return op is not None and op.schema is not None
 
+    def declaration_of(self, node: ir.Node) -> Declaration | None:
+        return None if self.has_schema(node) else self.declared.get(ops.key_of(node))
+
+    # Graphs
+
     @property
-    def inputs(self) -> list[ir.Value]:
-        """The inputs that a caller has to feed."""
-        return [value for value in self.graph.inputs if not value.is_initializer()]
+    def owners(self) -> Mapping[ir.Graph, ir.Node]:
+        """The If or Loop that holds each body."""
+        return self.index.owners
 
     def roots(self) -> list[ir.Graph]:
-        return [self.graph, *(function.graph for function in self.ir.functions.values())]
+        """The main graph, and the functions."""
+        return self.index.roots()
+
+    def graphs(self) -> list[ir.Graph]:
+        return [*self.roots(), *self.owners]
 
     def root_of(self, graph: ir.Graph) -> ir.Graph:
-        """The main graph, or the function, that `graph` lies in."""
-        while graph in self.owners:
-            graph = home(self.owners[graph])
+        while graph in self.index.owners:
+            graph = walk.home(self.index.owners[graph])
         return graph
 
     def in_function(self, graph: ir.Graph) -> bool:
         return self.root_of(graph) is not self.graph
 
-    def holds(self, graph: ir.Graph) -> bool:
-        """False for the body of an If or a Loop that has been removed."""
-        return graph is self.graph or self.root_of(graph) in self.roots()
+    def callers(self, graph: ir.Graph) -> list[ir.Node]:
+        """The nodes that call the function whose graph this is; none for any other graph."""
+        keys = [key for key, function in self.ir.functions.items() if function.graph is graph]
+        return [node for key in keys for node in self.nodes_of([key[:2]]) if node.overload == key[2]]
 
-    def graphs(self) -> list[ir.Graph]:
-        return [*self.roots(), *self.owners]
+    # Nodes
 
     def nodes(self) -> Iterator[ir.Node]:
         """Every node, those of bodies and functions too. Within a graph, producers come first."""
@@ -146,68 +102,103 @@ class Model:
 
     def nodes_of(self, keys: Collection[OpKey]) -> list[ir.Node]:
         """The nodes of some ops, in the order of `nodes`."""
-        index = self._by_op()
-        present = [key for key in keys if key in index]
+        by_op = _NodesByOp.of(self).current(keys)
+        present = [key for key in keys if by_op.get(key)]
         if len(present) > 1:
             return [node for node in self.nodes() if (node.domain, node.op_type) in keys]
-        return list(index[present[0]]) if present else []
+        return list(by_op[present[0]]) if present else []
 
     def op_counts(self) -> dict[str, int]:
-        counts = {ops.full_name(key): len(nodes) for key, nodes in self._by_op().items()}
+        counts = {ops.full_name(key): len(nodes) for key, nodes in _NodesByOp.of(self).nodes.items() if nodes}
         return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
-
-    def _by_op(self) -> dict[OpKey, list[ir.Node]]:
-        if self._index[0] != self.revision:
-            index = defaultdict(list)
-            for node in self.nodes():
-                index[node.domain, node.op_type].append(node)
-            self._index = (self.revision, index)
-        return self._index[1]
 
     def node_count(self) -> int:
         return sum(map(len, self.graphs()))
 
-    def tensors(self, graph: ir.Graph | None = None) -> dict[str, ir.Value]:
-        """The tensors of a graph by name; of the main graph by default."""
-        graph = self.graph if graph is None else graph
-        values = (*graph.inputs, *graph.initializers.values(), *(out for node in graph for out in node.outputs))
-        return {value.name: value for value in values if value.name}
+    # Tensors
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        """The inputs that a caller has to feed."""
+        return [value for value in self.graph.inputs if not value.is_initializer()]
+
+    def find(self, name: str) -> ir.Value | None:
+        """A tensor of the main graph."""
+        value = _TensorsByName.of(self).tensors.get(name)
+        return value if value is not None and value.name == name and value.graph is self.graph else None
 
     def tensor(self, name: str) -> ir.Value:
-        tensors = self.tensors()
-        if name not in tensors:
-            raise FitError(f'the model has no tensor "{name}"', hint=one_of(name, tensors))
-        return tensors[name]
+        if (value := self.find(name)) is None:
+            raise FitError(f'the model has no tensor "{name}"', hint=one_of(name, walk.tensors(self.graph)))
+        return value
 
-    @cached_property
-    def names(self) -> set[str | None]:
-        """Every name that a tensor or a node has or had."""
-        taken = {node.name for node in self.nodes()}
-        for graph in self.graphs():
-            taken.update(self.tensors(graph))
-        return taken
+    def use_count(self, value: ir.Value) -> int:
+        return self.index.uses[value]
 
-    def fresh_name(self, wanted: str) -> str:
-        name = wanted
-        while name in self.names:
-            self._suffixes[wanted] += 1
-            name = f"{wanted}_{self._suffixes[wanted]}"
-        self.names.add(name)
-        return name
-
-    def sort(self) -> None:
-        for graph in self.roots():
-            graph.sort()
-        self.revision += 1
-
-    def forget(self) -> None:
-        """Note an edit after which nothing that was worked out can be trusted."""
-        self.facts = Inference(self)
-        self.constants = Constants(self)
-        self.revision += 1
+    def is_used(self, value: ir.Value) -> bool:
+        return self.index.uses[value] > 0 or value.is_graph_output()
 
 
-def home(item: ir.Node | ir.Value) -> ir.Graph:
-    """The graph that holds a node or a tensor."""
-    assert isinstance(item.graph, ir.Graph)
-    return item.graph
+class Cache(ABC):
+    """Something that is worked out from a model, and kept until the journal shows that it is stale."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._position = len(model.journal)
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """The model's cache of this kind, up to date. Ask again after an edit."""
+        cache = model.caches.get(cls)
+        if cache is None:
+            cache = model.caches[cls] = cls(model)
+        elif cache._position != len(model.journal.entries):
+            entries, cache._position = model.journal.since(cache._position), len(model.journal)
+            cache.notice(entries)
+        return cast("Self", cache)
+
+    @abstractmethod
+    def notice(self, entries: Sequence[Entry]) -> None:
+        """Drop or mend what these edits have made stale."""
+
+
+class _NodesByOp(Cache):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self.nodes: dict[OpKey, dict[ir.Node, None]] = defaultdict(dict)
+        self._unordered: set[OpKey] = set()
+        for node in self.model.nodes():
+            self.nodes[node.domain, node.op_type][node] = None
+
+    def notice(self, entries: Sequence[Entry]) -> None:
+        for event, subject in entries:
+            if event is Event.SORTED:
+                self._unordered.update(self.nodes)
+            elif event is Event.ADDED and isinstance(subject, ir.Node):
+                self.nodes[key := ops.key_of(subject)][subject] = None
+                self._unordered.add(key)
+            elif event is Event.REMOVED and isinstance(subject, ir.Node):
+                del self.nodes[ops.key_of(subject)][subject]
+
+    def current(self, keys: Collection[OpKey]) -> Mapping[OpKey, Collection[ir.Node]]:
+        """The index, with the nodes of these ops in their order."""
+        if not self._unordered.isdisjoint(keys):
+            self._rebuild()
+        return self.nodes
+
+
+class _TensorsByName(Cache):
+    """It also holds tensors that have gone, or have another name by now; `Model.find` tells."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.tensors = walk.tensors(model.graph)
+
+    def notice(self, entries: Sequence[Entry]) -> None:
+        for _, subject in entries:
+            for value in subject.outputs if isinstance(subject, ir.Node) else [subject]:
+                if isinstance(value, ir.Value) and value.name and value.graph is self.model.graph:
+                    self.tensors[value.name] = value

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import onnx_ir as ir
 
 FUNCTION = "onnxrecipe.function"  # in a graph's `meta`: the name of the function that it is
+LABEL = "onnxrecipe.label"  # in a node's `meta`: the label that a rule's `keep` gave it
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+def home(item: ir.Node | ir.Value) -> ir.Graph:
+    """The graph that holds a node or a tensor."""
+    assert isinstance(item.graph, ir.Graph)
+    return item.graph
+
+
+def tensors(graph: ir.Graph) -> dict[str, ir.Value]:
+    """The tensors of one graph by name, in the order in which they come to be."""
+    values = (*graph.inputs, *graph.initializers.values(), *(out for node in graph for out in node.outputs))
+    return {value.name: value for value in values if value.name}
 
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
@@ -20,6 +32,14 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
     return found
 
 
+def with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    """A node, and then all that its bodies hold."""
+    yield node
+    for body in bodies(node) if node.attributes.data else ():
+        for inner in body:
+            yield from with_inner_nodes(inner)
+
+
 def reads(node: ir.Node) -> list[ir.Value]:
     """The tensors that a node needs: its inputs, and all that its bodies take from outside."""
     found = [value for value in node.inputs if value is not None]
@@ -29,7 +49,7 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return found
 
 
-def upstream(values: Iterable[ir.Value], stop: Callable[[ir.Value], bool]) -> Iterator[ir.Node]:
+def upstream(values: Iterable[ir.Value], stop: Callable[[ir.Value], bool] = lambda _: False) -> Iterator[ir.Node]:
     """The nodes that compute `values`, producers first, going no further than a tensor where `stop` holds."""
     seen: set[ir.Node] = set()
     stack: list[tuple[ir.Node | None, Iterator[ir.Value]]] = [(None, iter(list(values)))]
@@ -43,18 +63,6 @@ def upstream(values: Iterable[ir.Value], stop: Callable[[ir.Value], bool]) -> It
         else:
             if (finished := stack.pop()[0]) is not None:
                 yield finished
-
-
-def forget_downstream(cache: dict[ir.Value, Any], value: ir.Value, owners: dict[ir.Graph, ir.Node]) -> None:
-    """Drop from `cache` what was worked out from `value`."""
-    stack = [value]
-    while stack:
-        current = stack.pop()
-        readers = [use.node for use in current.uses()]
-        if current.is_graph_output() and current.graph in owners:
-            readers.append(owners[current.graph])
-        for node in readers:
-            stack += [output for output in node.outputs if cache.pop(output, None) is not None]
 
 
 def past_copies(value: ir.Value) -> ir.Value:
@@ -72,16 +80,12 @@ def given_inputs(node: ir.Node) -> list[ir.Value | None]:
     return inputs
 
 
-def use_count(value: ir.Value) -> int:
-    # `uses()` copies them all, which is quadratic over a weight that thousands of nodes share.
-    return len(value._uses)
-
-
-def is_used(value: ir.Value) -> bool:
-    return bool(value._uses) or value.is_graph_output()
-
-
 def label(node: ir.Node) -> str:
+    """The name of a node's first output, unless a rule gave it another label."""
+    return str(node.meta.get(LABEL) or node.outputs[0].name)
+
+
+def title(node: ir.Node) -> str:
     """What messages call a node: its name or, without one, its op and its first output."""
     name = node.name or f'{node.op_type} -> "{node.outputs[0].name if node.outputs else ""}"'
     function = node.graph.meta.get(FUNCTION) if node.graph is not None else None

@@ -1,1 +1,1 @@
-"""The code blocks of a recipe: expressions, patterns and node builders."""
+"""The code in a recipe: `syntax` parses it, `resolver` links its names into a `tree`, and `evaluation` runs that."""

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 import numpy as np
 
 from onnxrecipe.errors import gist, one_of
-from onnxrecipe.graph import facts
-from onnxrecipe.lang.env import Env
-from onnxrecipe.lang.source import Scope, Source
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.syntax import Source
+from onnxrecipe.spec import dtypes
+from onnxrecipe.spec.dtypes import Array
 
 
-def load(call: ast.Call, scope: Scope, source: Source) -> Any:
+def load(call: ast.Call, scope: Scope, source: Source) -> Array:
     """Read the array when the recipe is loaded, so that `check` sees a missing file."""
     given = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "dtype")]
     texts = [
@@ -26,8 +26,8 @@ def load(call: ast.Call, scope: Scope, source: Source) -> Any:
     ):
         raise source.error(call, "load takes a path, and perhaps a dtype: each in quotes, or a parameter")
     name, dtype = str(texts[0]), str(texts[-1]) if len(texts) > 1 else None
-    if dtype is not None and dtype not in facts.DTYPES:
-        raise source.error(call, f'"{dtype}" is not a type', one_of(dtype, facts.DTYPES))
+    if dtype is not None and dtype not in dtypes.BY_NAME:
+        raise source.error(call, f'"{dtype}" is not a type', one_of(dtype, dtypes.BY_NAME))
     try:
         path = (scope.folder / name).resolve()
         if not path.is_relative_to(scope.folder.resolve()):
@@ -40,23 +40,14 @@ def load(call: ast.Call, scope: Scope, source: Source) -> Any:
                 raise source.error(
                     call, f'"{name}" does not say what type it holds', f'Write load("{name}", dtype="bfloat16"), say.'
                 )
-            array = array.view(facts.DTYPES[dtype].numpy())
-        array = array.astype(
-            facts.DTYPES[dtype].numpy()
-            if dtype
-            else array.dtype.newbyteorder("=")
-            if array.dtype.kind in "iufc"
-            else array.dtype
-        )
-        facts.dtype_of(array)
+            array = array.view(dtypes.BY_NAME[dtype].numpy())
+        if dtype:
+            array = array.astype(dtypes.BY_NAME[dtype].numpy())
+        elif array.dtype.kind in "iufc":
+            array = array.astype(array.dtype.newbyteorder("="))
+        dtypes.of(array)
     except (OSError, ValueError, TypeError, EOFError, RuntimeError) as error:
         raise source.error(call, f'cannot read "{name}" as an .npy file: {gist(error)}') from None
     scope.files.append(path)
     array.flags.writeable = False
-    return array
-
-
-def granted(env: Env, array: Any) -> Any:
-    """A loaded array raises the budget as a weight of the model does."""
-    env.budget.read(array, array.size)
     return array

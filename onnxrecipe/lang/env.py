@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe import limits
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, UndecidedError
-from onnxrecipe.graph import facts, literals
-from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.tree import Let, Symbol
+from onnxrecipe.lang.values import Value
+from onnxrecipe.spec import dtypes, literals
+from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.transforms.builder import Builder
 
 
 class AbsentError(FitError):
@@ -27,16 +30,16 @@ class Budget:
     steps: int = limits.EXPRESSION_STEPS
     elements: int = limits.ARRAY_ELEMENTS
     parent: Budget | None = None
-    _read: set[int] = field(default_factory=set)
+    _read: set[Hashable] = field(default_factory=set)
 
     @classmethod
     def for_step(cls, model: Model) -> Budget:
         return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), limits.RUN_ELEMENTS)
 
-    def read(self, source: object, elements: int) -> None:
+    def read(self, source: Hashable, elements: int) -> None:
         """Work on a large weight is allowed to be large: the first read of each raises the budget."""
-        if id(source) not in self._read:
-            self._read.add(id(source))
+        if source not in self._read:
+            self._read.add(source)
             self.spend(elements=-limits.ELEMENTS_PER_WEIGHT_ELEMENT * elements)
         self.spend(elements=elements)
 
@@ -53,46 +56,50 @@ class Budget:
 
 @dataclass(slots=True)
 class Env:
+    """It serves one match, one record or one step, and is good until the next edit."""
+
     model: Model
-    variables: dict[str, Any]
+    variables: dict[Symbol, Value]
     budget: Budget
-    fragment: Fragment | None = None  # where capitalised calls put their nodes
+    builder: Builder | None = None  # where capitalised calls put their nodes
     consulted: list[ir.Node] | None = None  # gets each node that `producer` returns
+    lines_run: dict[Let, int] = field(default_factory=dict)
 
-    def child(self, variables: Mapping[str, Any]) -> Env:
-        return Env(self.model, {**self.variables, **variables}, self.budget, self.fragment, self.consulted)
+    @classmethod
+    def for_step(cls, model: Model, variables: dict[Symbol, Value] | None = None) -> Env:
+        return cls(model, variables or {}, Budget.for_step(model))
 
-    def plain(self, item: Any) -> Any:
+    def plain(self, item: Value) -> Value:
         """`item`, with a tensor read into an array of its own type."""
         if not isinstance(item, ir.Value):
             return item
         try:
-            array = self.model.constants.read(item)
+            array = constants.read(self.model, item)
         except UndecidedError as error:
             error.hint = "Operators and lower-case functions compute now. For a node, write Add(a, b) and so on."
             raise
         self.budget.read(item, array.size)
         return array
 
-    def array(self, item: Any) -> Any:
+    def array(self, item: Value) -> Array:
         """`item` as an array to compute with. Floats narrower than float32 are widened to it."""
         if item is None:
             raise AbsentError("a value is absent (None) where a number is needed")
         array = literals.as_array(self._read_all(item))
         if array.dtype.kind in "OUS":
             raise FitError("text is no use where a number is needed")
-        dtype = facts.dtype_of(array)
+        dtype = dtypes.of(array)
         if dtype.is_floating_point() and dtype.bitwidth < 32:
             return array.astype(np.float32)
         return array.astype(np.int32) if dtype.bitwidth < 8 else array
 
-    def _read_all(self, item: Any) -> Any:
+    def _read_all(self, item: Value) -> Value:
         item = [self._read_all(each) for each in item] if isinstance(item, list) else self.plain(item)
         if isinstance(item, list):  # the same array may stand in a list many times
             self.budget.spend(elements=sum(each.size for each in item if isinstance(each, np.ndarray)))
         return item
 
-    def made(self, result: Any) -> Any:
+    def made(self, result: Value) -> Value:
         """Charge for a value that code has just made, and return it in the language's own types."""
         if isinstance(result, np.ndarray):
             self.budget.spend(elements=result.size)
@@ -104,7 +111,7 @@ class Env:
         elif isinstance(result, complex):
             raise FitError("the result is not a real number")
         elif isinstance(result, list | dict | str):
-            pending = [result]
+            pending: list[list[Value] | dict[Hashable, Value] | str] = [result]
             while pending:  # by its full size, however often its parts are shared
                 item = pending.pop()
                 self.budget.spend(len(item))

@@ -6,18 +6,21 @@ import ast
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe import limits
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, UndecidedError, one_of
-from onnxrecipe.graph import dims, keywords, ops
 from onnxrecipe.lang.env import AbsentError, Env
-from onnxrecipe.lang.views import NodeView, View, show
+from onnxrecipe.lang.values import NodeView, Value, View, show
+from onnxrecipe.spec import calls, dims, ops
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.dtypes import Array
 
-BINARY: dict[type, Callable[[Any, Any], Any]] = {
+BINARY: dict[type, Callable[..., Value]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -27,7 +30,7 @@ BINARY: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
     ast.MatMult: operator.matmul,
 }
-_ORDER: dict[type, Callable[[Any, Any], Any]] = {
+_ORDER: dict[type, Callable[..., Value]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -36,18 +39,28 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
 _ARRAYS = (ir.Value, np.ndarray)
 
 
-def _dynamic(*items: Any) -> UndecidedError:
+def _dynamic(*items: Value) -> UndecidedError:
     dim = next(filter(dims.is_symbolic, items))
     return UndecidedError("a dim is not known" if dims.is_unknown(dim) else f"the dim {dim} is dynamic")
 
 
-def _operands(env: Env, a: Any, b: Any) -> tuple[Any, Any]:
-    """Both as arrays, but for a Python number, which takes on the other's precision."""
-    a, b = (item if type(item) in (int, float) else env.array(item) for item in (a, b))
-    return a, b
+def _as_dims(a: Value, b: Value) -> tuple[Dim, Dim]:
+    """Two values of which one is a dynamic dim."""
+    if not all(isinstance(item, int | float) or dims.is_symbolic(item) for item in (a, b)):
+        raise FitError(f"two numbers are needed, not {show(a)} and {show(b)}")
+    return cast("tuple[Dim, Dim]", (a, b))
 
 
-def binary(env: Env, kind: type, a: Any, b: Any) -> Any:
+def operand(env: Env, item: Value) -> Array | float:
+    """An array; but a Python number stays one, and so takes on the precision of the array beside it."""
+    return item if isinstance(item, int | float) and not isinstance(item, bool) else env.array(item)
+
+
+def _operands(env: Env, a: Value, b: Value) -> tuple[Array | float, Array | float]:
+    return operand(env, a), operand(env, b)
+
+
+def binary(env: Env, kind: type, a: Value, b: Value) -> Value:
     if a is None or b is None:
         raise AbsentError("a value is absent (None) where a number is needed")
     if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS) or kind is ast.MatMult:
@@ -64,10 +77,10 @@ def binary(env: Env, kind: type, a: Any, b: Any) -> Any:
         if not whole or kind in (ast.Div, ast.Pow):
             raise _dynamic(a, b)
         env.budget.spend(500)  # sympy is that much slower
-        return dims.floor_div(a, b) if kind is ast.FloorDiv else dims.tidy(BINARY[kind](a, b))
+        return dims.floor_div(*_as_dims(a, b)) if kind is ast.FloorDiv else dims.tidy(cast("Dim", BINARY[kind](a, b)))
     elif isinstance(a, list | str) or isinstance(b, list | str):
         sequence, times = (a, b) if isinstance(a, list | str) else (b, a)
-        if kind is ast.Mult:
+        if kind is ast.Mult and isinstance(sequence, list | str):
             times = integer(env, times)
             env.budget.spend(len(sequence) * max(times, 0))
             return env.made(sequence * times)
@@ -78,15 +91,13 @@ def binary(env: Env, kind: type, a: Any, b: Any) -> Any:
     return env.made(BINARY[kind](a, b))
 
 
-def negate(env: Env, item: Any) -> Any:
-    return (
-        -item
-        if type(item) in (int, float)
-        else binary(env, ast.Mult, env.array(item) if isinstance(item, list) else item, -1)
-    )
+def negate(env: Env, item: Value) -> Value:
+    if isinstance(item, int | float):
+        return -item
+    return binary(env, ast.Mult, env.array(item) if isinstance(item, list) else item, -1)
 
 
-def truth(env: Env, item: Any) -> bool:
+def truth(env: Env, item: Value) -> bool:
     """A tensor counts as true, so that `if b` asks whether an optional input is there."""
     if isinstance(item, np.ndarray):
         if item.size != 1:
@@ -99,7 +110,7 @@ def truth(env: Env, item: Any) -> bool:
     return isinstance(item, ir.Value) or bool(item)
 
 
-def integer(env: Env, item: Any) -> int:
+def integer(env: Env, item: Value) -> int:
     if dims.is_symbolic(item):
         raise _dynamic(item)
     if item is None:
@@ -112,7 +123,7 @@ def integer(env: Env, item: Any) -> int:
     return item
 
 
-def items(env: Env, item: Any) -> list[Any]:
+def items(env: Env, item: Value) -> list[Value]:
     """What a loop over `item` sees. The elements of a flat array are plain numbers."""
     if isinstance(item, list):
         return item
@@ -125,11 +136,15 @@ def items(env: Env, item: Any) -> list[Any]:
     return item.tolist() if isinstance(item, np.ndarray) and item.ndim == 1 else list(item)
 
 
-def equal(env: Env, a: Any, b: Any) -> Any:
+def equal(env: Env, a: Value, b: Value) -> bool | Array:
     """True or False; for an array against a number or an array, one answer for each element."""
     if a is None or b is None or (a is b and not isinstance(a, float | np.ndarray)):
         return a is b
-    if isinstance(a, ir.Value) and isinstance(b, ir.Value) and not all(map(env.model.constants.is_const, (a, b))):
+    if (
+        isinstance(a, ir.Value)
+        and isinstance(b, ir.Value)
+        and not all(constants.is_const(env.model, each) for each in (a, b))
+    ):
         return False
     if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
         return _equal_arrays(env, env.plain(a), env.plain(b))
@@ -143,28 +158,28 @@ def equal(env: Env, a: Any, b: Any) -> Any:
             return show(a).strip('"') == show(b).strip('"')
         if a == b or isinstance(a, list) or isinstance(b, list):
             return bool(a == b)
-        if any(dims.is_nonnegative(dims.tidy(x - y - 1)) for x, y in ((a, b), (b, a))):
+        if any(dims.is_nonnegative(dims.tidy(x - y - 1)) for x, y in (_as_dims(a, b), _as_dims(b, a))):
             return False
         raise _dynamic(a, b)
-    return keywords.same(a, b)
+    return calls.same_setting(a, b)
 
 
-def _equal_arrays(env: Env, a: Any, b: Any) -> Any:
-    if isinstance(a, list) or isinstance(b, list):
-        array, listed = (b, a) if isinstance(a, list) else (a, b)
-        other = env.array(listed)
-        return array.shape == other.shape and bool(
-            np.all(array == (other.astype(array.dtype) if array.dtype.kind == "f" else other))
-        )
+def _equal_arrays(env: Env, a: Value, b: Value) -> bool | Array:
+    array, other = (a, b) if isinstance(a, np.ndarray) else (b, a)
+    assert isinstance(array, np.ndarray)
+    if isinstance(other, list):
+        listed = env.array(other)
+        return np.array_equal(array, listed.astype(array.dtype) if array.dtype.kind == "f" else listed)
     if dims.is_symbolic(a) or dims.is_symbolic(b):
         raise _dynamic(a, b)
-    if np.ndim(a) and np.ndim(b) and np.shape(a) != np.shape(b):
+    if isinstance(other, np.ndarray) and array.ndim and other.ndim and array.shape != other.shape:
         return False
-    result = np.asarray(a == b)
-    return env.made(result) if result.ndim else bool(result)
+    result = np.asarray(array == other)
+    env.budget.spend(elements=result.size)
+    return result if result.ndim else bool(result)
 
 
-def compare(env: Env, kind: type, a: Any, b: Any) -> Any:
+def compare(env: Env, kind: type, a: Value, b: Value) -> Value:
     if kind in (ast.Is, ast.IsNot):
         return (a is b or (isinstance(a, NodeView) and a == b)) == (kind is ast.Is)
     if kind in (ast.Eq, ast.NotEq):
@@ -178,7 +193,7 @@ def compare(env: Env, kind: type, a: Any, b: Any) -> Any:
         a, b = _operands(env, a, b)
         env.afford(math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))))
     elif dims.is_symbolic(a) or dims.is_symbolic(b):
-        low, high = (a, b) if kind in (ast.Lt, ast.LtE) else (b, a)
+        low, high = _as_dims(a, b) if kind in (ast.Lt, ast.LtE) else _as_dims(b, a)
         strict = int(kind in (ast.Lt, ast.Gt))
         if dims.is_nonnegative(dims.tidy(high - low - strict)):
             return True
@@ -188,7 +203,7 @@ def compare(env: Env, kind: type, a: Any, b: Any) -> Any:
     return env.made(_ORDER[kind](a, b))
 
 
-def _contains(env: Env, container: Any, item: Any) -> bool:
+def _contains(env: Env, container: Value, item: Value) -> bool:
     if isinstance(container, str | dict):
         return item in container
     members = items(env, container)
@@ -199,7 +214,7 @@ def _contains(env: Env, container: Any, item: Any) -> bool:
     return any(np.all(equal(env, member, item)) for member in others)
 
 
-def index(env: Env, container: Any, key: Any) -> Any:
+def index(env: Env, container: Value, key: Value | slice | tuple[Value | slice, ...]) -> Value:
     if container is None:
         raise AbsentError("a value is absent (None) where a list is needed")
     if isinstance(container, dict | View):
@@ -216,6 +231,8 @@ def index(env: Env, container: Any, key: Any) -> Any:
                 rest = container.size / max(math.prod(sorted(container.shape)[: len(picks)]), 1)
                 env.afford(math.prod(np.broadcast_shapes(*(pick.shape for pick in picks))) * rest)
             return env.made(container[tuple(parts)])
+        if not isinstance(container, list | str):
+            raise FitError(f"a list is needed, not {show(container)}")
         return env.made(container[key]) if isinstance(key, slice) else container[integer(env, key)]
     except IndexError:
         raise AbsentError(
@@ -223,11 +240,11 @@ def index(env: Env, container: Any, key: Any) -> Any:
         ) from None
 
 
-def field(item: Any, name: Any) -> Any:
+def field(item: Value, name: object) -> Value:
     if item is None:
         raise AbsentError(f'a value is absent (None) where its field "{name}" is needed')
     if isinstance(item, View):
-        return item.field(name)
+        return item.field(str(name))
     if not isinstance(item, dict):
         raise FitError(f'{show(item)} has no field "{name}"')
     if name not in item:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import math
-from typing import Any
 
 import onnx_ir as ir
 
 from onnxrecipe import limits
+from onnxrecipe.analysis import constants, settings, shapes
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.graph import keywords, ops, walk
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import ops
 
 
 def neighbourhood(model: Model, centre: ir.Node, depth: int) -> str:
@@ -23,7 +25,7 @@ def neighbourhood(model: Model, centre: ir.Node, depth: int) -> str:
             ring = [
                 each for node in ring for each in neighbours(node) if each.graph is centre.graph and each not in chosen
             ]
-            ring = [node for node in dict.fromkeys(ring) if not model.constants.is_const(node.outputs[0])][
+            ring = [node for node in dict.fromkeys(ring) if not constants.is_const(model, node.outputs[0])][
                 : limits.PATTERN_NODES // 2 - len(chosen)
             ]
             chosen |= dict.fromkeys(ring)
@@ -40,17 +42,15 @@ class _Printer:
 
     def name(self, value: ir.Value, stem: str) -> str:
         if value not in self.names:
-            stem = (
-                stem if stem.isidentifier() and stem.isascii() and not keyword.iskeyword(stem) and stem != "_" else "t"
-            )
+            if not stem.isidentifier() or not stem.isascii() or keyword.iskeyword(stem) or stem == "_":
+                stem = "t"
             taken = set(self.names.values())
-            self.names[value] = next(
-                name for n in range(1, len(taken) + 2) if (name := stem + str(n) * (n > 1)) not in taken
-            )
+            numbered = (f"{stem}{number}" for number in itertools.count(2))
+            self.names[value] = next(name for name in itertools.chain([stem], numbered) if name not in taken)
         return self.names[value]
 
     def line(self, node: ir.Node) -> tuple[str, str]:
-        op = self.model.op(ops.key_of(node))
+        op = self.model.op_of(node)
         inputs = walk.given_inputs(node)
         # Settings go by keyword, so that the pattern serves every opset.
         by_keyword = (
@@ -61,23 +61,25 @@ class _Printer:
         positional = next(by_keyword, len(inputs)) if op and op.inputs and not op.inputs[-1].variadic else len(inputs)
         arguments = [self._operand(value) for value in inputs[:positional]]
         unspellable = False
-        for name, given in keywords.stated(node, op, positional).items():
+        for name, given in settings.stated(node, op, positional).items():
             if not name.isidentifier() or keyword.iskeyword(name):
                 unspellable = True
             elif isinstance(given, ir.Value) and given in self.names:
                 arguments.append(f"{name}={self.names[given]}")
-            elif not (op and op.schema and keywords.is_default(self.model, node, name)):
+            elif not (op and op.schema and settings.is_default(self.model, node, name)):
                 arguments.append(f"{name}={self._setting(node, name)}")
+        if unspellable:
+            arguments.append("**_")
         name = ops.full_name(ops.key_of(node))
         known = (op is not None or node.domain not in ops.STANDARD_DOMAINS) and all(
             part.isidentifier() and not keyword.iskeyword(part) for part in name.split(".")
         )
         results = ", ".join(self.name(value, node.op_type.lower()) if value.name else "_" for value in node.outputs)
-        comment = f"{walk.label(node)}: {self.model.facts[node.outputs[0]]}" + (
+        comment = f"{walk.title(node)}: {shapes.fact(self.model, node.outputs[0])}" + (
             "" if known else f"; {name}, which `ops` can declare"
         )
         return (
-            f"{results} = {name if known else '_'}({', '.join(arguments + ['**_'] * unspellable)})",
+            f"{results} = {name if known else '_'}({', '.join(arguments)})",
             " ".join(comment.split()),
         )
 
@@ -87,15 +89,15 @@ class _Printer:
             slot is not None
             and node.inputs[index] not in self.names
             and node.op_type not in ("Add", "Sub", "Mul", "Div", "Equal")
-            and not isinstance(keywords.value_of(self.model, node, slot.name), ir.Value)
+            and not isinstance(settings.value_of(self.model, node, slot.name), ir.Value)
         )
 
     def _operand(self, value: ir.Value | None) -> str:
         if value is None:
             return "_"
-        if value in self.names or not self.model.constants.is_const(value):
+        if value in self.names or not constants.is_const(self.model, value):
             return self.name(value, "x")
-        fact = self.model.facts[value]
+        fact = shapes.fact(self.model, value)
         if fact.data is not None and len(fact.data) == 1 and len(fact.shape or ()) < 2:
             item = ops.shortest(fact.data[0]) if fact.dtype == ir.DataType.FLOAT else fact.data[0]
             return _literal([item] if fact.shape else item) or self.name(value, "w")
@@ -103,13 +105,13 @@ class _Printer:
 
     def _setting(self, node: ir.Node, name: str) -> str:
         try:
-            found = keywords.value_of(self.model, node, name)
+            found = settings.value_of(self.model, node, name)
         except UndecidedError:
             return "_"
         return self._operand(found) if isinstance(found, ir.Value) else _literal(found) or "_"
 
 
-def _literal(item: Any) -> str | None:
+def _literal(item: object) -> str | None:
     members = item if isinstance(item, list) else [item]
     spellable = all(
         isinstance(each, int | str) or (isinstance(each, float) and not math.isnan(each)) for each in members

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 
+from onnxrecipe.analysis import settings
 from onnxrecipe.errors import InputError, Mistakes
-from onnxrecipe.graph import keywords, ops
 from onnxrecipe.graph.fragment import Fragment
-from onnxrecipe.graph.ops import Attribute, Op, OpKey, Slot
-from onnxrecipe.lang import blocks
+from onnxrecipe.graph.model import Declaration, Model
+from onnxrecipe.lang import blocks, evaluation
 from onnxrecipe.lang.env import Budget, Env
-from onnxrecipe.lang.source import Scope
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.tree import Symbol
 from onnxrecipe.recipe.document import Item
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.ops import Attribute, Op, OpKey, Slot
+from onnxrecipe.transforms.builder import Builder
 
 _Kind = ir.AttributeType
 _KINDS = {
@@ -26,15 +29,15 @@ _KINDS = {
 }
 
 
-def declared(root: Item, scope: Scope, mistakes: Mistakes) -> dict[OpKey, Op]:
+def declared(root: Item, scope: Scope, mistakes: Mistakes) -> dict[OpKey, Declaration]:
     """A body may use the ops that are declared before its own."""
     found = dict(scope.declared)
     for name, item in root.entries("ops").items():
         key = ops.parse_name(name)
-        earlier = replace(scope, declared=dict(found), builds=True)
-        found[key] = Op(*key, (Slot("inputs", True, True),), {}, ())  # in case the declaration has a mistake
+        earlier = replace(scope, declared=dict(found))
+        found[key] = Declaration(Op(*key, (Slot("inputs", True, True),), {}, ()))  # in case it has a mistake
         with mistakes.catch():
-            found[key] = op = _signature(key, item, earlier)
+            found[key] = Declaration(op := _signature(key, item, earlier))
             if body := item.get("body"):
                 found[key] = _with_body(op, body, earlier)
     return found
@@ -46,7 +49,7 @@ def _signature(key: OpKey, item: Item, scope: Scope) -> Op:
         versions = scope.versions(scope.op(parent.text, parent.place))
         if not versions:
             raise parent.error(f"{parent.text} has no schema to extend")
-        op = replace(versions[-1], domain=key[0], name=key[1], schema=None, body=None)
+        op = replace(versions[-1], domain=key[0], name=key[1], schema=None)
     return replace(
         op,
         inputs=_slots(item.listed("inputs")) or op.inputs,
@@ -79,18 +82,23 @@ def _attribute(item: Item) -> Attribute:
     return Attribute(_KINDS[float if float in types else types.pop()][isinstance(default, list)], default)
 
 
-def _with_body(op: Op, item: Item, scope: Scope) -> Op:
-    names = [*op.positions, *op.attributes]
-    code = blocks.block(item.source, scope.plus(names))
+def _with_body(op: Op, item: Item, scope: Scope) -> Declaration:
+    given = [Symbol(name) for name in (*op.positions, *op.attributes)]
+    code = blocks.block(item.source, scope.plus(given))
     results = [slot.name for slot in op.outputs if slot.name in code.assigns or not slot.optional]
     if op.base and "y" in code.assigns and results[0] not in code.assigns:
         results[0] = "y"
     blocks.require_assigned(code, results, item.source)
 
-    def body(fragment: Fragment, node: ir.Node) -> list[ir.Value]:
-        variables: dict[str, Any] = {name: keywords.value_of(fragment.model, node, name) for name in code.reads}
-        env = Env(fragment.model, variables, Budget(), fragment)
-        code(env)
-        return [fragment.tensor(env.variables[name]) for name in results][: len(node.outputs)]
+    def body(model: Model, node: ir.Node) -> tuple[Fragment, Sequence[ir.Value]]:
+        variables = {each: settings.value_of(model, node, each.name) for each in given if each in code.reads}
+        env = Env(model, variables, Budget(), builder := Builder(model))
+        try:
+            evaluation.run(code, env)
+            values = [builder.tensor(env.variables[code.assigns[name]]) for name in results]
+        except BaseException:
+            builder.discard()
+            raise
+        return builder, values[: len(node.outputs)]
 
-    return replace(op, body=body)
+    return Declaration(op, body)

@@ -9,17 +9,17 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
 
 import yaml
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, Mistakes, Place
-from onnxrecipe.lang.source import Source
+from onnxrecipe.lang.syntax import Source
 
-_WORDS: dict[str, Any] = {
+_WORDS: dict[str, bool | float | None] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -32,6 +32,7 @@ _MERGE = "<<"
 _LOOKALIKE = re.compile("[\xa0\u3000\uff1a]")  # of a space and of a colon
 
 Loaded = TypeVar("Loaded")
+Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ class Item:
     text: str = ""  # a scalar as it was written
     start: Place | None = None  # of that text, past its quote or its `|`
     key_place: Place | None = None  # of the key that it stands under
-    given: bool = field(default=False)  # parameters made it, so it is never code, and may have lost keys
+    given: bool = False  # parameters made it, so it is never code, and may have lost keys
 
     @classmethod
-    def of(cls, value: Any, place: Place) -> Item:
+    def of(cls, value: object, place: Place) -> Item:
         """An item for a value that came from a program."""
         if isinstance(value, dict):
             return cls({str(key): cls.of(each, place) for key, each in value.items()}, place)
@@ -72,7 +73,7 @@ class Item:
         item = self.value.get(key) if isinstance(self.value, dict) else None
         return None if item is None or item.value is None else item
 
-    def load(self, key: str, loader: Callable[..., Loaded], *arguments: Any) -> Loaded | None:
+    def load(self, key: str, loader: Callable[..., Loaded], *arguments: object) -> Loaded | None:
         """What `loader` makes of the item under a key; None if there is none."""
         item = self.get(key)
         return None if item is None else loader(item, *arguments)

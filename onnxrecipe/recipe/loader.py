@@ -4,58 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
 
 from onnxrecipe import bundle, limits
-from onnxrecipe.errors import InputError, Mistakes, Place, at, did_you_mean
-from onnxrecipe.graph.ops import Op, OpKey
+from onnxrecipe.errors import InputError, Mistakes, at, did_you_mean
 from onnxrecipe.lang import blocks
-from onnxrecipe.lang.blocks import Guard
-from onnxrecipe.lang.source import Scope
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.tree import Guard
 from onnxrecipe.recipe import declarations, document, params, parts, schema
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.params import Param
+from onnxrecipe.recipe.plan import Entry, Part, Recipe, Step, final_export
 
 VERSION = 1
-
-
-class Step(Protocol):
-    """The one shape of every step. `steps/` holds them."""
-
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Step: ...
-
-    def run(self, session: Any) -> None: ...
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A step in its recipe."""
-
-    key: str
-    place: Place
-    step: Step
-    when: tuple[Guard, ...]
-    repeat: bool
-
-
-@dataclass(frozen=True)
-class Recipe:
-    name: str
-    path: Path
-    description: str
-    params: Mapping[str, Param]
-    values: Mapping[str, Any]
-    ops: Mapping[OpKey, Op]
-    entries: tuple[Entry, ...]
-    tests: tuple[Item, ...]
-    uses: tuple[str, ...]  # the names of the recipes that it uses, however indirectly
-    files: frozenset[Path]  # all that it read
-    digest: str  # of its content and theirs; comments, line ends and encoding do not count
-    export: Entry | None  # the step that makes the output something other than a model
 
 
 @dataclass
@@ -76,6 +38,9 @@ class Context:
         return recipe
 
 
+LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
+
+
 def locate(reference: str, folder: Path | None = None) -> Path:
     """A bare word is a bundled recipe; anything else is a path, from `folder` if another recipe names it."""
     names, path = bundle.recipes(), (folder or Path()) / reference
@@ -93,13 +58,13 @@ def locate(reference: str, folder: Path | None = None) -> Path:
 
 
 class Loader:
-    def __init__(self, steps: Mapping[str, type[Step]]) -> None:
+    def __init__(self, steps: Mapping[str, LoadStep]) -> None:
         self._steps = steps
         self._open: list[Path] = []
         self._loaded = 0
         self._bytes = 0
 
-    def load(self, reference: str, given: Mapping[str, Any] | None, folder: Path | None = None) -> Recipe:
+    def load(self, reference: str, given: Mapping[str, object] | None, folder: Path | None = None) -> Recipe:
         """`given` holds values for the parameters. With None, required parameters need none."""
         path = locate(reference, folder)
         if path.resolve() in self._open:
@@ -140,7 +105,7 @@ class Loader:
             )
         return root
 
-    def _compile(self, path: Path, given: Mapping[str, Any] | None) -> Recipe:
+    def _compile(self, path: Path, given: Mapping[str, object] | None) -> Recipe:
         mistakes = Mistakes()
         written = self._read(path, mistakes)
         header = {"version": Item.of(VERSION, written.place), "steps": Item([], written.place)}
@@ -160,7 +125,7 @@ class Loader:
             root = _validated(replace(written, value=written.value | live), mistakes)
             scope = Scope({name: item.plain() for name, item in values.items()}, folder=path.parent)
             if let := root.get("let"):
-                scope = blocks.with_shorthands(let.source, scope)
+                scope = blocks.with_recipe_let(let.source, scope)
             context = Context(self, scope)
             entries = self._entries(root, context, mistakes)
         mistakes.raise_all()
@@ -176,18 +141,16 @@ class Loader:
             params=declared,
             values=scope.params,
             ops=context.scope.declared,
-            entries=tuple(entry for entry, _ in entries),
+            entries=entries,
             tests=tuple(root.listed("tests")),
             uses=tuple(sorted({name for each in context.used for name in (each.name, *each.uses)})),
             files=frozenset({path, *scope.files, *(file for each in context.used for file in each.files)}),
             digest=digest.hexdigest(),
-            export=entries[-1][1] if entries else None,
         )
 
-    def _entries(self, root: Item, context: Context, mistakes: Mistakes) -> list[tuple[Entry, Entry | None]]:
-        """Each step, with the export that it ends in, if any."""
+    def _entries(self, root: Item, context: Context, mistakes: Mistakes) -> list[Entry]:
         context.scope = replace(context.scope, declared=declarations.declared(root, context.scope, mistakes))
-        entries: list[tuple[Entry, Entry | None]] = []
+        entries: list[Entry] = []
         for item in root.listed("steps"):
             with mistakes.catch():
                 keys = [key for key in item.entries() if key in self._steps]
@@ -199,19 +162,16 @@ class Loader:
                     )
                 if not item.given and item.entries().keys() <= {"when", "repeat"}:
                     raise item.error("this step does nothing", f"Give it one of: {', '.join(self._steps)}.")
-                if entries and entries[-1][1]:
+                if final_export(entries):
                     raise item.error("no step can follow an export")
                 when: tuple[Guard, ...] = ()
                 with mistakes.catch():
                     when = parts.guards(item.listed("when"), context.scope)
                 for key in keys:  # there is none if the key is unknown, or its value a null parameter
-                    used = len(context.used)
-                    step = self._steps[key].load(item[key], context)
-                    entry = Entry(key, item[key].key_place or item.place, step, when, item.option("repeat", False))
-                    exports = (
-                        [entry] if key == "export" else [each.export for each in context.used[used:] if each.export]
-                    )
-                    entries.append((entry, exports[-1] if exports else None))
+                    loaded = self._steps[key](item[key], context)
+                    members = [loaded] if isinstance(loaded, Step) else loaded
+                    place = item[key].key_place or item.place
+                    entries.append(Entry(key, place, members, when, item.option("repeat", False)))
         return entries
 
 
@@ -220,8 +180,10 @@ def _validated(root: Item, mistakes: Mistakes) -> Item:
     broken = set()
     for error, path, harmless in schema.violations(root):
         mistakes.add(error)
-        in_rule_list = path[2:3] == ("rewrite",) and len(path) > 3 and isinstance(path[3], int)
-        broken |= set() if harmless else {path[: 4 if in_rule_list else 2]}
+        if not harmless:
+            # A path is like steps, 0, rewrite, 2, match. Where a step holds a list, only that one member goes.
+            is_member = path[:1] == ("steps",) and len(path) > 3 and isinstance(path[3], int)
+            broken.add(path[: 4 if is_member else 2])
 
     def without(item: Item, path: tuple[str | int, ...]) -> Item:
         if isinstance(item.value, dict):

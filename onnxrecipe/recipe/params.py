@@ -7,14 +7,13 @@ import keyword
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from onnxrecipe.errors import InputError, Mistakes, Place, one_of
 from onnxrecipe.recipe import document
-from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.document import Item, Json
 
 # Each type, the Python types that it takes, and a value that stands in when `check` has none.
-_TYPES: dict[str, tuple[tuple[type, ...], Any]] = {
+_TYPES: dict[str, tuple[tuple[type, ...], Json]] = {
     "int": ((int,), 1),
     "float": ((int, float), 1.0),
     "bool": ((bool,), False),
@@ -33,7 +32,7 @@ class Param:
     type: str
     help: str
     default: Item | None  # None if the parameter is required
-    choices: tuple[Any, ...]
+    choices: tuple[Json, ...]
     place: Place
 
     @property
@@ -56,7 +55,7 @@ class Param:
             raise item.error(f'the parameter "{self.name}" cannot be {item.text}', one_of("", map(str, self.choices)))
         return item
 
-    def read(self, given: Any) -> Item:
+    def read(self, given: object) -> Item:
         """Accept a value from the command line, or from a program. Text is read as the parameter's type."""
         try:
             if not isinstance(given, str) or (self.type == "str" and given != "null"):
@@ -91,7 +90,7 @@ def declared(root: Item, mistakes: Mistakes) -> dict[str, Param]:
     return params
 
 
-def resolve(params: Mapping[str, Param], given: Mapping[str, Any] | None, recipe: str) -> dict[str, Item]:
+def resolve(params: Mapping[str, Param], given: Mapping[str, object] | None, recipe: str) -> dict[str, Item]:
     """The value of each parameter. If `given` is None, required ones get a stand-in."""
     mistakes, values = Mistakes(), {}
     for name, value in (given or {}).items():

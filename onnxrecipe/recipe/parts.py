@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, InputError, Mistakes, Place, count
-from onnxrecipe.graph import dims
-from onnxrecipe.graph.dims import Dim, Shape
 from onnxrecipe.lang import blocks, patterns
-from onnxrecipe.lang.blocks import Block, Guard
-from onnxrecipe.lang.source import Scope
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.tree import Block, Guard, Let
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.rewrite.rule import Query
-
-Wish = Sequence["int | str | None"]  # a shape as a recipe writes it: sizes, words, and null to keep a dim
+from onnxrecipe.spec import dims
 
 
 def guards(items: Sequence[Item], scope: Scope) -> tuple[Guard, ...]:
@@ -26,14 +23,20 @@ def guards(items: Sequence[Item], scope: Scope) -> tuple[Guard, ...]:
     return tuple(found)
 
 
-def block(item: Item | None, scope: Scope, mistakes: Mistakes) -> tuple[Block, Scope]:
-    """A block of assignments, and the scope after it."""
-    if item is None:
-        return Block(), scope
+def block(item: Item, scope: Scope, mistakes: Mistakes) -> Block:
     with mistakes.catch():
-        code = blocks.block(item.source, scope)
-        return code, scope.plus(code.assigns)
-    return Block(), scope.plus(blocks.names_in(item.source))
+        return blocks.block(item.source, scope)
+    return Block()
+
+
+def let(item: Item | None, scope: Scope, into: Let, mistakes: Mistakes) -> Scope:
+    """Add the lines of `item` to a `let`, and return the scope after it."""
+    if item is not None:
+        with mistakes.catch():
+            blocks.let(item.source, scope, into)
+            return scope.plus(into.needs, let=into)
+        scope = scope.plus(blocks.stand_ins(item.source))
+    return scope.plus(into.needs, let=into)
 
 
 def query(item: Item, scope: Scope, mistakes: Mistakes) -> tuple[Query | None, Scope]:
@@ -42,19 +45,20 @@ def query(item: Item, scope: Scope, mistakes: Mistakes) -> tuple[Query | None, S
     with mistakes.catch():
         pattern = patterns.pattern(item["match"].source, scope)
     if pattern is None:
-        scope = scope.plus(blocks.names_in(item["match"].source))
+        scope = scope.plus(blocks.stand_ins(item["match"].source))
     else:
-        scope = scope.plus(pattern.names).plus(pattern.tensors & set(pattern.names), fields=())
-    let, scope = block(item.get("let"), replace(scope, builds=False), mistakes)
-    for line in let.lines:
-        if pattern and not set(line.names).isdisjoint(pattern.results):
-            mistakes.add(
-                InputError("`let` cannot assign a result of the pattern", line.run.place, hint="Use another name.")
-            )
+        symbols = pattern.symbols.values()
+        scope = scope.plus(symbols).plus(pattern.tensors.intersection(symbols), fields=())
+    computed = Let()
+    scope = let(item.get("let"), scope, computed, mistakes)
+    for line in computed.lines:
+        if pattern and any(symbol.name in pattern.results for symbol in line.symbols):
+            message = "`let` cannot assign a result of the pattern"
+            mistakes.add(InputError(message, line.value.place, hint="Use another name."))
     where: tuple[Guard, ...] = ()
     with mistakes.catch():
         where = guards(item.listed("where"), scope)
-    return Query(pattern, where, let) if pattern else None, scope
+    return Query(pattern, where, computed) if pattern else None, scope
 
 
 @dataclass(frozen=True)
@@ -73,13 +77,9 @@ class Expectation:
 
     def check(self, subject: str, matches: int, details: Sequence[str] = ()) -> None:
         if matches < self.least or (self.most is not None and matches > self.most):
-            wanted = (
-                self.least
-                if self.least == self.most
-                else f"at least {self.least}"
-                if matches < self.least
-                else f"at most {self.most}"
-            )
+            wanted = f"at least {self.least}" if matches < self.least else f"at most {self.most}"
+            if self.least == self.most:
+                wanted = str(self.least)
             raise FitError(
                 f"{subject} has {count(matches, 'match')}, and expects {wanted}",
                 self.place,
@@ -88,7 +88,7 @@ class Expectation:
             )
 
 
-def dim(item: Item, scope: Scope, least: int = 1) -> int | str | None:
+def dim(item: Item, scope: Scope, least: int = 1) -> dims.DimSpec:
     if isinstance(item.value, str) and item.value in scope.params and not item.given:
         raise item.error(f'"{item.value}" here would name a dynamic dim', f"For the parameter, write ${item.value}.")
     if isinstance(item.value, int) and item.value != -1 and not least <= item.value <= dims.HUGE:
@@ -100,15 +100,5 @@ def dim(item: Item, scope: Scope, least: int = 1) -> int | str | None:
     return item.value if isinstance(item.value, int | str) else None
 
 
-def wish(item: Item, scope: Scope) -> Wish:
+def shape(item: Item, scope: Scope) -> dims.ShapeSpec:
     return tuple(dim(each, scope) for each in item.listed())
-
-
-def fulfil(wanted: Wish, old: Shape | None, name: str) -> Shape:
-    """The shape that a wish makes of the tensor `name`."""
-    if None in wanted and (old is None or len(old) != len(wanted)):
-        raise FitError(
-            f'null keeps a dim, but "{name}" is {dims.show(old)} and the new shape has {count(len(wanted), "dim")}'
-        )
-    shape: list[Dim] = [(old or ())[axis] if each is None else dims.parse(each) for axis, each in enumerate(wanted)]
-    return tuple(shape)

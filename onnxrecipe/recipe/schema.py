@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jsonschema
 
 from onnxrecipe import bundle
-from onnxrecipe.errors import InputError, gist, one_of
+from onnxrecipe.errors import InputError, closest, gist, one_of
 from onnxrecipe.recipe.document import Item
 
 _TYPE_WORDS = {
@@ -34,11 +34,12 @@ class Violation(NamedTuple):
 
 
 @cache
-def _validator() -> Any:
+def _validator() -> jsonschema.protocols.Validator:
     schema = json.loads(bundle.SCHEMA.read_bytes())
     base = jsonschema.Draft7Validator
     whole = base.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 2.0 is no dim
-    return jsonschema.validators.extend(base, type_checker=whole)(schema)  # type: ignore[no-untyped-call]
+    validator = jsonschema.validators.extend(base, type_checker=whole)  # type: ignore[no-untyped-call]
+    return cast("jsonschema.protocols.Validator", validator(schema))
 
 
 def violations(root: Item) -> Iterator[Violation]:
@@ -56,9 +57,9 @@ def violations(root: Item) -> Iterator[Violation]:
             yield Violation(mistake, path, error.validator == "additionalProperties")
 
 
-def _explain(error: Any, item: Item, subject: str) -> Iterator[InputError]:
-    kind, wanted = error.validator, error.validator_value
-    known = list(error.schema.get("properties", ()))
+def _explain(error: jsonschema.ValidationError, item: Item, subject: str) -> Iterator[InputError]:
+    kind, rules = error.validator, cast("dict[str, Any]", error.schema)
+    wanted, known = rules.get(str(kind), ()), list(rules.get("properties", ()))
     unknown = [key for key in item.entries() if key not in known]
     if kind in ("type", "pattern", "enum") and isinstance(item.value, str) and re.fullmatch(_QUOTED, item.text):
         yield item.error(f"{subject} cannot be the text {item.text}", "Write it without quotes.")
@@ -71,33 +72,27 @@ def _explain(error: Any, item: Item, subject: str) -> Iterator[InputError]:
             )
             yield InputError(f'unknown key "{key}"', item[key].key_place or item.place, hint=hint)
     elif kind == "required":
-        meant = " ".join(one_of(key, known) for key in unknown)
-        missing = [key for key in wanted if key not in item.entries()]
-        for key in missing:
+        meant = {closest(key, known): key for key in reversed(unknown)}
+        for key in wanted:
+            if key in item.entries():
+                continue
             # A misspelt key is one mistake, not two. It is reported again here, to stop the compiling.
-            typo = (
-                next((each for each in unknown if f'"{key}"' in one_of(each, known)), None)
-                if f'"{key}"' in meant
-                else None
-            )
+            typo = meant.get(key)
             if typo:
                 yield InputError(f'unknown key "{typo}"', item[typo].key_place or item.place, hint=one_of(typo, known))
             else:
                 yield item.error(f'{subject} needs the key "{key}"')
     elif kind == "type" or (kind == "pattern" and wanted == _PARAMETER):
-        types = error.schema.get("type", [])
+        types = rules.get("type", [])
         types = [
             each
             for each in ([types] if isinstance(types, str) else types)
-            if each != "string" or error.schema.get("pattern") != _PARAMETER
+            if each != "string" or rules.get("pattern") != _PARAMETER
         ]
-        found = (
-            "null"
-            if item.value is None
-            else gist(item.text)
-            if item.text
-            else _TYPE_WORDS["object" if isinstance(item.value, dict) else "array"]
-        )
+        if isinstance(item.value, dict | list):
+            found = _TYPE_WORDS["object" if isinstance(item.value, dict) else "array"]
+        else:
+            found = "null" if item.value is None else gist(item.text or '""')
         hint = (
             'Quote code that holds ": ", or that begins with a bracket.'
             if "string" in types and isinstance(item.value, dict | list)

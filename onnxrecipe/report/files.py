@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from onnxrecipe.errors import Error, InputError
-from onnxrecipe.graph import writing
-from onnxrecipe.graph.change import Box, Picture
-from onnxrecipe.recipe.loader import Recipe
+from onnxrecipe.files import writing
+from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
+from onnxrecipe.rewrite.picture import Box, Picture
 from onnxrecipe.runner.applying import Result
 
 VERSION = 1
@@ -35,7 +34,7 @@ def write(path: Path, recipe: Recipe, outcomes: Outcomes) -> None:
 
 
 def _json(recipe: Recipe, outcomes: Outcomes) -> str:
-    def entry(model: Path, outcome: Result | Error) -> dict[str, Any]:
+    def entry(model: Path, outcome: Result | Error) -> dict[str, object]:
         if isinstance(outcome, Error):
             error = {
                 "message": outcome.message,
@@ -114,7 +113,7 @@ def _half(prefix: str, boxes: Sequence[Box], results: Mapping[str, str], constan
     for name in (*(name for box in boxes for name in box.inputs), *results.values()):
         if name not in ids:
             ids[name] = f"{prefix}i{len(ids)}"
-            yield f'{ids[name]}(["{_label(name)}"])' + ":::constant" * (name in constants)
+            yield f'{ids[name]}(["{_label(name)}"])' + (":::constant" if name in constants else "")
     for index, box in enumerate(boxes):
         yield (f'{prefix}{index}["<b>{_label(box.op)}</b>' + (f"<br>{_label(box.name)}" if box.name else "") + '"]')
         yield from (f"{ids[name]} --> {prefix}{index}" for name in box.inputs)

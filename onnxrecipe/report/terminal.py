@@ -36,8 +36,10 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
 
 
 def error(problem: Error, closing: str = "") -> None:
-    for line in problem.lines():
-        say(line, None if line.startswith("  ") else "red", err=True)
+    for each in (problem, *problem.others):
+        say(each.title, "red", err=True)
+        for line in each.body:
+            say(line, err=True)
     if closing:
         say(f"  {closing}", err=True)
 

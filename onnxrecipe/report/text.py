@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from onnxrecipe.errors import count, some
-from onnxrecipe.recipe.loader import Recipe
+from onnxrecipe.diff.differences import Line
+from onnxrecipe.errors import Place, count, some
+from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.report.terminal import say, table
+from onnxrecipe.runner import inspecting
 from onnxrecipe.runner.applying import Result
+from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.runner.testing import Verdict
 from onnxrecipe.runner.verifying import Comparison
-from onnxrecipe.steps._session import Session, StepResult
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8
@@ -39,7 +40,7 @@ def applied(title: str, result: Result) -> None:
         (
             step_title(step),
             step_outcome(step),
-            f"{step.nodes_before:,} -> {step.nodes_after:,} nodes" * (step.changed and step.step != "export"),
+            f"{step.nodes_before:,} -> {step.nodes_after:,} nodes" if step.changed and step.step != "export" else "",
         )
         for step in steps
     ]
@@ -63,35 +64,35 @@ def explained(session: Session, most: int) -> None:
         say(f"{step.place}: {step_title(step)}: {step_outcome(step)}", "bold")
         for note in (*step.interface, *step.notes):
             say(f"  {note}")
-        trail = session.trails.get(key)
-        if trail is None:
+        attempts = session.logs[key].attempts if key in session.logs else None
+        if attempts is None:
             continue
-        for line in _limited([f"matched {nodes}" for nodes in trail.matched], most):
+        for line in _limited([f"matched {nodes}" for nodes in attempts.matched], most):
             say(f"  {line}", "green")
-        groups: dict[Any, list[str]] = {}  # misses that stopped at the same point of the rule
-        for node, miss in sorted(trail.misses.items(), key=lambda item: -item[1].progress):
+        groups: dict[tuple[float, Place], list[str]] = {}  # misses that stopped at the same point of the rule
+        for node, miss in sorted(attempts.misses.items(), key=lambda item: -item[1].progress):
             groups.setdefault((miss.progress, miss.place), []).append(node)
         for (_, place), nodes in list(groups.items())[:most]:
             say(f"  missed {some(nodes, 3)}", "yellow")
-            for reason in list(dict.fromkeys(trail.misses[node].reason for node in nodes))[:3]:
+            for reason in list(dict.fromkeys(attempts.misses[node].reason for node in nodes))[:3]:
                 say(f"    {place}: {reason}")
-        if not trail.matched and not trail.misses:
-            say(f"  the model has no {trail.wanted}, which the pattern ends in")
+        if not attempts.matched and not attempts.misses:
+            say(f"  the model has no {attempts.last_ops}, which the pattern ends in")
 
 
-def _type(tensor: Mapping[str, Any]) -> str:
+def _type(tensor: inspecting.Tensor) -> str:
     shape = tensor["shape"]
     dims = "[...]" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
     return f"{tensor['dtype'] or '?'}{'' if '(' in str(tensor['dtype']) else dims}"
 
 
-def _node_row(node: Mapping[str, Any]) -> Sequence[str]:
+def _node_row(node: inspecting.Node) -> Sequence[str]:
     name = node["name"] or next((str(tensor["name"]) for tensor in node["outputs"]), "")
-    inputs, outputs = (", ".join(map(_type, node[side])) for side in ("inputs", "outputs"))
+    inputs, outputs = (", ".join(map(_type, side)) for side in (node["inputs"], node["outputs"]))
     return name, node["op"], outputs, inputs and f"from {inputs}"
 
 
-def inspected(found: Mapping[str, Any]) -> None:
+def inspected(found: inspecting.Summary) -> None:
     say(
         (
             f"{found['file']}: {found['bytes']:,} bytes, {count(found['node_count'], 'node')}, "
@@ -154,11 +155,13 @@ def described(recipe: Recipe) -> None:
     say(f"file: {recipe.path}")
 
 
-def differences(sections: Mapping[str, Sequence[str]], most: int) -> None:
+def differences(sections: Mapping[str, Sequence[Line]], most: int) -> None:
     for title, lines in sections.items():
         say(f"{title} ({len(lines):,})", "bold")
-        for line in _limited(lines, most):
-            say(f"  {line}", {"-": "red", "+": "green"}.get(line[0]))
+        for line in lines[:most]:
+            say(f"  {line.sign} {line.text}", {"-": "red", "+": "green"}.get(line.sign))
+        if len(lines) > most:
+            say(f"  and {len(lines) - most:,} more")
     say("the models differ" if sections else "the models have the same structure and weights")
 
 

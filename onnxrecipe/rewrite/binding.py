@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxrecipe.analysis import settings
+from onnxrecipe.analysis.settings import Stated
 from onnxrecipe.errors import FitError, UndecidedError, count
-from onnxrecipe.graph import keywords, ops, walk
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.graph.ops import Op
-from onnxrecipe.lang.expressions import Expression
-from onnxrecipe.lang.patterns import ANYTHING, NodePattern, Operand, Pattern
-from onnxrecipe.lang.views import show
-
-_TENSOR_OF = "#tensor of "  # a keyword may capture a plain list; its tensor is kept under this prefix
+from onnxrecipe.lang.patterns import IGNORED, NodePattern, Operand, Pattern
+from onnxrecipe.lang.tree import Expression, Symbol
+from onnxrecipe.lang.values import Value, show
+from onnxrecipe.spec import calls, ops
+from onnxrecipe.spec.ops import Op
 
 
 class UnfitError(Exception):
@@ -28,59 +29,59 @@ class Test(NamedTuple):
 
     node: ir.Node
     keyword: str | None
-    found: Any
+    found: Value
     wanted: Expression
     tolerance: float | None
 
 
 @dataclass(slots=True)
 class Binding:
-    """What the names of a pattern stand for so far."""
+    """What the symbols of a pattern stand for so far."""
 
     model: Model
     pattern: Pattern
-    names: dict[str, Any]
+    values: dict[Symbol, Value]
     tests: list[Test]
+    sources: Mapping[Symbol, ir.Value]  # the tensor of each keyword that may have captured a plain list
 
-    def tensors(self, name: str) -> list[ir.Value]:
-        item = self.names.get(_TENSOR_OF + name, self.names.get(name))
-        return [each for each in (item if isinstance(item, list) else [item]) if isinstance(each, ir.Value)]
+    def tensors(self, symbol: Symbol) -> list[ir.Value]:
+        return tensors_in(self.sources.get(symbol) or self.values.get(symbol))
 
     def plus(self, step: NodePattern, node: ir.Node, inputs: Sequence[ir.Value | None]) -> Binding:
         """A new binding in which `node`, with its inputs in this order, is `step`."""
-        new = Binding(self.model, self.pattern, dict(self.names), list(self.tests))
-        op = self.model.op((node.domain, node.op_type))
+        new = Binding(self.model, self.pattern, dict(self.values), list(self.tests), self.sources)
+        op = self.model.op_of(node)
         operands, named = _as_this_opset_has_them(step, op)
-        if step.op_name:
-            new._unify(step.op_name, ops.full_name(ops.key_of(node)), node)
+        if step.op_symbol:
+            new._unify(step.op_symbol, ops.full_name(ops.key_of(node)), node)
         new._outputs(step, node, op)
         new._inputs(operands, node, op, inputs)
         taken = len(operands) if step.star is None else len(inputs)
         if named or step.rest or node.attributes.data or taken < len(inputs):
-            rest = keywords.stated(node, op, taken)
+            rest = settings.stated(node, op, taken)
             try:
                 new._keywords(named, node, op, rest)
                 new._rest(step.rest, node, rest)
             except UndecidedError as error:
-                raise UnfitError(f"{walk.label(node)}: {error.message}") from None
+                raise UnfitError(f"{walk.title(node)}: {error.message}") from None
         return new
 
-    def _unify(self, name: str, found: Any, node: ir.Node) -> None:
-        if name != ANYTHING:
-            earlier = self.names.setdefault(name, found)
-            if earlier is not found and not keywords.same(earlier, found):
-                what = name if name.isidentifier() else "the nested call"
-                raise UnfitError(f"{what} is {show(earlier)}, but {walk.label(node)} has {show(found)} there")
+    def _unify(self, symbol: Symbol | None, found: Value, node: ir.Node) -> None:
+        if symbol:
+            earlier = self.values.setdefault(symbol, found)
+            if earlier is not found and not calls.same_setting(earlier, found):
+                what = symbol.name or "the nested call"
+                raise UnfitError(f"{what} is {show(earlier)}, but {walk.title(node)} has {show(found)} there")
 
     def _outputs(self, step: NodePattern, node: ir.Node, op: Op | None) -> None:
         """Optional outputs may go unmentioned; the parts of a Split may not."""
         outputs = [value if value.name else None for value in node.outputs]
         spread = _spread(step.outputs, outputs, exact=op is not None and any(slot.variadic for slot in op.outputs))
         for operand, found in zip(step.outputs, spread or [None] * len(step.outputs), strict=True):
-            if spread is None or (found is None and operand.name != ANYTHING):
+            if spread is None or (found is None and operand.symbol):
                 has = count(sum(value is not None for value in outputs), "output")
-                raise UnfitError(f"{walk.label(node)} has {has}, and the pattern has {len(step.outputs)}")
-            self._unify(operand.name, found, node)
+                raise UnfitError(f"{walk.title(node)} has {has}, and the pattern has {len(step.outputs)}")
+            self._unify(operand.symbol, found, node)
 
     def _inputs(
         self, operands: Sequence[Operand], node: ir.Node, op: Op | None, inputs: Sequence[ir.Value | None]
@@ -89,58 +90,65 @@ class Binding:
         spread = _spread(operands, inputs, exact=last is not None and last.variadic)
         if spread is None:
             raise UnfitError(
-                f"{walk.label(node)} has {count(len(inputs), 'input')}, and the pattern has {len(operands)}"
+                f"{walk.title(node)} has {count(len(inputs), 'input')}, and the pattern has {len(operands)}"
             )
         for position, (operand, found) in enumerate(zip(operands, spread, strict=True), 1):
-            if found is None and not operand.optional and (operand.name != ANYTHING or operand.constant):
-                raise UnfitError(f"input {position} of {walk.label(node)} is absent; optional(...) allows that")
+            if found is None and not operand.optional and (operand.symbol or operand.constant):
+                raise UnfitError(f"input {position} of {walk.title(node)} is absent; optional(...) allows that")
             if operand.constant and found is not None:
                 self.tests.append(Test(node, None, found, operand.constant, operand.tolerance))
             else:
-                self._unify(operand.name, found, node)
+                self._unify(operand.symbol, found, node)
 
-    def _keywords(self, named: dict[str, Operand], node: ir.Node, op: Op | None, rest: dict[str, Any]) -> None:
+    def _keywords(self, named: dict[str, Operand], node: ir.Node, op: Op | None, rest: dict[str, Stated]) -> None:
         """Takes what the pattern mentions out of `rest`."""
         for keyword, operand in named.items():
             raw = rest.pop((op and op.spelling(keyword)) or keyword, None)
-            if keyword == "pads" and op and op.base in keywords.WINDOWED and "auto_pad" not in named:
+            if keyword == "pads" and op and op.base in calls.WINDOWED and "auto_pad" not in named:
                 rest.pop("auto_pad", None)  # the pads are worked out from it
-            if operand.name == ANYTHING and not operand.constant:
+            if not operand.symbol and not operand.constant:
                 continue
-            is_tensor = isinstance(raw, ir.Value)
-            as_tensor = is_tensor and operand.name in self.pattern.tensors
-            found = raw if as_tensor else keywords.value_of(self.model, node, keyword)
+            as_tensor = isinstance(raw, ir.Value) and operand.symbol in self.pattern.tensors
+            found = raw if as_tensor else settings.value_of(self.model, node, keyword)
             if operand.constant and (found is not None or not operand.optional):
                 self.tests.append(Test(node, keyword, found, operand.constant, operand.tolerance))
-            self._unify(operand.name, found, node)
-            if is_tensor:
-                self.names.setdefault(_TENSOR_OF + operand.name, raw)
+            self._unify(operand.symbol, found, node)
+            if isinstance(raw, ir.Value) and operand.symbol:
+                self.sources = {operand.symbol: raw, **self.sources}
 
-    def _rest(self, name: str | None, node: ir.Node, rest: dict[str, Any]) -> None:
+    def _rest(self, symbol: Symbol | None, node: ir.Node, rest: dict[str, Stated]) -> None:
         """What is left is captured, or ignored, or has to be as captured before, or at its default."""
-        if name and (name == ANYTHING or self.names.setdefault(name, rest) is rest):
+        if symbol and (symbol is IGNORED or self.values.setdefault(symbol, rest) is rest):
             return
-        expected = self.names[name] if name else {}
+        expected = self.values[symbol] if symbol else {}
+        if not isinstance(expected, dict):
+            raise UnfitError(f"{walk.title(node)} has attributes where the pattern has {show(expected)} already")
         for keyword in {**rest, **expected}:
             if keyword in expected:
-                found = rest[keyword] if keyword in rest else keywords.value_of(self.model, node, keyword)
-                fits = keywords.same(self._plain(expected[keyword]), self._plain(found))
+                found = rest[keyword] if keyword in rest else settings.value_of(self.model, node, keyword)
+                fits = calls.same_setting(self._plain(expected[keyword]), self._plain(found))
             else:
-                fits = keywords.is_default(self.model, node, keyword)
-            if not fits and name:
-                raise UnfitError(f"{walk.label(node)} differs in {keyword} from the other node with **{name}")
+                fits = settings.is_default(self.model, node, keyword)
+            if not fits and symbol:
+                raise UnfitError(f"{walk.title(node)} differs in {keyword} from the other node with **{symbol.name}")
             if not fits:
                 is_input = isinstance(rest[keyword], ir.Value) and keyword.isidentifier()
-                found = keywords.value_of(self.model, node, keyword) if is_input else rest[keyword]
+                found = settings.value_of(self.model, node, keyword) if is_input else rest[keyword]
                 raise UnfitError(
-                    f"{walk.label(node)} has {keyword} {show(found)}; "
+                    f"{walk.title(node)} has {keyword} {show(found)}; "
                     f"the pattern does not mention {keyword}; add `**attrs`"
                 )
 
-    def _plain(self, item: Any) -> Any:
+    def _plain(self, item: Value) -> Value:
         if isinstance(item, ir.Attr) and item.type == ir.AttributeType.TENSOR and not item.is_ref():
             return self.model.store.read(item.value)
         return ops.plain_attribute(item) if isinstance(item, ir.Attr) else item
+
+
+def tensors_in(*items: Value) -> list[ir.Value]:
+    """The tensors among some bound values, which may be lists, or None."""
+    members = (each for item in items for each in (item if isinstance(item, list) else [item]))
+    return [each for each in members if isinstance(each, ir.Value)]
 
 
 def _as_this_opset_has_them(step: NodePattern, op: Op | None) -> tuple[Sequence[Operand], dict[str, Operand]]:
@@ -153,7 +161,7 @@ def _as_this_opset_has_them(step: NodePattern, op: Op | None) -> tuple[Sequence[
         raise UnfitError(error.message) from None
 
 
-def _spread(operands: Sequence[Operand], found: Sequence[Any], exact: bool) -> Sequence[Any] | None:
+def _spread(operands: Sequence[Operand], found: Sequence[ir.Value | None], exact: bool) -> Sequence[Value] | None:
     """What each operand stands for: a list for a starred one, None for an absent one. None if they cannot fit."""
     for star, operand in enumerate(operands):
         if operand.starred:

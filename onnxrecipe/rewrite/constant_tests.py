@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError
-from onnxrecipe.graph import dims, facts, literals
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang.views import show
+from onnxrecipe.lang.values import Value, show
+from onnxrecipe.spec import dims, dtypes, facts, literals
+from onnxrecipe.spec.dtypes import Array
 
 
-def objection(model: Model, node: ir.Node, found: Any, wanted: Any, tolerance: float | None) -> str | None:
+def objection(model: Model, node: ir.Node, found: Value, wanted: Value, tolerance: float | None) -> str | None:
     """None if `found` is what the pattern wants; or else the end of a sentence about it."""
     if found is None or wanted is None or isinstance(found, ir.Attr):
         return None if found is wanted else f"is {'absent' if found is None else show(found)}, not {show(wanted)}"
     if isinstance(wanted, str) and isinstance(found, int):  # a type, as in Cast(x, to="float32")
-        wanted = int(facts.DTYPES[wanted]) if wanted in facts.DTYPES else wanted
+        wanted = int(dtypes.BY_NAME[wanted]) if wanted in dtypes.BY_NAME else wanted
     if isinstance(wanted, list) and any(map(dims.is_symbolic, wanted)):
         return f"is not {show(wanted)}"
-    expected = literals.as_array(model.constants.read(wanted) if isinstance(wanted, ir.Value) else wanted)
+    expected = literals.as_array(constants.read(model, wanted) if isinstance(wanted, ir.Value) else wanted)
     if isinstance(found, ir.Value):
-        if not model.constants.is_const(found):
+        if not constants.is_const(model, found):
             return "is not a constant"
-        shape = model.facts[found].shape
+        shape = shapes.fact(model, found).shape
         if expected.ndim and shape != expected.shape:
             return f"has the shape {dims.show(shape)}, unlike {show(wanted)}"
         if not expected.ndim and shape != () and not _acts_as_scalar(model, node, found):
             return f"has the shape {dims.show(shape)}, which may give the result another shape than a scalar would"
-        actual: Any = model.constants.read(found)
+        actual = constants.read(model, found)
     else:
         actual = literals.as_array(found)
         actual = actual.astype(np.float32) if actual.dtype == np.float64 else actual  # as attributes are
@@ -40,7 +40,7 @@ def objection(model: Model, node: ir.Node, found: Any, wanted: Any, tolerance: f
 
 
 def _acts_as_scalar(model: Model, node: ir.Node, value: ir.Value) -> bool:
-    inference = model.facts
+    inference = shapes.inference(model)
     scalar = facts.Fact(inference[value].dtype, ())
     inputs = [
         scalar if each is value else fact for each, fact in zip(node.inputs, inference.inputs_of(node), strict=True)
@@ -49,13 +49,13 @@ def _acts_as_scalar(model: Model, node: ir.Node, value: ir.Value) -> bool:
     return shape is not None and inference.infer(node, inputs).outputs[0].shape == shape
 
 
-def _equal(actual: Any, expected: Any, tolerance: float | None) -> bool:
-    dtype = facts.dtype_of(actual)
+def _equal(actual: Array, expected: Array, tolerance: float | None) -> bool:
+    dtype = dtypes.of(actual)
     if tolerance is not None and dtype.is_floating_point() and expected.dtype.kind in "iuf":
         precision = max(tolerance, {16: 2.0**-8 if dtype == ir.DataType.BFLOAT16 else 2.0**-10}.get(dtype.bitwidth, 0))
         return bool(np.allclose(actual.astype(np.float64), expected, precision, 0 if expected.all() else precision**2))
     try:
-        rounded: Any = literals.convert(expected, dtype)
+        rounded = literals.convert(expected, dtype)
     except FitError:
         return False
     underflows = dtype.is_floating_point() and np.any((rounded == 0) & (expected != 0))

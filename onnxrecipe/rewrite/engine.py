@@ -1,34 +1,40 @@
-"""Applies one rule to a model: finds each match, builds its replacement, and splices that in."""
+"""Applies one rule to a model: finds each match, builds its replacement, and has the editor make it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.errors import Error, FitError, UndecidedError
-from onnxrecipe.graph import edit, walk
-from onnxrecipe.graph.change import Change
-from onnxrecipe.graph.fragment import Fragment
-from onnxrecipe.graph.model import Model, home
-from onnxrecipe.lang.views import label_of
+from onnxrecipe.analysis import shapes
+from onnxrecipe.errors import Error, FitError, NodeError, UndecidedError
+from onnxrecipe.graph import editor, walk
+from onnxrecipe.graph.fragment import Replacement, Takeover
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lang import evaluation
+from onnxrecipe.lang.env import AbsentError
+from onnxrecipe.lang.tree import Symbol
 from onnxrecipe.rewrite import obstacles
-from onnxrecipe.rewrite.matcher import Miss
+from onnxrecipe.rewrite.binding import tensors_in
+from onnxrecipe.rewrite.matcher import Match, Miss
+from onnxrecipe.rewrite.picture import Picture, picture
 from onnxrecipe.rewrite.rule import Found, Rule, Search
+from onnxrecipe.transforms.builder import Builder
 
 _WIDELY_SHARED = 32  # one reader more or less of such a tensor opens no new match
 
 
-@dataclass(frozen=True)
-class Watch:
-    """Who hears of a rule's work. `change` is called before each splice, and may stop the run."""
+@dataclass
+class Attempts:
+    """Where a rule matched and missed, over all its rounds."""
 
-    change: Callable[[Change], None]
-    skip: Callable[[Error], None] = lambda error: None  # all conditions hold, yet the replacement is undecided
-    miss: Callable[[Miss], None] | None = None
+    last_ops: str  # that the pattern ends in
+    in_detail: bool  # whether to keep `matched` and `misses`, which takes time
+    matched: list[str] = field(default_factory=list)
+    misses: dict[str, Miss] = field(default_factory=dict)
+    skipped: list[Error] = field(default_factory=list)  # all conditions held, yet the replacement was undecided
+    picture: Picture | None = None  # of the first match
 
 
 def applies(model: Model, rule: Rule) -> bool:
@@ -37,36 +43,33 @@ def applies(model: Model, rule: Rule) -> bool:
     return any(isinstance(each, Found) and not obstacles.outside_use(rule, each.match) for each in attempts)
 
 
-def rewrite(model: Model, rule: Rule, watch: Watch) -> int:
+def rewrite(model: Model, rule: Rule, attempts: Attempts) -> int:
     """Apply `rule` everywhere, and return the number of matches."""
-    return _Rewriter(model, rule, watch).run()
+    return _Rewriter(model, rule, attempts).run()
 
 
 class _Rewriter:
-    def __init__(self, model: Model, rule: Rule, watch: Watch) -> None:
-        self.model, self.rule, self.watch = model, rule, watch
-        self.search = Search(model, rule.query, explain=watch.miss is not None)
+    def __init__(self, model: Model, rule: Rule, attempts: Attempts) -> None:
+        self.model, self.rule, self.attempts = model, rule, attempts
+        self.search = Search(model, rule.query, explain=attempts.in_detail)
         self.touched: list[ir.Value] = []
-        self.unsorted = False
 
     def run(self) -> int:
         limit = limits.REWRITES + limits.REWRITES_PER_NODE * self.model.node_count()
         matches, waiting, matcher = 0, self.search.matcher.candidates(), self.search.matcher
         while waiting:
             for node in waiting:
-                if node.graph is not None and self.model.holds(home(node)) and self._try(node):
+                if node.graph is not None and self._try(node):
                     matches += 1
                     if matches > limit:
                         raise self._unsettled(node, limit)
             waiting = self._near_changes() if self.rule.repeat else []
             matcher.excluded.clear()
-        if self.unsorted:
-            self.model.sort()
         return matches
 
     def _unsettled(self, node: ir.Node, limit: int) -> FitError:
         return FitError(
-            f'rule "{self.rule.id}" never settles: after {limit:,} rewrites it matches at node {walk.label(node)}',
+            f'rule "{self.rule.id}" never settles: after {limit:,} rewrites it matches at node {walk.title(node)}',
             self.rule.place,
             hint="Its replacement matches its own pattern. Add a `where` guard, or drop `repeat`.",
         )
@@ -91,82 +94,114 @@ class _Rewriter:
             try:
                 miss = attempt if isinstance(attempt, Miss) else self._replace(attempt)
             except Error as error:
-                if not any(walk.label(node) in line for line in error.lines()):
-                    error.details.append(f'in rule "{self.rule.id}", at node {walk.label(node)}')
+                if not isinstance(error, NodeError):
+                    error.details.append(f'in rule "{self.rule.id}", at node {walk.title(node)}')
                 error.place = error.place or self.rule.place
                 raise
             if miss is None:
                 return True
             if nearest is None or miss.progress > nearest.progress:
                 nearest = miss
-        if nearest and self.watch.miss:
-            self.watch.miss(nearest)
+        if nearest and self.attempts.in_detail:
+            self.attempts.misses[walk.title(node)] = nearest
         return False
 
     def _replace(self, found: Found) -> Miss | None:
         rule, match = self.rule, found.match
         if shared := obstacles.outside_use(rule, match):
             return found.miss(rule.query, *shared)
-        fragment = Fragment(self.model, home(match.nodes[0]))
-        try:
-            takeover = self._build(found, fragment)
-        except UndecidedError as error:
-            fragment.discard()
-            self.watch.skip(error)
-            return found.miss(rule.query, error.place or rule.place, error.message)
-        in_place = obstacles.fits_in_place(rule, match, fragment, takeover)
-        reason = obstacles.no_change(fragment, takeover)
-        if reason := reason or (None if in_place else obstacles.cycle(match, fragment, takeover)):
-            fragment.discard()
+        builder = Builder(self.model, walk.home(match.nodes[0]))
+        takeover = self._build(found, builder)
+        if isinstance(takeover, Error):
+            builder.discard()
+            self.attempts.skipped.append(takeover)
+            return found.miss(rule.query, takeover.place or rule.place, takeover.message)
+        in_place = obstacles.fits_in_place(rule, match, builder, takeover)
+        reason = obstacles.no_change(builder, takeover)
+        if reason := reason or (None if in_place else obstacles.cycle(match, builder, takeover)):
+            builder.discard()
             return found.miss(rule.query, rule.place, reason)
 
-        fragment.christen(str(next(iter(takeover)).name))
-        self.watch.change(Change(list(dict.fromkeys(match.nodes)), found.env.consulted or [], fragment, takeover))
-        if rule.repeat:
-            read = (value for node in (*match.nodes, *fragment.nodes) for value in node.inputs if value)
-            self.touched += [*takeover.values(), *(value for value in read if walk.use_count(value) < _WIDELY_SHARED)]
-        self.search.matcher.excluded.update(fragment.nodes)
-        self.unsorted |= not in_place or rule.keep_place is not None
-        self._splice(found, fragment, takeover)
+        nodes = list(dict.fromkeys(match.nodes))
+        replacement = Replacement(nodes, builder, takeover, rule.effect, context=found.env.consulted or ())
+        self._note(replacement)
+        self._keep_shapes_of_unknown_ops(replacement)
+        self._make(match, replacement)
         return None
 
-    def _build(self, found: Found, fragment: Fragment) -> dict[ir.Value, ir.Value]:
-        """Run `let` and `replace`, and return the new tensor for each old one."""
-        self.search.compute(found, len(self.rule.query.let.lines))
-        found.env.fragment = fragment
-        self.rule.replace(found.env)
+    def _build(self, found: Found, builder: Builder) -> Takeover | Error:
+        """Run `let` and `replace`. Returns the new tensor for each old one, or why the match has to be skipped."""
+        try:
+            evaluation.run_let(self.rule.query.let, found.env)
+        except (UndecidedError, AbsentError) as error:  # as in a guard, which may have been the first to need it
+            return error
+        found.env.builder = builder
+        try:
+            evaluation.run(self.rule.replace, found.env)
+            takeover = builder.with_copies(self._pairs(found, builder))
+        except UndecidedError as error:
+            return error
+        builder.keep_only(list(takeover.values()))
+        return takeover
+
+    def _pairs(self, found: Found, builder: Builder) -> Takeover:
         pairs = {}
-        for name in self.rule.taken_over:
-            olds, news = found.match.bindings[name], found.env.variables[name]
+        for result, variable in self.rule.taken_over.items():
+            olds, news = found.match.bindings[result], found.env.variables[variable]
             wanted = f"{len(olds)} tensors" if isinstance(olds, list) else "a tensor"
             if not isinstance(olds, list):
                 olds, news = [olds], [news]
             if not isinstance(news, list) or len(olds) != len(news) or any(new is None for new in news):
-                raise FitError(f"`replace` has to give {name} {wanted}")
+                raise FitError(f"`replace` has to give {result.name} {wanted}")
             for old, new in zip(olds, news, strict=True):
-                if old is not None:
-                    pairs[old] = new if isinstance(new, ir.Value) else fragment.tensor(new, self.model.facts[old].dtype)
-        takeover = edit.settle(fragment, pairs)
-        fragment.keep_only(list(takeover.values()))
-        return takeover
+                if isinstance(old, ir.Value):
+                    is_tensor = isinstance(new, ir.Value)
+                    pairs[old] = builder.tensor(new, None if is_tensor else shapes.fact(self.model, old).dtype)
+        return pairs
 
-    def _splice(self, found: Found, fragment: Fragment, takeover: dict[ir.Value, ir.Value]) -> None:
-        model, rule, match = self.model, self.rule, found.match
-        namesake, anchor = (_producer(match.bindings, name) for name in (rule.keep_name, rule.keep_place))
-        kept = (label_of(model, namesake), namesake.outputs[0]) if namesake else None
-        heir = next((node for new in takeover.values() if (node := new.producer()) in fragment.nodes), None)
-        edit.splice(fragment, takeover, anchor or next(iter(takeover)).producer(), rule.place)
+    def _note(self, replacement: Replacement) -> None:
+        attempts, fragment = self.attempts, replacement.fragment
+        if attempts.picture is None:
+            editor.assign_names(self.model, fragment, str(next(iter(replacement.takeover)).name))
+            attempts.picture = picture(replacement)
+        if attempts.in_detail:
+            attempts.misses.pop(walk.title(replacement.nodes[0]), None)
+            attempts.matched.append(", ".join(map(walk.title, reversed(replacement.nodes))))
+        if self.rule.repeat:
+            read = (value for node in (*replacement.nodes, *fragment.nodes) for value in node.inputs if value)
+            self.touched += replacement.takeover.values()
+            self.touched += (value for value in read if self.model.use_count(value) < _WIDELY_SHARED)
+        self.search.matcher.excluded.update(fragment.nodes)
+
+    def _keep_shapes_of_unknown_ops(self, replacement: Replacement) -> None:
+        """Inference can say nothing of such a new node, so its result is taken to be like the one that it replaces."""
+        model = self.model
+        for old, new in replacement.takeover.items():
+            node = new.producer()
+            if node is not None and node.graph is None and not model.has_schema(node):
+                declaration = model.declaration_of(node)
+                if declaration is None or declaration.body is None:
+                    editor.annotate(model, new, shapes.fact(model, old))
+
+    def _make(self, match: Match, replacement: Replacement) -> None:
+        model, nodes, takeover = self.model, replacement.fragment.nodes, replacement.takeover
+        namesake, anchor = (_producer(match, symbol) for symbol in (self.rule.keep_name, self.rule.keep_place))
+        label = walk.label(namesake) if namesake else ""
+        heir = next((node for new in takeover.values() if (node := new.producer()) in nodes), None)
+        editor.replace(model, replacement, anchor)
 
         # A new node takes the name of a removed one: the one that `keep` names, or else one of its op.
         gone = {node.op_type: node for node in match.nodes if node.graph is None and node is not namesake}
-        for node in reversed(fragment.nodes):
+        for node in reversed(nodes):
             old = namesake if node is heir and namesake and namesake.graph is None else gone.pop(node.op_type, None)
-            node.name = (old and old.name) or node.name
-        if kept and heir and namesake:
-            model.labels[heir] = kept[0]
-            if namesake.graph is None and not heir.outputs[0].is_graph_output() and kept[1] not in takeover:
-                heir.outputs[0].name = kept[1].name
+            if old:
+                editor.inherit(model, node, old)
+        if heir and namesake:
+            editor.set_label(model, heir, label)
+            output = namesake.outputs[0]
+            if namesake.graph is None and not heir.outputs[0].is_graph_output() and output not in takeover:
+                editor.rename(model, {heir.outputs[0]: str(output.name)})
 
 
-def _producer(bindings: dict[str, Any], name: str | None) -> ir.Node | None:
-    return obstacles.tensors([bindings[name]])[0].producer() if name else None
+def _producer(match: Match, symbol: Symbol | None) -> ir.Node | None:
+    return tensors_in(match.bindings[symbol])[0].producer() if symbol else None

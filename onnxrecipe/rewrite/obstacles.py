@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Place
 from onnxrecipe.graph import walk
-from onnxrecipe.graph.fragment import Fragment
-from onnxrecipe.graph.model import home
+from onnxrecipe.graph.fragment import Fragment, Takeover
+from onnxrecipe.rewrite.binding import tensors_in
 from onnxrecipe.rewrite.matcher import Match
 from onnxrecipe.rewrite.rule import Rule
-
-Takeover = Mapping[ir.Value, ir.Value]
-
-
-def tensors(items: Iterable[Any]) -> list[ir.Value]:
-    """The tensors among some bindings, which may be lists, or None."""
-    return [each for item in items for each in (item if isinstance(item, list) else [item]) if each is not None]
+from onnxrecipe.transforms.builder import Builder
 
 
 def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
@@ -27,8 +18,8 @@ def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
     if rule.allow_shared:
         return None
     inside = set(match.nodes)
-    replaced = tensors(match.bindings[name] for name in rule.taken_over)
-    context = tensors(match.bindings[name] for name in rule.context)
+    replaced = tensors_in(*(match.bindings[symbol] for symbol in rule.taken_over))
+    context = tensors_in(*(match.bindings[symbol] for symbol in rule.context))
     staying = set(walk.upstream(context, lambda value: value.producer() not in inside)) if context else set()
     for step, node in zip(match.plan, match.nodes, strict=True):
         for value in node.outputs:
@@ -36,9 +27,9 @@ def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
                 continue
             user = next((use.node for use in value.uses() if use.node not in inside), None)
             if user is not None or value.is_graph_output():
-                name = next((name for name in step.assigns if match.bindings.get(name) is value), "")
-                what = name if name.isidentifier() else f'"{value.name}"'
-                why = f"also used by {walk.label(user)}" if user else "also a graph output"
+                name = next((each.name for each in step.assigns if match.bindings.get(each) is value), "")
+                what = name or f'"{value.name}"'
+                why = f"also used by {walk.title(user)}" if user else "also a graph output"
                 return step.place, f"{what} is {why}; `shared: allow` would keep it and rewrite all the same"
     return None
 
@@ -54,8 +45,8 @@ def no_change(fragment: Fragment, takeover: Takeover) -> str | None:
     return None
 
 
-def fits_in_place(rule: Rule, match: Match, fragment: Fragment, takeover: Takeover) -> bool:
-    """Whether the new nodes can simply stand where the last matched one does. That needs no sorting."""
+def fits_in_place(rule: Rule, match: Match, fragment: Builder, takeover: Takeover) -> bool:
+    """Whether the new nodes can simply stand where the last matched one does. Then there is no cycle."""
     near = {value for node in match.nodes for value in (*node.inputs, *node.outputs)}
     read = (*takeover.values(), *(value for node in fragment.nodes for value in node.inputs))
     strangers = [value for value in read if value and value not in near and value.graph is not None]
@@ -68,10 +59,10 @@ def fits_in_place(rule: Rule, match: Match, fragment: Fragment, takeover: Takeov
     )
 
 
-def _require_in_scope(value: ir.Value, fragment: Fragment) -> None:
+def _require_in_scope(value: ir.Value, fragment: Builder) -> None:
     graph, owners = fragment.graph, fragment.model.owners
     while graph is not value.graph and graph in owners:
-        graph = home(owners[graph])
+        graph = walk.home(owners[graph])
     if graph is not value.graph:
         raise FitError(f'the replacement reads "{value.name}", which is out of reach of this body or function')
 

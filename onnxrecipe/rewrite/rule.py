@@ -8,22 +8,26 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from onnxrecipe.errors import Error, Place, UndecidedError
+from onnxrecipe.errors import Error, Place
 from onnxrecipe.graph import walk
+from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang.blocks import Block, Guard
-from onnxrecipe.lang.env import AbsentError, Budget, Env
+from onnxrecipe.lang import guards
+from onnxrecipe.lang.env import Budget, Env
 from onnxrecipe.lang.patterns import Pattern
+from onnxrecipe.lang.tree import Block, Guard, Let, Symbol
 from onnxrecipe.rewrite.matcher import Match, Matcher, Miss
+
+_STEPS_PER_GUARD = 10
 
 
 @dataclass(frozen=True)
 class Query:
-    """A pattern with its guards. A guard may use what `let` computes; each line of that runs when first needed."""
+    """A pattern with its guards, and the `let` that they may use."""
 
     pattern: Pattern
     where: tuple[Guard, ...]
-    let: Block
+    let: Let
 
 
 @dataclass(frozen=True)
@@ -32,19 +36,22 @@ class Rule:
     place: Place
     query: Query
     replace: Block
+    effect: Effect  # what the rule says of each of its replacements
     allow_shared: bool = False
     repeat: bool = False
-    keep_name: str | None = None
-    keep_place: str | None = None
+    keep_name: Symbol | None = None
+    keep_place: Symbol | None = None
 
     @cached_property
-    def context(self) -> list[str]:
+    def context(self) -> list[Symbol]:
         """The results that `replace` reads. They stay, so others may use them too."""
-        return [name for name in self.query.pattern.results if name in self.replace.reads]
+        return [symbol for symbol in self.query.pattern.results.values() if symbol in self.replace.reads]
 
     @cached_property
-    def taken_over(self) -> list[str]:
-        return [name for name in self.query.pattern.results if name in self.replace.assigns]
+    def taken_over(self) -> dict[Symbol, Symbol]:
+        """Each result that `replace` assigns too, with the variable that it is there."""
+        assigns = self.replace.assigns
+        return {symbol: assigns[name] for name, symbol in self.query.pattern.results.items() if name in assigns}
 
 
 @dataclass(slots=True)
@@ -53,7 +60,6 @@ class Found:
 
     match: Match
     env: Env
-    computed: int  # how many lines of `let` have run
 
     def miss(self, query: Query, place: Place, reason: str) -> Miss:
         return Miss(self.match.nodes[0], len(self.match.nodes) + len(query.where) + 1, place, reason)
@@ -64,41 +70,22 @@ class Search:
         self.model, self.query, self.explain = model, query, explain
         self.budget = Budget.for_step(model)
         self.matcher = Matcher(model, query.pattern, self.budget)
-        lines = query.let.lines
-        self._needs = [
-            max(
-                (index + 1 for index, line in enumerate(lines) if not guard.test.reads.isdisjoint(line.names)),
-                default=0,
-            )
-            for guard in query.where
-        ]
 
     def at(self, node: ir.Node) -> Iterator[Found | Miss]:
         for attempt in self.matcher.attempts(node):
             try:
                 yield attempt if isinstance(attempt, Miss) else self._guarded(attempt)
             except Error as error:
-                error.details.append(f"at node {walk.label(node)}")
+                error.details.append(f"at node {walk.title(node)}")
                 raise
 
     def _guarded(self, match: Match) -> Found | Miss:
-        found = Found(match, Env(self.model, dict(match.bindings), Budget(parent=self.budget), consulted=[]), 0)
-        for index, (guard, needed) in enumerate(zip(self.query.where, self._needs, strict=True)):
-            self.budget.spend(10)
-            try:
-                self.compute(found, needed)
-                why = guard.objection(found.env, self.explain)
-            except (UndecidedError, AbsentError) as error:
-                why = f"`{guard.test.text}` cannot be decided: {error.message}"
-            if why is not None:
-                return Miss(match.nodes[0], len(match.nodes) + 0.5 + index, guard.test.place, why)
-        return found
-
-    def compute(self, found: Found, lines: int) -> None:
-        """Run `let` up to a line."""
-        for line in self.query.let.lines[found.computed : lines]:
-            line.run(found.env)
-            found.computed += 1
+        env = Env(self.model, dict(match.bindings), Budget(parent=self.budget), consulted=[])
+        for index, guard in enumerate(self.query.where):
+            self.budget.spend(_STEPS_PER_GUARD)
+            if objection := guards.objection(guard, env, self.explain):
+                return Miss(match.nodes[0], len(match.nodes) + 0.5 + index, *objection)
+        return Found(match, env)
 
     def all(self) -> list[Found | Miss]:
         """For each node that could end the pattern, its match or its nearest miss."""

@@ -9,18 +9,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import onnx
 
 from onnxrecipe.errors import Error, InputError, at, guarded
-from onnxrecipe.graph import check, history, reading, writing
-from onnxrecipe.graph.change import Picture
-from onnxrecipe.graph.weights import Store
-from onnxrecipe.recipe.loader import Loader, Recipe
+from onnxrecipe.files import writing
+from onnxrecipe.files.store import Store
+from onnxrecipe.graph import history, serialization
+from onnxrecipe.recipe.loader import Loader
+from onnxrecipe.recipe.plan import Recipe, final_export
+from onnxrecipe.rewrite.picture import Picture
+from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.steps import STEPS
-from onnxrecipe.steps._session import Session, StepResult
-from onnxrecipe.steps.export import Export, formats
+from onnxrecipe.steps.export import formats
+from onnxrecipe.verify import validity
 from onnxrecipe.verify.runtime import Runtime
 from onnxrecipe.verify.samples import Check
 from onnxrecipe.verify.verifier import Mode, Verifier
@@ -55,7 +58,7 @@ def apply(
     model: str | os.PathLike[str] | onnx.ModelProto,
     output: str | os.PathLike[str] | None = None,
     *,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, object] | None = None,
     verify: Mode = "rules",
     dry_run: bool = False,
 ) -> Result:
@@ -85,7 +88,7 @@ def apply(
             return run(loaded, source, target if writes else None, verify, runtime)
 
 
-def load_recipe(reference: str, params: Mapping[str, Any] | None) -> Recipe:
+def load_recipe(reference: str, params: Mapping[str, object] | None) -> Recipe:
     return Loader(STEPS).load(reference, params)
 
 
@@ -94,9 +97,9 @@ def destinations(recipe: Recipe, models: Sequence[Path], output: str | None) -> 
     ending = Path(output or "").suffix.lower()[1:]
     is_folder = output is None or output.endswith(("/", os.sep)) or _is_dir(Path(output))
     if not is_folder and len(models) == 1:
-        if ending == "onnx" if recipe.export else ending in formats.WRITERS:
+        if ending == "onnx" if _format(recipe) else ending in formats.WRITERS:
             raise InputError(
-                f"{recipe.name} writes {'JSON, YAML or CSV' if recipe.export else 'a model'}, "
+                f"{recipe.name} writes {'JSON, YAML or CSV' if _format(recipe) else 'a model'}, "
                 f"and the output is called {output}"
             )
         return [Path(str(output))]
@@ -118,7 +121,8 @@ def _is_dir(path: Path) -> bool:
 
 
 def _format(recipe: Recipe) -> str | None:
-    return recipe.export.step.table.format if recipe.export and isinstance(recipe.export.step, Export) else None
+    export = final_export(recipe.entries)
+    return export[1] if export else None
 
 
 def run(
@@ -133,79 +137,81 @@ def run(
 ) -> Result:
     with _without_collector():
         progress("reading", None)
-        model = reading.load(source)
+        model = serialization.load(source, recipe.ops)
         inputs = {*recipe.files, *other_inputs}
         if target is not None:
             writing.check_destination(target, inputs | model.store.files)
         session = Session(model, Verifier(model, verify, runtime), on_step=lambda name: progress(name, None))
-        with check.explaining_crashes(model):
-            skeleton = edit(recipe, session)
+        with validity.explaining_crashes(model):
+            warnings = edit(recipe, session)
+        skeleton = serialization.skeleton(model)
         if target is not None:
             files = _files(recipe, session, skeleton, target)
             for path in files:
                 writing.check_destination(path, inputs | model.store.files)
             writing.write(files, lambda done, total: progress("writing", done / total))
-    steps = list(session.results.values())
-    pictures = [
-        (str(session.results[key].rule), trail.picture) for key, trail in session.trails.items() if trail.picture
-    ]
-    changed = any(step.changed for step in steps)
     return Result(
-        target,
-        changed,
-        steps,
-        session.verifier.checks,
-        session.warnings,
-        session.document,
-        skeleton,
-        model.store,
-        pictures,
+        output=target,
+        changed=session.changed,
+        steps=list(session.results.values()),
+        checks=session.verifier.checks,
+        warnings=[*warnings.of_recipe, *warnings.of_input],
+        document=session.document,
+        _skeleton=skeleton,
+        _store=model.store,
+        _pictures=[
+            (str(entry.rule), log.attempts.picture)
+            for entry, log in session.logs.items()
+            if log.attempts and log.attempts.picture
+        ],
     )
 
 
-def edit(recipe: Recipe, session: Session) -> bytes:
-    """Run the steps and every check, and return the skeleton of the result."""
+class Warnings(NamedTuple):
+    of_recipe: list[str]
+    of_input: list[str]
+
+
+def edit(recipe: Recipe, session: Session) -> Warnings:
+    """Run the steps and every check."""
     model = session.model
-    model.declared.update(recipe.ops)
     session.run(recipe.entries)
-    changed = any(step.changed for step in session.results.values())
-    entry = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)} | (
-        {"uses": list(recipe.uses)} if recipe.uses else {}
-    )
+    warnings = [warning for log in session.logs.values() for warning in log.warnings]
+    entry = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
+    if recipe.uses:
+        entry["uses"] = list(recipe.uses)
     again = entry in history.entries(model)
-    if not changed:
-        session.warnings.append(
-            "the recipe changed nothing" + (": it was already applied" if again else "; `onnxrecipe explain` shows why")
-        )
+    if not session.changed:
+        why = ": it was already applied" if again else "; `onnxrecipe explain` shows why"
+        warnings.append(f"the recipe changed nothing{why}")
     elif again:
-        session.warnings.append("the recipe was already applied to this model, and has changed it again")
-    if changed or not again:
+        warnings.append("the recipe was already applied to this model, and has changed it again")
+    if session.changed or not again:
         history.add(model, entry)
     with at(session.last_change):
-        skeleton, inherited = check.checked(model)
+        inherited = validity.check(model)
         session.verifier.finish()
-    session.warnings += [f"the input has a fault, which the result keeps: {fault}" for fault in inherited]
-    return skeleton
+    return Warnings(warnings, [f"the input has a fault, which the result keeps: {fault}" for fault in inherited])
 
 
 def _files(recipe: Recipe, session: Session, skeleton: bytes, target: Path) -> dict[Path, writing.Pieces]:
-    if recipe.export is None:
+    export = final_export(recipe.entries)
+    if export is None:
         return writing.model_files(skeleton, session.model.store, target)
-    with at(recipe.export.place):
-        if not session.exported:
+    with at(export[0].place):
+        if not any(log.exported for log in session.logs.values()):
             raise InputError("the export was skipped by a `when`, so there is nothing to write")
-        writer = formats.WRITERS.get(target.suffix.lower()[1:]) or formats.WRITERS[str(_format(recipe))]
+        writer = formats.WRITERS.get(target.suffix.lower()[1:]) or formats.WRITERS[export[1]]
         return {target: [writer(session.document).encode(errors="backslashreplace")]}
 
 
 def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
     """Run the steps, noting each match and miss. An error ends the run, and leaves what was noted so far."""
-    model = reading.load(source)
-    model.declared.update(recipe.ops)
+    model = serialization.load(source, recipe.ops)
     with Runtime() as runtime, _without_collector():
         session = Session(model, Verifier(model, "off", runtime), explain=True)
         try:
-            with check.explaining_crashes(model):
+            with validity.explaining_crashes(model):
                 session.run(recipe.entries)
         except Error as error:
             return session, error

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from onnxrecipe import bundle
 from onnxrecipe.errors import InputError
-from onnxrecipe.graph import writing
-from onnxrecipe.recipe.loader import Recipe
+from onnxrecipe.files import writing
+from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.runner.applying import load_recipe
 
 

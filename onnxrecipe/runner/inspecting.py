@@ -5,26 +5,71 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, InputError, Place, one_of
-from onnxrecipe.graph import check, dims, facts, history, ops, reading, walk
-from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph import history, serialization, value_info, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.graph.resizing import repairs
 from onnxrecipe.lang import printing
-from onnxrecipe.lang.source import Scope
+from onnxrecipe.lang.scope import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.params import Param
-from onnxrecipe.steps.shapes import Shapes
+from onnxrecipe.spec import dims, dtypes, ops
+from onnxrecipe.spec.facts import Fact
+from onnxrecipe.transforms.resizing import repairs
+from onnxrecipe.transforms.resizing.request import Request
+from onnxrecipe.verify import validity
 
 VERSION = 1
 
 
-def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) -> Shapes:
+class Tensor(TypedDict):
+    name: str | None
+    dtype: str | None
+    shape: list[int | str | None] | None
+
+
+class Node(TypedDict):
+    name: str
+    op: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+
+class Problem(TypedDict):
+    kind: str
+    node: str
+    op: str
+    reason: str
+    inputs: str
+
+
+class Summary(TypedDict):
+    """What `inspect --json` prints."""
+
+    version: int
+    file: str
+    bytes: int
+    ir_version: int
+    producer: str
+    opsets: dict[str, int]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    node_count: int
+    ops: dict[str, int]
+    parameters: int
+    recipes: list[str]
+    repairs: list[str]
+    refusal: list[str]
+    problems: list[Problem]
+    nodes: NotRequired[list[Node]]
+
+
+def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) -> Request:
     """The `shapes` step that `--input x=1,8,80`, `--dim N=1` and `--batch 3` stand for."""
 
     def read(kind: str, text: str) -> Item:
@@ -34,56 +79,56 @@ def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) ->
         return item
 
     try:
-        shapes = {
-            name: parts.wish(read("list", text), Scope()) for name, _, text in (each.rpartition("=") for each in inputs)
+        given = {
+            name: parts.shape(read("list", text), Scope())
+            for name, _, text in (each.rpartition("=") for each in inputs)
         }
         sizes = {
             name: parts.dim(read("dim", text), Scope(), least=0)
             for name, _, text in (each.rpartition("=") for each in named)
         }
-        return Shapes(shapes, sizes, None if batch is None else parts.dim(read("dim", batch), Scope()))
+        return Request(given, sizes, None if batch is None else parts.dim(read("dim", batch), Scope()))
     except InputError as error:
         raise InputError(error.message, hint="Write --input x=1,3,224,224, --dim N=1 or --batch 4.") from None
 
 
-def summary(path: Path, step: Shapes, with_nodes: bool) -> dict[str, Any]:
-    model = reading.load(path)
-    with check.explaining_crashes(model):
-        return _summary(path, model, step, with_nodes)
+def summary(path: Path, request: Request, with_nodes: bool) -> Summary:
+    model = serialization.load(path)
+    with validity.explaining_crashes(model):
+        return _summary(path, model, request, with_nodes)
 
 
-def _summary(path: Path, model: Model, step: Shapes, with_nodes: bool) -> dict[str, Any]:
-    shapes, notes, refusal = step.wanted(model), [], []
-    if shapes:
-        try:
-            notes = repairs.resize(model, shapes, (), None)
-        except FitError as error:
-            refusal, model = error.lines(), reading.load(path)
-            repairs.override(model, step.wanted(model))
-    found = {
+def _summary(path: Path, model: Model, request: Request, with_nodes: bool) -> Summary:
+    resized, notes, refusal = bool(request.new_shapes(model)), [], []
+    try:
+        notes = list(repairs.resize(model, request).notes)
+    except FitError as error:
+        refusal, model = error.lines(), serialization.load(path)
+        repairs.override(model, request.new_shapes(model))
+    found: Summary = {
         "version": VERSION,
         "file": str(path),
         "bytes": sum(file.stat().st_size for file in model.store.files),
         "ir_version": model.ir.ir_version,
         "producer": " ".join(filter(None, (model.ir.producer_name, model.ir.producer_version))),
         "opsets": {domain or "ai.onnx": version for domain, version in model.graph.opset_imports.items()},
-        "inputs": [_tensor(value, model.facts[value]) for value in model.inputs],
-        "outputs": [_tensor(value, _output_fact(model, value, bool(shapes))) for value in model.graph.outputs],
+        "inputs": [_tensor(value, shapes.fact(model, value)) for value in model.inputs],
+        "outputs": [_tensor(value, _output_fact(model, value, resized)) for value in model.graph.outputs],
         "node_count": model.node_count(),
         "ops": model.op_counts(),
-        "parameters": sum(math.prod(tensor.shape.numpy()) for tensor in model.constants.all_stored()),
+        "parameters": sum(math.prod(tensor.shape.numpy()) for tensor in constants.all_stored(model)),
         "recipes": [str(entry.get("name")) for entry in history.entries(model)],
         "repairs": notes,
         "refusal": refusal,
-        "problems": _problems(model, bool(shapes)),
+        "problems": _problems(model, resized),
     }
     if with_nodes:
         found["nodes"] = [
             {
                 "name": node.name or "",
                 "op": ops.full_name(ops.key_of(node)),
-                "inputs": [_tensor(value, model.facts[value]) for value in node.inputs if value is not None],
-                "outputs": [_tensor(value, model.facts[value]) for value in node.outputs if value.name],
+                "inputs": [_tensor(value, shapes.fact(model, value)) for value in node.inputs if value is not None],
+                "outputs": [_tensor(value, shapes.fact(model, value)) for value in node.outputs if value.name],
             }
             for node in model.nodes()
             if node.graph is not None and not model.in_function(node.graph)
@@ -93,9 +138,9 @@ def _summary(path: Path, model: Model, step: Shapes, with_nodes: bool) -> dict[s
 
 def around(path: Path, name: str, depth: int) -> str:
     """The neighbourhood of a node, given by its name or by one of its outputs, as a pattern."""
-    model = reading.load(path)
+    model = serialization.load(path)
     nodes = {str(value.name): node for node in model.nodes() for value in node.outputs if value.name}
-    nodes |= {walk.label(node): node for node in reversed(list(model.nodes()))}
+    nodes |= {walk.title(node): node for node in reversed(list(model.nodes()))}
     if name not in nodes:
         raise InputError(
             f'the model has no node "{name}", and no node gives a tensor of that name', hint=one_of(name, nodes)
@@ -104,34 +149,34 @@ def around(path: Path, name: str, depth: int) -> str:
 
 
 def _output_fact(model: Model, value: ir.Value, resized: bool) -> Fact:
-    fact, declared = model.facts[value], facts.declared(value)
-    return fact.filled_from(Fact(declared.dtype, other=declared.other) if resized else declared)
+    fact, declared = shapes.fact(model, value), value_info.declared(value)
+    return fact.filled_from(Fact(declared.dtype, container=declared.container) if resized else declared)
 
 
-def _tensor(value: ir.Value, fact: Fact) -> dict[str, Any]:
+def _tensor(value: ir.Value, fact: Fact) -> Tensor:
     shape = None if fact.shape is None else [dims.plain(dim) for dim in fact.shape]
     return {
         "name": value.name,
-        "dtype": str(fact) if fact.other else fact.dtype and facts.dtype_name(fact.dtype),
+        "dtype": str(fact) if fact.container else dtypes.name(fact.dtype) if fact.dtype else None,
         "shape": shape,
     }
 
 
-def _problems(model: Model, resized: bool) -> list[dict[str, str]]:
+def _problems(model: Model, resized: bool) -> list[Problem]:
     """The first contradiction, and the first node where inference stops. What follows from them is left out."""
-    first: dict[str, dict[str, str]] = {}
+    first: dict[str, Problem] = {}
     for node in model.graph:
-        outcome = model.facts.outcome(node)
+        outcome = shapes.outcome(model, node)
         conflict = outcome.conflict
         for value, fact in zip(node.outputs, outcome.outputs, strict=True):
-            if not resized and not conflict and fact.contradicts(declared := facts.declared(value)):
+            if not resized and not conflict and fact.contradicts(declared := value_info.declared(value)):
                 conflict = f'"{value.name}" is declared as {declared}, and is {fact}'
         for kind, reason in (("contradiction", conflict), ("unknown", outcome.gap)):
             if reason and kind not in first:
-                inputs = ", ".join(str(fact) for fact in model.facts.inputs_of(node) if fact is not None)
+                inputs = ", ".join(str(fact) for fact in shapes.inputs_of(model, node) if fact is not None)
                 first[kind] = {
                     "kind": kind,
-                    "node": walk.label(node),
+                    "node": walk.title(node),
                     "op": ops.full_name(ops.key_of(node)),
                     "reason": reason,
                     "inputs": inputs,

@@ -6,29 +6,32 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxrecipe import limits
+from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, at, gist, one_of
-from onnxrecipe.graph import dims, facts, literals, opsets, reading
-from onnxrecipe.lang import expressions
-from onnxrecipe.lang.blocks import Guard
+from onnxrecipe.graph import serialization
+from onnxrecipe.lang import blocks, guards
 from onnxrecipe.lang.env import Budget, Env
-from onnxrecipe.lang.source import Scope
+from onnxrecipe.lang.evaluation import evaluate
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.tree import Guard, Symbol
 from onnxrecipe.recipe import parts
-from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.loader import Recipe
+from onnxrecipe.recipe.document import Item, Json
+from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.runner import applying
-from onnxrecipe.steps._session import Session
+from onnxrecipe.runner.session import Session
+from onnxrecipe.spec import dims, dtypes, literals, opsets
 from onnxrecipe.verify import models
 from onnxrecipe.verify.compare import compare
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
-from onnxrecipe.verify.verifier import ON_PURPOSE, Verifier
+from onnxrecipe.verify.verifier import Verifier
 
 _DEFAULT_OPSET = 17
+_DOCUMENT, _RANDOM = Symbol("document"), Symbol("random")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def cases(reference: str) -> list[Case]:
         with mistakes.catch(), at(item.place):
             loaded = applying.load_recipe(reference, item.entries("with"))
             where = parts.guards(
-                item.listed("expect") and item["expect"].listed("where"), Scope(loaded.values).plus(["document"])
+                item.listed("expect") and item["expect"].listed("where"), Scope(loaded.values).plus([_DOCUMENT])
             )
             opset_items = item.listed("opset")
             for opset in [each.value for each in opset_items] or [_DEFAULT_OPSET]:
@@ -94,11 +97,11 @@ def _add_weights(test: Item, proto: onnx.ModelProto) -> None:
         each.text: Item.of("random", each.place) for each in test.listed("weights") if each.text
     }
     inputs = {info.name: info for info in proto.graph.input}
-    generator, model = np.random.default_rng(0), reading.load(proto)
+    generator, model = np.random.default_rng(0), serialization.load(proto)
     for name, item in wanted.items():
         if name not in inputs:
             raise item.error(f'the model has no input "{name}" to make a weight of', one_of(name, inputs))
-        fact = model.facts[model.tensor(name)]
+        fact = shapes.fact(model, model.tensor(name))
         if fact.dtype is None or not fact.is_static or math.prod(fact.shape or ()) > limits.ARRAY_ELEMENTS // 10:
             raise item.error(f'the weight "{name}" needs a fixed shape of modest size, not {fact}')
         random = (
@@ -107,9 +110,8 @@ def _add_weights(test: Item, proto: onnx.ModelProto) -> None:
             else generator.integers(0, 4, fact.shape)
         )
         try:
-            computed = expressions.expression(item.source, Scope().plus(["random"]))(
-                Env(model, {"random": np.asarray(random)}, Budget())
-            )
+            code = blocks.expression(item.source, Scope().plus([_RANDOM]))
+            computed = evaluate(code, Env(model, {_RANDOM: np.asarray(random)}, Budget()))
             array = np.broadcast_to(literals.convert(literals.as_array(computed), fact.dtype), fact.shape or ())
         except (FitError, ValueError) as error:
             raise item.error(f'cannot make the weight "{name}": {getattr(error, "message", error)}') from None
@@ -121,9 +123,9 @@ def run(case: Case, runtime: Runtime) -> Verdict:
     verdict, expect = (Verdict(case.name, case.item.place), case.item.get("expect") or Item({}, case.item.place))
     refusal = expect.option("refused", False)
     try:
-        model = reading.load(case.model)
+        model = serialization.load(case.model, case.recipe.ops)
         session = Session(model, Verifier(model, "full", runtime))
-        applying.edit(case.recipe, session)
+        warnings = applying.edit(case.recipe, session)
         if refusal is False:
             verdict.failures += _failures(case, expect, session, verdict)
         else:
@@ -131,13 +133,10 @@ def run(case: Case, runtime: Runtime) -> Verdict:
         verdict.unchecked += [
             f"{check.subject}: {check.text}"
             for check in session.verifier.checks
-            if not check.verified and not check.text.endswith(ON_PURPOSE)
+            if not check.verified and check not in session.verifier.by_design
         ]
-        verdict.failures += [
-            warning
-            for warning in session.warnings
-            if warning.startswith("the input has a fault") and not isinstance(case.model, Path)
-        ]
+        if not isinstance(case.model, Path):  # a model that is written for the test has no excuse
+            verdict.failures += warnings.of_input
     except Error as error:
         if refusal is False or isinstance(error, InputError):
             verdict.failures += error.lines()
@@ -152,12 +151,12 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
     by_rule = {
         step.rule: sum(each.matches or 0 for each in steps if each.rule == step.rule) for step in steps if step.rule
     }
-    changed = any(step.changed for step in steps)
+    changed = session.changed
     if changed and expect.option("unchanged"):
         yield "the recipe changed the model"
     if not changed and not expect.option("unchanged") and matches is None:
         yield "the recipe changed nothing; if that is right, write `expect: {unchanged: true}`"
-    found: list[tuple[str, Any, Any]] = (
+    found: list[tuple[str, object, object]] = (
         [("matches", sum(by_rule.values()), matches)] if isinstance(matches, int) else []
     )
     found += [
@@ -166,7 +165,7 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
     ]
     found += [(f"{op} nodes", model.op_counts().get(op, 0), item.value) for op, item in expect.entries("ops").items()]
     for name, item in expect.entries("shapes").items():
-        shape = model.facts[model.tensor(name)].shape
+        shape = shapes.fact(model, model.tensor(name)).shape
         found.append(
             (f'the shape of "{name}"', None if shape is None else [dims.plain(dim) for dim in shape], item.plain())
         )
@@ -174,12 +173,14 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
         found.append(
             (
                 f'the type of "{name}"',
-                facts.dtype_name(model.facts[model.tensor(name)].dtype),
-                facts.dtype_name(facts.DTYPES.get(item.text)),
+                dtypes.name(shapes.fact(model, model.tensor(name)).dtype),
+                dtypes.name(dtypes.BY_NAME.get(item.text)),
             )
         )
     yield from (f"{what}: expected {wanted}, got {actual}" for what, actual, wanted in found if actual != wanted)
-    yield from filter(None, (guard.objection(session.env(document=session.document)) for guard in case.where))
+    for guard in case.where:
+        if objection := guards.objection(guard, Env.for_step(model, {_DOCUMENT: session.document})):
+            yield objection.reason
     if exported := expect.get("exported"):
         yield from _unlike(session.document, exported, "exported")
     if expect.get("outputs") and not session.verifier.runtime.available:
@@ -188,7 +189,7 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
         yield from _wrong_outputs(case.item.option("inputs", {}), expect.option("outputs"), session)
 
 
-def _unlike(actual: Any, wanted: Item, path: str) -> Iterator[str]:
+def _unlike(actual: Json, wanted: Item, path: str) -> Iterator[str]:
     """Keys that the test does not list are ignored; null says that a key is absent."""
     if isinstance(wanted.value, dict) and isinstance(actual, dict):
         for key, item in wanted.entries().items():
@@ -200,7 +201,7 @@ def _unlike(actual: Any, wanted: Item, path: str) -> Iterator[str]:
         yield f"{path}: expected {gist(str(wanted.plain()))}, got {gist(str(actual))}"
 
 
-def _wrong_outputs(inputs: dict[str, Any], wanted: dict[str, Any], session: Session) -> Iterator[str]:
+def _wrong_outputs(inputs: dict[str, Json], wanted: dict[str, Json], session: Session) -> Iterator[str]:
     snapshot = models.snapshot(session.model)
     try:
         results = snapshot.run(session.verifier.runtime, [inputs])[0]

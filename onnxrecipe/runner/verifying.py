@@ -10,9 +10,12 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants
+from onnxrecipe.diff import pairing
 from onnxrecipe.errors import FitError, InputError, UndecidedError, gist, some
-from onnxrecipe.graph import dims, matching, reading, walk
+from onnxrecipe.graph import serialization, walk
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
 from onnxrecipe.verify import models
 from onnxrecipe.verify.compare import Difference, compare, worst
 from onnxrecipe.verify.models import Feed, Snapshot
@@ -33,8 +36,8 @@ class Comparison:
 
 
 def verify(first: Path, second: Path, inputs: Path | None, tolerance: float | None) -> Comparison:
-    a, b = reading.load(first), reading.load(second)
-    before, after = models.snapshot(a), models.snapshot(b)
+    a, b = serialization.load(first), serialization.load(second)
+    before, after = models.snapshot(a, str(first)), models.snapshot(b, str(second))
     renamed = _by_position(list(before.inputs), list(after.inputs)) | _by_position(before.outputs, after.outputs)
     given = None if inputs is None else _read_feed(inputs, before)
     with Runtime() as runtime:
@@ -46,9 +49,8 @@ def verify(first: Path, second: Path, inputs: Path | None, tolerance: float | No
                 before, after, runtime, renamed=renamed, tolerance=tolerance, given=given
             )
         except (UndecidedError, ChangedError) as error:
-            why = str(error).replace("the original", str(first)).replace("the changed model", str(second))
             raise FitError(
-                f"cannot compare the two: {why}", hint="" if inputs else "--inputs FILE.npz gives inputs of your own."
+                f"cannot compare the two: {error}", hint="" if inputs else "--inputs FILE.npz gives inputs of your own."
             ) from None
         shapes = ", ".join(f"{name} {dims.show(np.shape(array))}" for name, array in used[0].items())
         result = Comparison(f"{inputs or 'seeded'}: {shapes}", outputs)
@@ -101,8 +103,8 @@ def _divergence(
     """The first tensor that differs and leads to a wrong output. Tensors correspond by name or by structure."""
     a, b = pair
     table: dict[Hashable, int] = {}
-    nodes = matching.pair(matching.Fingerprints(a, table), matching.Fingerprints(b, table), a.graph, b.graph)
-    ours, theirs = a.tensors(), b.tensors()
+    nodes = pairing.pair(pairing.Fingerprints(a, table), pairing.Fingerprints(b, table), a.graph, b.graph)
+    ours, theirs = walk.tensors(a.graph), walk.tensors(b.graph)
     candidates: dict[ir.Value, list[ir.Value]] = {}
     for node in a.graph:
         for index, value in enumerate(node.outputs):
@@ -112,7 +114,7 @@ def _divergence(
             found += [theirs[name]] if (name := renamed.get(str(value.name), str(value.name))) in theirs else []
             if (
                 value.name
-                and not a.constants.is_const(value)
+                and not constants.is_const(a, value)
                 and (found := [each for each in found if each.name and each.producer()])
             ):
                 candidates[value] = found
@@ -144,5 +146,5 @@ def _divergence(
     )
     for value, difference in differences.items():
         if not difference.same and (maker := value.producer()) in suspects and maker is not None:
-            return f'"{value.name}", from node {walk.label(maker)} ({maker.op_type}): {difference.text}'
+            return f'"{value.name}", from node {walk.title(maker)} ({maker.op_type}): {difference.text}'
     return None

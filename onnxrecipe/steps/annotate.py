@@ -2,67 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxrecipe.errors import FitError, Place, at
-from onnxrecipe.graph import edit, facts
-from onnxrecipe.graph.facts import Fact
-from onnxrecipe.graph.inference import STATED
+from onnxrecipe.errors import Place, at
+from onnxrecipe.graph.effects import (
+    Effect,
+    KeptResults,
+)
+from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
-from onnxrecipe.steps._session import Session
+from onnxrecipe.recipe.plan import Log, Step
+from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.transforms import annotating
+
+
+def load(item: Item, context: Context) -> Step:
+    return Annotate(
+        [
+            _Statement(
+                name,
+                dtypes.BY_NAME.get(each.option("dtype")),
+                each.load("shape", parts.shape, context.scope),
+                each.key_place or each.place,
+            )
+            for name, each in item.entries().items()
+        ]
+    )
 
 
 @dataclass(frozen=True)
 class _Statement:
     name: str
-    shape: parts.Wish | None
     dtype: ir.DataType | None
+    shape: dims.ShapeSpec | None
     place: Place
 
 
 @dataclass(frozen=True)
-class Annotate:
-    statements: tuple[_Statement, ...]
+class Annotate(Step):
+    statements: Sequence[_Statement]
 
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Annotate:
-        return cls(
-            tuple(
-                _Statement(
-                    name,
-                    each.load("shape", parts.wish, context.scope),
-                    facts.DTYPES.get(each.option("dtype")),
-                    each.key_place or each.place,
-                )
-                for name, each in item.entries().items()
-            )
-        )
-
-    def run(self, session: Session) -> None:
-        model = session.model
-        with session.reporting(self) as result:
-            for each in self.statements:
-                with at(each.place):
-                    value = model.tensor(each.name)
-                    known = model.facts[value]._replace(data=None)
-                    stated = Fact(
-                        each.dtype, None if each.shape is None else parts.fulfil(each.shape, known.shape, each.name)
-                    )
-                    if known.contradicts(stated) or known.other is not None:
-                        raise FitError(
-                            f'"{each.name}" is {known}, which contradicts {stated.filled_from(Fact(known.dtype))}'
-                        )
-                    merged = known.filled_from(stated)
-                    if merged.dtype is None:
-                        raise FitError(f'the type of "{each.name}" is not known either', hint="State its `dtype` too.")
-                if str(merged) == str(known):
-                    result.notes.append(f"{each.name} is known to be {known}")
-                    continue
-                facts.declare(value, merged)
-                value.meta[STATED] = True
-                edit.refresh_annotations(model)
-                result.notes.append(f"{each.name}: {known} -> {merged}")
+    def run(self, model: Model, log: Log) -> Effect:
+        notes = []
+        for each in self.statements:
+            with at(each.place):
+                notes.append(annotating.state(model, model.tensor(each.name), each.dtype, each.shape))
+        return KeptResults(notes=notes)

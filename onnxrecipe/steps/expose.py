@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnxrecipe.graph.effects import (
+    Effect,
+)
+from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
-from onnxrecipe.steps._session import Session
-from onnxrecipe.steps._tensors import Selection, declare_interface
+from onnxrecipe.recipe.plan import Log, Step
+from onnxrecipe.steps.selection import Selection
+from onnxrecipe.transforms import interface
+
+
+def load(item: Item, context: Context) -> Step:
+    return Expose(Selection.load(item, context.scope))
 
 
 @dataclass(frozen=True)
-class Expose:
+class Expose(Step):
     tensors: Selection
 
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Expose:
-        return cls(Selection.load(item, context.scope))
-
-    def run(self, session: Session) -> None:
-        model = session.model
-        with session.reporting(self):
-            for value in self.tensors.find(model):
-                if not value.is_graph_output():
-                    declare_interface(model, value)
-                    model.graph.outputs.append(value)
-                    model.revision += 1
+    def run(self, model: Model, log: Log) -> Effect:
+        return interface.expose(model, self.tensors.find(model))

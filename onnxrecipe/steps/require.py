@@ -2,46 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, count, some
-from onnxrecipe.graph import ops, walk
-from onnxrecipe.lang.blocks import Guard, first_objection
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.effects import (
+    Effect,
+    KeptResults,
+)
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.env import Env
+from onnxrecipe.lang.guards import first_objection
+from onnxrecipe.lang.tree import Guard
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
-from onnxrecipe.steps._session import Session
+from onnxrecipe.recipe.plan import Log, Step
+from onnxrecipe.spec import ops
+
+
+def load(item: Item, context: Context) -> Step:
+    conditions = item.listed("where") if isinstance(item.value, dict) else [item]
+    allowed = frozenset(context.scope.op(each.text, each.place) for each in item.listed("ops"))
+    if not conditions and not allowed:
+        raise item.error("`require` needs `where` or `ops`")
+    message = item.name("message") or "the model does not meet a requirement of the recipe"
+    return Require(parts.guards(conditions, context.scope), allowed, " ".join(message.split()))
 
 
 @dataclass(frozen=True)
-class Require:
-    where: tuple[Guard, ...]
-    allowed: frozenset[ops.OpKey] | None
+class Require(Step):
+    where: Sequence[Guard]
+    allowed: frozenset[ops.OpKey]  # empty for any op
     message: str
 
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Require:
-        conditions = item.listed("where") if isinstance(item.value, dict) else [item]
-        allowed = frozenset(context.scope.op(each.text, each.place) for each in item.listed("ops"))
-        if not conditions and not allowed:
-            raise item.error("`require` needs `where` or `ops`")
-        message = item.name("message") or "the model does not meet a requirement of the recipe"
-        return cls(parts.guards(conditions, context.scope), allowed or None, " ".join(message.split()))
-
-    def run(self, session: Session) -> None:
-        model = session.model
-        with session.reporting(self):
-            if objection := first_objection(self.where, session.env()):
-                raise FitError(self.message, objection[0].test.place, details=[objection[1]])
-            if self.allowed is None:
-                return
-            functions = {key[:2] for key in model.ir.functions}
-            details = []
-            for key in map(ops.parse_name, model.op_counts()):
-                if key not in {*self.allowed, *functions, ("", "Constant")}:
-                    nodes = [walk.label(node) for node in model.nodes_of([key])]
-                    details.append(
-                        f"{ops.full_name(key)} is not allowed ({count(len(nodes), 'node')}: {some(nodes, 3)})"
-                    )
-            if details:
-                raise FitError(self.message, details=details)
+    def run(self, model: Model, log: Log) -> Effect:
+        if objection := first_objection(self.where, Env.for_step(model)):
+            raise FitError(self.message, objection.place, details=[objection.reason])
+        allowed = {*self.allowed, *(key[:2] for key in model.ir.functions), ("", "Constant")}
+        details = []
+        for key in map(ops.parse_name, model.op_counts() if self.allowed else ()):
+            if key not in allowed:
+                nodes = [walk.title(node) for node in model.nodes_of([key])]
+                details.append(f"{ops.full_name(key)} is not allowed ({count(len(nodes), 'node')}: {some(nodes, 3)})")
+        if details:
+            raise FitError(self.message, details=details)
+        return KeptResults()

@@ -2,143 +2,106 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from onnxrecipe.errors import Error, FitError, InputError, Mistakes, at, count, gist, one_of
-from onnxrecipe.graph import edit, walk
-from onnxrecipe.graph.change import Change
-from onnxrecipe.graph.ops import full_name
-from onnxrecipe.lang.source import Scope
+from onnxrecipe.errors import InputError, Mistakes, count, gist, one_of
+from onnxrecipe.graph.effects import (
+    ChangedResults,
+    Effect,
+    KeptResults,
+)
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.scope import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
+from onnxrecipe.recipe.plan import Entry, Log, Part, Step
 from onnxrecipe.rewrite import engine
-from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.rule import Rule
-from onnxrecipe.steps._session import Session, StepResult, Trail
-from onnxrecipe.steps.opset import Opset
-from onnxrecipe.verify.samples import ChangedError
+from onnxrecipe.spec import ops
+from onnxrecipe.steps import opset
+from onnxrecipe.transforms import annotating
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """A rule, with what it promises."""
-
-    rule: Rule
-    opset: Opset | None
-    expect: parts.Expectation | None
-    changes_results: bool
-    tolerance: float | None
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    entries: tuple[_Entry, ...]
-
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Rewrite:
-        mistakes, entries = Mistakes(), []
-        for each in item.listed():
-            with mistakes.catch():
-                entries.append(
-                    _Entry(
-                        _rule(each, context.scope),
-                        each.load("opset", Opset.load, context),
-                        parts.Expectation.load(each.get("expect")),
-                        each.option("changes_results", False),
-                        each.option("tolerance"),
-                    )
-                )
-        mistakes.raise_all()
-        return cls(tuple(entries))
-
-    def run(self, session: Session) -> None:
-        for entry in self.entries:
-            rule = entry.rule
-            with at(rule.place), session.reporting(entry, "rewrite", rule.place, rule.id) as result:
-                last_ops = " or ".join(sorted(map(full_name, rule.query.pattern.last_ops))) or "node"
-                _Run(entry, session, session.trails.setdefault(id(entry), Trail(last_ops))).apply(result)
-
-
-@dataclass
-class _Run:
-    """One rule at work: it verifies each change before it is made, and keeps the trail."""
-
-    entry: _Entry
-    session: Session
-    trail: Trail
-
-    def apply(self, result: StepResult) -> None:
-        entry, model = self.entry, self.session.model
-        if entry.opset and entry.opset.is_needed(model) and engine.applies(model, entry.rule):
-            result.notes.append(entry.opset.convert(self.session))
-        skipped: list[Error] = []
-        wants_misses = self.session.explain or entry.expect is not None
-        watch = engine.Watch(self.change, skipped.append, self.miss if wants_misses else None)
-        matches = engine.rewrite(model, entry.rule, watch)
-        if matches and entry.changes_results:
-            edit.refresh_annotations(model)
-        is_first_round, result.matches = result.matches is None, (result.matches or 0) + matches
-        if is_first_round and skipped:
-            result.notes.append(f"{count(len(skipped), 'match')} skipped: {gist(skipped[0])}")
-        if is_first_round and entry.expect:
-            nearest = max(self.trail.misses.values(), key=lambda miss: miss.progress, default=None)
-            details = [f"nearest miss: {nearest.reason}"] if nearest and matches < entry.expect.least else []
-            entry.expect.check(f'rule "{entry.rule.id}"', matches, details)
-
-    def change(self, change: Change) -> None:
-        entry, verifier, node = self.entry, self.session.verifier, walk.label(change.nodes[0])
-        subject = f'rule "{entry.rule.id}"'
-        self.trail.picture = self.trail.picture or change.picture()
-        self.trail.misses.pop(node, None)
-        if self.session.explain:
-            self.trail.matched.append(", ".join(walk.label(each) for each in reversed(change.nodes)))
-        if entry.changes_results:
-            verifier.results_change(entry.rule.place)
-            verifier.skip(subject, "it says `changes_results: true`")
-        elif sampler := verifier.sampler(entry, subject, entry.tolerance):
-            verifier.allow(entry.tolerance)
-            try:
-                sampler.consider(change)
-            except ChangedError as error:
-                hint = "Add a `where` guard, or `changes_results: true` if that is intended."
-                if error.broken:
-                    raise FitError(f"{subject} breaks the model at node {node}", details=[str(error)]) from None
-                raise FitError(
-                    f"{subject} changed the result at node {node}", details=[str(error)], hint=hint
-                ) from None
-
-    def miss(self, miss: Miss) -> None:
-        self.trail.misses[walk.label(miss.node)] = miss
+def load(item: Item, context: Context) -> Sequence[Part]:
+    mistakes, entries = Mistakes(), []
+    for each in item.listed():
+        with mistakes.catch():
+            rule, needed = _rule(each, context.scope), each.load("opset", opset.load, context)
+            steps: list[Step] = [_ConvertFor(rule, needed)] if needed else []
+            steps.append(Rewrite(rule, parts.Expectation.load(each.get("expect"))))
+            entries.append(Entry("rewrite", rule.place, steps, rule=rule.id))
+    mistakes.raise_all()
+    return entries
 
 
 def _rule(item: Item, scope: Scope) -> Rule:
     mistakes = Mistakes()
     query, scope = parts.query(item, scope, mistakes)
-    replacement, _ = parts.block(item["replace"], replace(scope, builds=True), mistakes)
+    replacement = parts.block(item["replace"], scope, mistakes)
     mistakes.raise_all()
     assert query is not None
-    pattern, keep = query.pattern, item.entries("keep")
-    ops = "-".join(dict.fromkeys(node.ops[0][1] for node in reversed(pattern.plans[0]) if node.ops))
-    rule = Rule(
-        id=item.name("id") or ops or "any",
+    results, keep = query.pattern.results, item.entries("keep")
+    if results.keys().isdisjoint(replacement.assigns):
+        message = "`replace` assigns none of the pattern's results"
+        hint = f"Assign {' or '.join(reversed(results)) or 'a name, in both blocks'}."
+        mistakes.add(InputError(message, item["replace"].source.place, hint=hint))
+    for each in keep.values():
+        if each.text not in results:
+            mistakes.add(each.error(f'"{each.text}" is not a result of the pattern', one_of(each.text, results)))
+    mistakes.raise_all()
+    op_names = dict.fromkeys(node.ops[0][1] for node in reversed(query.pattern.plans[0]) if node.ops)
+    name = item.name("id") or "-".join(op_names) or "any"
+    effect = (ChangedResults if item.option("changes_results") else KeptResults)(
+        subject=f'rule "{name}"',
+        tolerance=item.option("tolerance"),
+        hint="Add a `where` guard, or `changes_results: true` if that is intended.",
+    )
+    return Rule(
+        id=name,
         place=item.place,
         query=query,
         replace=replacement,
+        effect=effect,
         allow_shared=item.option("shared") == "allow",
         repeat=item.option("repeat", False),
-        keep_name=keep["name"].text if "name" in keep else None,
-        keep_place=keep["place"].text if "place" in keep else None,
+        keep_name=results[keep["name"].text] if "name" in keep else None,
+        keep_place=results[keep["place"].text] if "place" in keep else None,
     )
-    if not rule.taken_over:
-        hint = f"Assign {' or '.join(reversed(pattern.results)) or 'a name, in both blocks'}."
-        mistakes.add(
-            InputError("`replace` assigns none of the pattern's results", item["replace"].source.place, hint=hint)
-        )
-    for each in keep.values():
-        if each.text not in pattern.results:
-            mistakes.add(
-                each.error(f'"{each.text}" is not a result of the pattern', one_of(each.text, pattern.results))
-            )
-    mistakes.raise_all()
-    return rule
+
+
+@dataclass(frozen=True)
+class _ConvertFor(Step):
+    """Converts the model to the opset that a rule needs, if the rule has a match."""
+
+    rule: Rule
+    opset: opset.Opset
+
+    def run(self, model: Model, log: Log) -> Effect:
+        if self.opset.is_needed(model) and engine.applies(model, self.rule):
+            return self.opset.run(model, log)
+        return KeptResults()
+
+
+@dataclass(frozen=True)
+class Rewrite(Step):
+    rule: Rule
+    expect: parts.Expectation | None
+
+    def run(self, model: Model, log: Log) -> Effect:
+        rule, is_first_round = self.rule, log.attempts is None
+        last_ops = " or ".join(sorted(map(ops.full_name, rule.query.pattern.last_ops))) or "node"
+        log.attempts = attempts = log.attempts or engine.Attempts(last_ops, log.explain or self.expect is not None)
+        matches = engine.rewrite(model, rule, attempts)
+        log.matches = (log.matches or 0) + matches
+        if matches and isinstance(rule.effect, ChangedResults):
+            annotating.refresh(model)
+        if is_first_round and self.expect:
+            nearest = max(attempts.misses.values(), key=lambda miss: miss.progress, default=None)
+            details = [f"nearest miss: {nearest.reason}"] if nearest and matches < self.expect.least else []
+            self.expect.check(rule.effect.subject, matches, details)
+        notes = []
+        if is_first_round and attempts.skipped:
+            notes.append(f"{count(len(attempts.skipped), 'match')} skipped: {gist(attempts.skipped[0])}")
+        return replace(rule.effect, notes=notes)

@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from onnxrecipe.errors import Error, Mistakes
+from onnxrecipe.errors import Mistakes
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.loader import Context, Recipe
-from onnxrecipe.steps._session import Session
+from onnxrecipe.recipe.loader import Context
+from onnxrecipe.recipe.plan import Entry, Part, final_export
 
 
-@dataclass(frozen=True)
-class Use:
-    recipes: tuple[Recipe, ...]
-
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Use:
-        mistakes = Mistakes()
-        recipes: list[Recipe] = []
-        for each in item.listed():
-            with mistakes.catch():
-                if recipes and recipes[-1].export:
-                    raise each.error("no recipe can follow one that exports")
-                recipes.append(context.use(each))
-        mistakes.raise_all()
-        return cls(tuple(recipes))
-
-    def run(self, session: Session) -> None:
-        place = session.place
-        for recipe in self.recipes:
-            try:
-                session.run(recipe.entries)
-            except Error as error:
-                error.details.append(f"in {recipe.name}, used at {place}")
-                raise
+def load(item: Item, context: Context) -> Sequence[Part]:
+    mistakes = Mistakes()
+    entries: list[Entry] = []
+    for each in item.listed():
+        with mistakes.catch():
+            if final_export(entries):
+                raise each.error("no recipe can follow one that exports")
+            recipe = context.use(each)
+            entries.append(Entry("use", item.key_place or item.place, recipe.entries, recipe=recipe.name))
+    mistakes.raise_all()
+    return entries

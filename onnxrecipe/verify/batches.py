@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.graph import dims
+from onnxrecipe.spec import dims
 from onnxrecipe.verify.compare import Difference, compare, worst
 from onnxrecipe.verify.models import Feed, Snapshot, first_run
 from onnxrecipe.verify.runtime import RunError, Runtime

@@ -6,7 +6,8 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnxrecipe.graph.change import Change
+from onnxrecipe.analysis import shapes
+from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 
 _MOST_KINDS = 64  # changes that differ in their ops, attributes, small constants, types or ranks
@@ -20,14 +21,14 @@ class Distinct:
         self._seen: set[Hashable] = set()
         self._changes = self._kinds = self._sizes = 0
 
-    def is_new(self, change: Change) -> bool:
+    def is_new(self, change: Replacement) -> bool:
         self._changes += 1
         if self._kinds >= _MOST_KINDS:
             return False
         kind: Hashable = (*map(self._describe, change.nodes), *(node.op_type for node in change.fragment.nodes))
         signs = [kind]
         if self._changes <= _WITH_SHAPES:
-            facts = [self.model.facts[value] for node in change.nodes for value in node.inputs if value]
+            facts = [shapes.fact(self.model, value) for node in change.nodes for value in node.inputs if value]
             kind = (kind, *((fact.dtype, fact.shape and len(fact.shape)) for fact in facts))
             signs += [kind, (kind, *(fact.shape for fact in facts))]
         if kind not in self._seen:
@@ -50,6 +51,6 @@ class Distinct:
             return None
         if value.const_value is None and getattr(value.producer(), "op_type", None) != "Constant":
             return "tensor"
-        fact = self.model.facts[value]
+        fact = shapes.fact(self.model, value)
         is_setting = fact.data is not None and (len(fact.data) == 1 or (fact.dtype and fact.dtype.is_integer()))
         return fact.data if is_setting else "weight"

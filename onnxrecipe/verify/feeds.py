@@ -10,10 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe import limits
+from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.graph import dims, walk
-from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.facts import Fact
 
 # Sizes to try until a model runs: of a leading dim, of the other dims, and the step that keeps those apart.
 _SIZES = [(2, 32, 32), (2, 8, 0), (1, 64, 0), (1, 224, 0), (1, 512, 0), (1, 1, 0)]
@@ -32,8 +34,10 @@ _PASSES_INDICES_ON = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsq
 def size_choices(facts: Iterable[Fact]) -> Iterator[dict[Any, int]]:
     """Values for the symbols of `facts`, the most telling first."""
     listed = list(facts)
-    shapes = [fact.shape for fact in listed if fact.shape]
-    leading = {shape[0] for shape in shapes if len(shape) > 1} - {dim for shape in shapes for dim in shape[2:]}
+    listed_shapes = [fact.shape for fact in listed if fact.shape]
+    leading = {shape[0] for shape in listed_shapes if len(shape) > 1} - {
+        dim for shape in listed_shapes for dim in shape[2:]
+    }
     symbolic = [dim for fact in listed for dim in (*(fact.shape or ()), *(fact.data or ()))]
     symbols = list(dict.fromkeys(each for dim in symbolic for each in sorted(dims.symbols(dim), key=str)))
     choices = [
@@ -41,8 +45,10 @@ def size_choices(facts: Iterable[Fact]) -> Iterator[dict[Any, int]]:
         for first, other, step in _SIZES
     ]
     # Audio: one long last axis, beside states whose dims are all the batch.
-    batch = shapes[0][0] if shapes and isinstance(shapes[0][0], int) else 1
-    choices.append({symbol: 512 if any(shape[-1] == symbol for shape in shapes) else batch for symbol in symbols})
+    batch = listed_shapes[0][0] if listed_shapes and isinstance(listed_shapes[0][0], int) else 1
+    choices.append(
+        {symbol: 512 if any(shape[-1] == symbol for shape in listed_shapes) else batch for symbol in symbols}
+    )
     variants = (variant for sizes in choices for variant in (sizes, _with_past(sizes)))
     return iter({tuple(variant.values()): variant for variant in variants}.values())
 
@@ -103,7 +109,7 @@ def integer_ranges(
 
 
 def _range(model: Model, name: str, value: ir.Value, fallback: tuple[int, int] | None) -> tuple[int, int] | None:
-    fact = model.facts[value]
+    fact = shapes.fact(model, value)
     if fact.dtype is None or not fact.dtype.is_integer():
         return None
     if "mask" in name.lower():
@@ -111,7 +117,7 @@ def _range(model: Model, name: str, value: ir.Value, fallback: tuple[int, int] |
     if rows := list(_table_sizes(model, value)):
         return 0, min(*rows, int(fact.dtype.max))
     for node in value.consumers() if fact.shape == () else ():  # a setting, such as a sample rate
-        known = [model.facts[each] for each in walk.reads(node) if node.op_type == "Equal" and each is not value]
+        known = [shapes.fact(model, each) for each in walk.reads(node) if node.op_type == "Equal" and each is not value]
         if known and known[0].is_concrete and known[0].data:
             return known[0].data[0], known[0].data[0] + 1
     return fallback if fact.dtype.bitwidth > 8 else None
@@ -125,7 +131,7 @@ def _table_sizes(model: Model, value: ir.Value) -> Iterator[int]:
             if node.op_type in _PASSES_INDICES_ON and index == 0:
                 pending += node.outputs
             elif node.op_type in ("Gather", "GatherElements") and index == 1:
-                shape = model.facts[walk.reads(node)[0]].shape
+                shape = shapes.fact(model, walk.reads(node)[0]).shape
                 axis = node.attributes["axis"].value if "axis" in node.attributes else 0
                 size = shape[axis] if shape and isinstance(axis, int) and axis < len(shape) else None
                 yield size if isinstance(size, int) and size > 0 else 1

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.graph import facts
-from onnxrecipe.graph.constants import is_random
-from onnxrecipe.graph.facts import Fact
+from onnxrecipe.graph import value_info
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import feeds, runnable
 from onnxrecipe.verify.compare import FLOAT16, MODEL, Difference, compare, worst
+from onnxrecipe.verify.runnable import Probe
 from onnxrecipe.verify.runtime import RunError, Runtime
 from onnxrecipe.verify.samples import ChangedError
 
@@ -29,6 +30,7 @@ _ONE_FEED_FROM = 1 << 18  # elements; a second run of a large input costs much a
 class Snapshot:
     """A model as it was at one moment, with all that is needed to feed it."""
 
+    title: str  # what messages call it
     runnable: runnable.Runnable
     inputs: dict[str, Fact]
     ranges: dict[str, tuple[int, int]]
@@ -57,22 +59,29 @@ class Snapshot:
         names = [name for name in dict.fromkeys(tensors) if name not in self.outputs]
         return replace(self, runnable=self.runnable.exposing(names), outputs=self.outputs + names)
 
+    def probing(self, tensors: Iterable[str], probe: Probe) -> tuple[Snapshot, dict[str, str]]:
+        """With a summary of each tensor as a further output, whose names it returns too."""
+        summaries = {name: f"onnxrecipe probe {index}" for index, name in enumerate(tensors)}
+        probed = self.runnable.probing(summaries, probe)
+        return replace(self, runnable=probed, outputs=[*self.outputs, *summaries.values()]), summaries
+
     def run(self, runtime: Runtime, used: Sequence[Feed]) -> list[dict[str, Any]]:
         results = self.runnable.run(runtime, [self.feed(feed) for feed in used])
         return [dict(zip(self.outputs, result, strict=True)) for result in results]
 
 
-def snapshot(model: Model) -> Snapshot:
+def snapshot(model: Model, title: str = "the changed model") -> Snapshot:
     inputs = {str(value.name): value for value in model.inputs}
-    weights = model.constants.all_stored()
+    weights = constants.all_stored(model)
     casts = (node.attributes["to"].value for node in model.nodes_of([("", "Cast")]) if "to" in node.attributes)
     types = {*(weight.dtype for weight in weights), *casts, *(value.dtype for value in inputs.values())}
     return Snapshot(
+        title,
         runnable.whole(model),
-        {name: facts.declared(value) for name, value in inputs.items()},
+        {name: value_info.declared(value) for name, value in inputs.items()},
         feeds.integer_ranges(model, inputs, (0, 2)),
         [str(value.name) for value in model.graph.outputs],
-        any(map(is_random, model.nodes())),
+        any(map(constants.is_random, model.nodes())),
         FLOAT16 if ir.DataType.FLOAT16 in types else MODEL,
         sum(weight.nbytes for weight in weights if weight.dtype != ir.DataType.STRING),
     )
@@ -133,13 +142,13 @@ def compare_outputs(
         else:
             used, expected = [given], before.run(runtime, [given])
     except RunError as error:
-        raise UndecidedError(f"onnxruntime cannot run the original: {error}") from None
+        raise UndecidedError(f"onnxruntime cannot run {before.title}: {error}") from None
     try:
         actual = after.run(runtime, [{renamed.get(name, name): array for name, array in feed.items()} for feed in used])
     except RunError as error:
         if error.unsupported:
-            raise UndecidedError(f"onnxruntime cannot run the changed model: {error}") from None
-        raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
+            raise UndecidedError(f"onnxruntime cannot run {after.title}: {error}") from None
+        raise ChangedError(f"{after.title} does not run: {error}", broken=True) from None
     usual = max(before.usual, after.usual)
     return used, {
         name: worst(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,16 @@ import onnx
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, InputError
-from onnxrecipe.graph import carry, ops, walk, writing
-from onnxrecipe.graph.envelope import FIRST_IR_WITHOUT_LISTED_WEIGHTS
-from onnxrecipe.graph.facts import Fact
-from onnxrecipe.graph.fragment import Fragment
+from onnxrecipe.files import protos, writing
+from onnxrecipe.files.store import Store
+from onnxrecipe.graph import editor, serialization, stash, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.graph.weights import Store
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.opsets import FIRST_IR_WITHOUT_LISTED_WEIGHTS
 from onnxrecipe.verify.runtime import RunError, Runtime
+
+Probe = Callable[[str, str], list[onnx.NodeProto]]  # nodes that sum up a tensor, given the names of both
 
 _SEEDED = ops.RANDOM | {"Dropout"}
 _MAX_BODY_DEPTH = 20
@@ -45,9 +48,21 @@ class Runnable:
 
         return Runnable(copy(self.proto), self.store, self.spelled_out and copy(self.spelled_out))
 
+    def probing(self, summaries: Mapping[str, str], probe: Probe) -> Runnable:
+        def copy(proto: onnx.ModelProto) -> onnx.ModelProto:
+            result = onnx.ModelProto.FromString(proto.SerializeToString())
+            result.graph.ClearField("node")
+            for node in proto.graph.node:  # each probe runs right after its node, so that no tensor has to be kept
+                probes = (each for name in node.output if name in summaries for each in probe(name, summaries[name]))
+                result.graph.node.extend([node, *probes])
+            result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in summaries.values())
+            return result
+
+        return Runnable(copy(self.proto), self.store, self.spelled_out and copy(self.spelled_out))
+
     def _run(self, proto: onnx.ModelProto, runtime: Runtime, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
         opset = max((entry.version for entry in proto.opset_import if not entry.domain), default=0)
-        for scope in carry.parts(proto)[0]:
+        for scope in protos.parts(proto)[0]:
             for node in scope.node:
                 seedable = node.op_type in _SEEDED and not node.domain and (node.op_type != "Dropout" or opset >= 12)
                 if seedable and not any(attribute.name == "seed" for attribute in node.attribute):
@@ -63,7 +78,7 @@ class Runnable:
 
 
 def whole(model: Model) -> Runnable:
-    proto = model.to_proto()
+    proto = onnx.ModelProto.FromString(serialization.skeleton(model))
     expansions = {
         node.outputs[0].name: _nodes(model, [node], spell_out=True)
         for node in model.nodes_of(model.declared)
@@ -72,7 +87,7 @@ def whole(model: Model) -> Runnable:
     if not expansions:
         return Runnable(proto, model.store)
     other = onnx.ModelProto.FromString(proto.SerializeToString())
-    for scope in carry.parts(other)[0]:
+    for scope in protos.parts(other)[0]:
         nodes = [
             each for node in scope.node for each in expansions.get(node.output[0] if node.output else None, [node])
         ]
@@ -111,7 +126,7 @@ def cut_out(
             graph.output.add(name=f"onnxrecipe result {index}")
         if any(node.op_identifier() in model.ir.functions for node in nodes):
             proto.functions.extend(map(ir.serde.serialize_function, model.ir.functions.values()))
-        carry.unpack(proto)
+        stash.restore(proto)
         return proto
 
     return Runnable(build(False), model.store, build(True) if any(_body(model, node) for node in nodes) else None)
@@ -125,31 +140,32 @@ def _tensor(value: ir.Value) -> onnx.TensorProto:
 
 
 def _body(model: Model, node: ir.Node) -> Any:
-    op = model.op(ops.key_of(node))
-    return op.body if op else None
+    declaration = model.declaration_of(node)
+    return declaration and declaration.body
 
 
 def _nodes(model: Model, nodes: Iterable[ir.Node], spell_out: bool, depth: int = 0) -> list[onnx.NodeProto]:
-    protos = []
+    made = []
     for node in nodes:
         body = _body(model, node) if spell_out and depth < _MAX_BODY_DEPTH else None
         if body is None:
-            protos.append(ir.serde.serialize_node(node))
+            made.append(ir.serde.serialize_node(node))
             continue
-        fragment = Fragment(model, model.graph)
+        fragment = None
         try:
-            results = body(fragment, node)
-            fragment.christen("onnxrecipe body")
-            protos += [
+            fragment, results = body(model, node)
+            editor.assign_names(model, fragment, "onnxrecipe body")
+            made += [
                 onnx.helper.make_node("Constant", [], [str(each.name)], value=_tensor(each))
                 for each in fragment.constants
             ]
-            protos += _nodes(model, fragment.nodes, spell_out, depth + 1)
+            made += _nodes(model, fragment.nodes, spell_out, depth + 1)
             pairs = zip(results, node.outputs, strict=False)
-            protos += [onnx.helper.make_node("Identity", [str(new.name)], [old.name]) for new, old in pairs if old.name]
+            made += [onnx.helper.make_node("Identity", [str(new.name)], [old.name]) for new, old in pairs if old.name]
         except FitError as error:
-            error.details.append(f"in the body of {node.op_type}, for node {walk.label(node)}")
+            error.details.append(f"in the body of {node.op_type}, for node {walk.title(node)}")
             raise
         finally:
-            fragment.discard()
-    return protos
+            if fragment:
+                fragment.discard()
+    return made

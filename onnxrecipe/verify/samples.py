@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.errors import UndecidedError, count
-from onnxrecipe.graph import ops, walk
-from onnxrecipe.graph.change import Change
-from onnxrecipe.graph.facts import Fact
-from onnxrecipe.graph.inference import Inference
-from onnxrecipe.graph.model import Model, home
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.fragment import Replacement
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import feeds
 from onnxrecipe.verify.compare import FLOAT16, MATCH, compare, worst
 from onnxrecipe.verify.distinct import Distinct
@@ -47,14 +49,15 @@ class ChangedError(Exception):
 class Sampler:
     """Watches the changes of one rule or step."""
 
-    def __init__(self, model: Model, runtime: Runtime, tolerance: float | None = None) -> None:
+    def __init__(self, model: Model, runtime: Runtime, subject: str, tolerance: float | None) -> None:
+        self.subject = subject
         self.model, self.runtime, self.tolerance = model, runtime, tolerance
         self._distinct = Distinct(model)
         self._changes = self._compared = 0
         self._largest = 0.0
         self._skipped: Counter[str] = Counter()
 
-    def consider(self, change: Change) -> None:
+    def consider(self, change: Replacement) -> None:
         self._changes += 1
         if self.runtime.available and self._distinct.is_new(change):
             try:
@@ -62,8 +65,8 @@ class Sampler:
             except UndecidedError as error:
                 self._skipped[error.message] += 1
 
-    def checks(self, subject: str) -> list[Check]:
-        found = []
+    def checks(self) -> list[Check]:
+        found, subject = [], self.subject
         if self._compared:
             text = (
                 f"same results on {self._compared} of {count(self._changes, 'match')}, "
@@ -77,18 +80,18 @@ class Sampler:
             found.append(Check(subject, False, share + next(iter(self._skipped))))
         return found
 
-    def _cut_out(self, change: Change) -> tuple[dict[ir.Value, Fact], Runnable, Runnable]:
+    def _cut_out(self, change: Replacement) -> tuple[dict[ir.Value, Fact], Runnable, Runnable]:
         """The inputs of a change, and a model of it before and after. Constants come with what computes them."""
         inside = {*change.nodes, *change.context, *change.fragment.nodes}
         for node in (*change.nodes, *change.fragment.nodes):
-            op = self.model.op(ops.key_of(node))
-            if op is not None and op.schema is None and op.body is None and node.domain not in ("", "com.microsoft"):
+            declaration = self.model.declaration_of(node)
+            if declaration and not declaration.body and node.domain not in ("", "com.microsoft"):
                 raise UndecidedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")
 
         def is_input(value: ir.Value) -> bool:
-            return value.producer() not in inside and not self.model.constants.is_const(value)
+            return value.producer() not in inside and not constants.is_const(self.model, value)
 
-        inference, sides = _inference_for(self.model, home(change.nodes[0])), []
+        inference, sides = _inference_for(self.model, walk.home(change.nodes[0])), []
         inputs: dict[ir.Value, Fact] = {}
         for results in (list(change.takeover), list(change.takeover.values())):
             nodes = list(walk.upstream(results, is_input))
@@ -101,7 +104,7 @@ class Sampler:
         before, after = (cut_out(self.model, nodes, inputs, weights, results) for nodes, weights, results in sides)
         return inputs, before, after
 
-    def _compare(self, change: Change) -> None:
+    def _compare(self, change: Replacement) -> None:
         inputs, before, after = self._cut_out(change)
         used, expected = self._run_before(before, inputs)
         try:
@@ -148,7 +151,7 @@ class Sampler:
 
 def _with_ranks(facts: dict[str, Fact]) -> Iterator[dict[str, Fact]]:
     """A rule that matched without knowing a rank has to hold for any, so some are tried."""
-    unranked = [name for name, fact in facts.items() if fact.shape is None and fact.other is None]
+    unranked = [name for name, fact in facts.items() if fact.shape is None and fact.container is None]
     for rank in (2, 3, 4) if unranked else (0,):
         yield facts | {name: facts[name]._replace(shape=(2, 3, 8, 8)[:rank]) for name in unranked}
 
@@ -161,7 +164,7 @@ def _styles(facts: dict[str, Fact], sizes: dict[Any, int]) -> tuple[str, ...]:
 
 
 def _with_type(fact: Fact) -> Fact:
-    return fact if fact.dtype or fact.other else fact._replace(dtype=ir.DataType.FLOAT)
+    return fact if fact.dtype or fact.container else fact._replace(dtype=ir.DataType.FLOAT)
 
 
 def _inference_for(model: Model, graph: ir.Graph, depth: int = 0) -> Inference:
@@ -170,6 +173,6 @@ def _inference_for(model: Model, graph: ir.Graph, depth: int = 0) -> Inference:
     for key, function in model.ir.functions.items():
         callers = model.nodes_of([key[:2]]) if function.graph is root and depth < 20 else []
         if callers:
-            outer = _inference_for(model, home(callers[0]), depth + 1)
+            outer = _inference_for(model, walk.home(callers[0]), depth + 1)
             return outer.inside(callers[0], outer.inputs_of(callers[0]))
-    return model.facts
+    return shapes.inference(model)

@@ -1,14 +1,18 @@
-"""Decides what is verified in each mode, and keeps the list of what was."""
+"""Chooses the checks for each step from its effect, and keeps the list of what was checked."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
-from onnxrecipe.errors import FitError, Place, UndecidedError
+from onnxrecipe.errors import FitError, NodeError, Place, UndecidedError
+from onnxrecipe.graph import serialization, walk
+from onnxrecipe.graph.effects import ChangedPrecision, ChangedSizes, Effect, KeptResults
+from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
-from onnxrecipe.verify import batches, models
+from onnxrecipe.verify import batches, models, rounding
 from onnxrecipe.verify.models import Snapshot
 from onnxrecipe.verify.runtime import MISSING, Runtime
 from onnxrecipe.verify.samples import ChangedError, Check, Sampler
@@ -16,121 +20,145 @@ from onnxrecipe.verify.samples import ChangedError, Check, Sampler
 Mode = Literal["rules", "full", "off"]
 Comparison = Callable[[Snapshot, Snapshot, Runtime], str]
 
-ON_PURPOSE = "is meant to change the results or the interface"
 _MOST_WEIGHT_BYTES = 256 << 20  # for running a whole model under `rules`
+_NO_MATCH_SHOWS_IT = (
+    "No single match shows it. `--verify off` and then `onnxrecipe verify` name the first tensor that differs."
+)
 
 
 class Verifier:
-    """Under `full`, each stretch of steps that should keep the results is compared as a whole."""
+    """The editor tells it of each replacement, which is checked by itself. Any other edit calls for the whole model.
+
+    Under `full`, each stretch of steps that should keep the results is compared as a whole too.
+    """
 
     def __init__(self, model: Model, mode: Mode, runtime: Runtime) -> None:
         self.model, self.mode, self.runtime = model, mode, runtime
-        self.renamed: dict[str, str] = {}  # since the stretch began
-        self.tolerance: float | None = None  # the largest that a step of the stretch was granted
-        self._checks: list[Check | tuple[str, Sampler]] = []
-        self._samplers: dict[int, Sampler] = {}
-        self._start: tuple[Snapshot, int] | None = None  # of the stretch, with the model's revision then
+        self.by_design: set[Check] = set()  # not checked, since there is nothing to compare with
+        self._checks: list[Check | Sampler] = []
+        self._samplers: dict[Hashable, Sampler] = {}
+        self._step: tuple[Hashable, str] = (None, "")
+        self._before: bytes | None = None  # the model before the step's first edit that was no replacement
+        self._stretch: bytes | None = None  # the model when the stretch began
+        self._renamed: dict[str, str] = {}  # since then
+        self._tolerance: float | None = None  # the largest that a step of the stretch was granted
         self._unproven: Place | None = None  # the last step that changed the results on purpose
+        self._edits = self._stretch_edits = self._position = 0  # counts of steps that edited, and the journal's length
+        if mode != "off":
+            model.journal.observer = self
 
     @property
     def checks(self) -> list[Check]:
-        return [
-            check for each in self._checks for check in ([each] if isinstance(each, Check) else each[1].checks(each[0]))
-        ]
+        return [check for each in self._checks for check in ([each] if isinstance(each, Check) else each.checks())]
 
-    def sampler(self, owner: object, subject: str, tolerance: float | None = None) -> Sampler | None:
-        if self.mode == "off":
-            return None
-        if id(owner) not in self._samplers:
-            self._samplers[id(owner)] = Sampler(self.model, self.runtime, tolerance)
-            self._checks.append((subject, self._samplers[id(owner)]))
-        return self._samplers[id(owner)]
+    def begin(self, step: Hashable, name: str) -> None:
+        self._step, self._before, self._position = (step, name), None, len(self.model.journal)
+        if self.mode == "full" and self._stretch is None:
+            self._stretch, self._renamed, self._tolerance = serialization.skeleton(self.model), {}, None
+            self._stretch_edits = self._edits
 
-    def skip(self, subject: str, why: str) -> None:
-        if self.mode != "off" and Check(subject, False, why) not in self._checks:
-            self._checks.append(Check(subject, False, why))
+    def before_other_edit(self) -> None:
+        self._before = self._before or serialization.skeleton(self.model)
 
-    def allow(self, tolerance: float | None) -> None:
-        if tolerance is not None:
-            self.tolerance = max(tolerance, self.tolerance or 0)
-
-    def rename(self, old: str, new: str) -> None:
-        first = next((name for name, now in self.renamed.items() if now == old), old)
-        self.renamed[first] = new
-
-    def snapshot(self) -> Snapshot | None:
-        """The model as it is now, for `step` to compare with."""
-        return models.snapshot(self.model) if self.mode != "off" and self.runtime.available else None
-
-    def step(self, subject: str, before: Snapshot | None, comparison: Comparison, hint: str = "") -> None:
-        """Check a step that cannot be cut into matches, by running the whole model."""
-        if before is None:
-            self.skip(subject, MISSING)
-        elif self.mode == "rules" and before.weight_bytes > _MOST_WEIGHT_BYTES:
-            self.skip(subject, "this needs a run of the whole model, which is large; use --verify full")
-        else:
-            after = models.snapshot(self.model)
+    def before_replacement(self, replacement: Replacement) -> None:
+        (step, name), effect = self._step, replacement.effect
+        subject = effect.subject or name
+        if not isinstance(effect, KeptResults):
+            if self._stretch:
+                self._end_stretch(serialization.skeleton(self.model))
+            self._unproven = self.model.journal.place
+            self._skip(subject, "it says `changes_results: true`")
+        elif replacement.basis is Basis.CLAIM:
+            if step not in self._samplers:
+                self._samplers[step] = Sampler(self.model, self.runtime, subject, effect.tolerance)
+                self._checks.append(self._samplers[step])
+            if effect.tolerance is not None:
+                self._tolerance = max(effect.tolerance, self._tolerance or 0)
             try:
-                try:
-                    self._checks.append(Check(subject, True, comparison(before, after, self.runtime)))
-                except UndecidedError as error:
-                    with suppress(UndecidedError):
-                        models.require_loads(before, after, self.runtime)
-                    self.skip(subject, error.message)
+                self._samplers[step].consider(replacement)
             except ChangedError as error:
-                raise FitError(
-                    f"the check of {subject} failed", details=[str(error)], hint="" if error.broken else hint
-                ) from None
+                what = "breaks the model" if error.broken else "changed the result"
+                message = f"{subject} {what} at node {walk.title(replacement.nodes[0])}"
+                raise NodeError(message, details=[str(error)], hint="" if error.broken else effect.hint) from None
 
-    def step_keeps_results(
-        self,
-        subject: str,
-        before: Snapshot | None,
-        renamed: Mapping[str, str] | None = None,
-    ) -> None:
-        for old, new in (renamed or {}).items():
-            self.rename(old, new)
-        self.step(subject, before, lambda a, b, runtime: models.require_same(a, b, runtime, renamed or {}, None))
+    def end(self, effect: Effect) -> None:
+        if isinstance(effect, KeptResults):
+            now = {new: old for old, new in self._renamed.items()}
+            self._renamed |= {now.get(old, old): new for old, new in effect.renamed.items()}
+        if (before := self._before) is not None:
+            self._check_whole(effect, before)
+        self._edits += bool(self.model.journal.since(self._position))
 
-    def before_step(self) -> None:
-        if self.mode == "full" and self._start is None and self.runtime.available:
-            self._start, self.renamed, self.tolerance = ((models.snapshot(self.model), self.model.revision), {}, None)
-
-    def results_change(self, place: Place | None) -> None:
-        """Call this before changing the results on purpose. With a `place`, the final model has to run."""
-        self._end_stretch()
-        self._unproven = place or self._unproven
-
-    def _end_stretch(self) -> None:
-        start, self._start = self._start, None
-        if start is not None and start[1] != self.model.revision:
-            hint = (
-                "No single match shows it. `--verify off` and then `onnxrecipe "
-                "verify` name the first tensor that differs."
-            )
-            self.step(
-                "the whole model",
-                start[0],
-                lambda a, b, runtime: models.require_same(a, b, runtime, self.renamed, self.tolerance),
-                hint,
-            )
+    def _check_whole(self, effect: Effect, before: bytes) -> None:
+        if not isinstance(effect, KeptResults) and not (isinstance(effect, ChangedSizes) and effect.only_pinned):
+            self._end_stretch(before)
+        check = partial(self._compare, before=before, hint=effect.hint)
+        match effect:
+            case KeptResults():
+                check(effect.subject or self._step[1], _same(effect.renamed, effect.tolerance))
+            case ChangedSizes(batch_axes=axes) if axes:
+                check("the new batch", partial(batches.require_same_samples, axes=axes, tolerance=effect.tolerance))
+            case ChangedSizes():
+                check("the new shapes", batches.require_runs)
+            case ChangedPrecision():
+                check(f"the range of {effect.subject}", partial(rounding.require_range, tensors=effect.narrowed))
+                check(effect.subject, partial(rounding.require_close, tolerance=effect.tolerance))
+            case _:
+                self._unproven = self.model.journal.place
 
     def finish(self) -> None:
-        self._end_stretch()
-        if self._unproven is not None and self.mode != "off":
+        if self.mode == "off":
+            return
+        self._end_stretch(serialization.skeleton(self.model))
+        if self._unproven is not None:
             try:
-                self.step(
-                    "the final model",
-                    models.snapshot(self.model.as_it_was()) if self.runtime.available else None,
-                    batches.require_runs,
-                )
+                self._compare("the final model", batches.require_runs, self.model.original)
             except FitError as error:
                 error.place = self._unproven
                 raise
-        elif self.mode == "rules" and self.model.owners and self.model.revision and self.runtime.available:
+        elif self.mode == "rules" and self.model.owners and self._edits and self.runtime.available:
             # A runtime judges bodies more strictly than the checker does.
-            self.step("the final model", models.snapshot(self.model.as_it_was()), models.require_loads)
+            self._compare("the final model", models.require_loads, self.model.original)
         if self.mode == "full" and not self.runtime.available:
-            self.skip("the whole model", MISSING)
+            self._skip("the whole model", MISSING)
         elif self.mode == "full" and self._unproven is not None:
-            self.skip("the whole model", f"the step at {self._unproven} {ON_PURPOSE}")
+            why = f"the step at {self._unproven} is meant to change the results or the interface"
+            self.by_design.add(self._skip("the whole model", why))
+
+    def _end_stretch(self, end: bytes) -> None:
+        start, self._stretch = self._stretch, None
+        if start is not None and self._edits > self._stretch_edits and self.runtime.available:
+            self._compare("the whole model", _same(self._renamed, self._tolerance), start, end, _NO_MATCH_SHOWS_IT)
+
+    def _skip(self, subject: str, why: str) -> Check:
+        check = Check(subject, False, why)
+        if check not in self._checks:
+            self._checks.append(check)
+        return check
+
+    def _compare(
+        self, subject: str, comparison: Comparison, before: bytes, after: bytes | None = None, hint: str = ""
+    ) -> None:
+        """Run the whole model as it was, and as it is."""
+        if not self.runtime.available:
+            self._skip(subject, MISSING)
+            return
+        old = models.snapshot(serialization.reopen(self.model, before), "the original")
+        if self.mode == "rules" and old.weight_bytes > _MOST_WEIGHT_BYTES:
+            self._skip(subject, "this needs a run of the whole model, which is large; use --verify full")
+            return
+        new = models.snapshot(self.model if after is None else serialization.reopen(self.model, after))
+        try:
+            try:
+                self._checks.append(Check(subject, True, comparison(old, new, self.runtime)))
+            except UndecidedError as error:
+                with suppress(UndecidedError):
+                    models.require_loads(old, new, self.runtime)
+                self._skip(subject, error.message)
+        except ChangedError as error:
+            message = f"the check of {subject} failed"
+            raise FitError(message, details=[str(error)], hint="" if error.broken else hint) from None
+
+
+def _same(renamed: Mapping[str, str], tolerance: float | None) -> Comparison:
+    return partial(models.require_same, renamed=renamed, tolerance=tolerance)

@@ -32,6 +32,8 @@ def _run(onnxruntime: Any, path: str, feeds: list[dict[str, Any]]) -> tuple[str,
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # as the nodes are listed
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory
     options.log_severity_level = 4
     stage = "load"
     try:

@@ -6,45 +6,43 @@ import ast
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, one_of
-from onnxrecipe.graph import dims, facts, literals
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.functions.table import FUNCTIONS, function
-from onnxrecipe.lang.operators import binary, integer, items
-from onnxrecipe.lang.views import show
+from onnxrecipe.lang.operators import binary, integer, items, operand
+from onnxrecipe.lang.values import Value, show
+from onnxrecipe.spec import dims, dtypes, literals
+from onnxrecipe.spec.dtypes import Array
 
 
-def number(env: Env, x: Any) -> Any:
-    return x if isinstance(x, int | float | str) else env.array(x).item()
+def number(env: Env, x: Value) -> float:
+    return x if isinstance(x, int | float) else env.array(x).item()
 
 
-def whole_numbers(env: Env, x: Any) -> Any:
-    return (
-        integer(env, x)
-        if isinstance(x, int) or dims.is_symbolic(x)
-        else tuple(integer(env, item) for item in items(env, x))
-    )
+def whole_numbers(env: Env, x: Value) -> tuple[int, ...]:
+    """A single number counts as a list of one."""
+    return tuple(integer(env, item) for item in ([x] if isinstance(x, int) or dims.is_symbolic(x) else items(env, x)))
 
 
-def _sizes(env: Env, shape: Any) -> Any:
+def _sizes(env: Env, shape: Value) -> tuple[int, ...]:
     sizes = whole_numbers(env, shape)
-    env.afford(math.prod(sizes) if isinstance(sizes, tuple) else sizes)
+    env.afford(math.prod(sizes))
     return sizes
 
 
-def _numpy_type(name: Any) -> ir.DataType:
-    if name not in facts.DTYPES:
-        raise FitError(f"{show(name)} is not a type", hint=one_of(str(name), facts.DTYPES))
-    return facts.DTYPES[name]
+def _dtype(name: Value) -> ir.DataType:
+    if not isinstance(name, str) or name not in dtypes.BY_NAME:
+        raise FitError(f"{show(name)} is not a type", hint=one_of(str(name), dtypes.BY_NAME))
+    return dtypes.BY_NAME[name]
 
 
-def _unary(name: str, numeric: Callable[[Any], Any], scalar: Callable[[Any], Any] | None = None) -> None:
-    def body(env: Env, x: Any) -> Any:
+def _unary(name: str, numeric: Callable[..., Array], scalar: Callable[[float], float] | None = None) -> None:
+    def body(env: Env, x: Value) -> Value:
         if isinstance(x, int | float):
             return scalar(x) if scalar else float(numeric(float(x)))
         return numeric(env.array(x))
@@ -61,10 +59,10 @@ _unary("round", np.round, builtins.round)
 _unary("isfinite", np.isfinite, math.isfinite)
 
 
-def _broadcasting(numeric: Callable[..., Any], env: Env, *operands: Any) -> Any:
-    arrays = [env.array(operand) for operand in operands]
-    env.afford(math.prod(np.broadcast_shapes(*(array.shape for array in arrays))))
-    return numeric(*(x if type(x) in (int, float) else array for x, array in zip(operands, arrays, strict=True)))
+def _broadcasting(numeric: Callable[..., object], env: Env, *operands: Value) -> Array:
+    arrays = [operand(env, each) for each in operands]
+    env.afford(math.prod(np.broadcast_shapes(*map(np.shape, arrays))))
+    return np.asarray(numeric(*arrays))
 
 
 FUNCTIONS["minimum"] = lambda env, a, b: _broadcasting(np.minimum, env, a, b)
@@ -90,37 +88,38 @@ FUNCTIONS["ones"] = lambda env, shape, dtype="float32": _full(env, shape, 1, dty
 
 
 @function
-def _isclose(env: Env, a: Any, b: Any, tolerance: Any = 1e-3) -> bool:
-    return bool(np.all(_broadcasting(lambda x, y: np.isclose(x, y, float(tolerance), 0), env, a, b)))
+def _isclose(env: Env, a: Value, b: Value, tolerance: Value = 1e-3) -> bool:
+    return bool(np.all(_broadcasting(partial(np.isclose, rtol=number(env, tolerance), atol=0), env, a, b)))
 
 
 @function
-def _array(env: Env, x: Any, dtype: Any = None) -> Any:
+def _array(env: Env, x: Value, dtype: Value = None) -> Array:
     array = literals.as_array(x) if dtype == "string" else env.array(x)
-    return array.astype((literals.natural_dtype(env.plain(x), array) if dtype is None else _numpy_type(dtype)).numpy())
+    return array.astype((literals.natural_dtype(env.plain(x), array) if dtype is None else _dtype(dtype)).numpy())
 
 
 FUNCTIONS["cast"] = lambda env, x, dtype: _array(env, x, dtype)
 
 
 @function
-def _full(env: Env, shape: Any, value: Any, dtype: Any = None) -> Any:
+def _full(env: Env, shape: Value, value: Value, dtype: Value = None) -> Array:
     return np.full(_sizes(env, shape), _array(env, value, dtype))
 
 
 @function
-def _eye(env: Env, n: Any, m: Any = None, dtype: Any = "float32") -> Any:
-    return np.eye(*_sizes(env, [n, n if m is None else m])).astype(_numpy_type(dtype).numpy())
+def _eye(env: Env, n: Value, m: Value = None, dtype: Value = "float32") -> Array:
+    rows, columns = _sizes(env, [n, n if m is None else m])
+    return np.eye(rows, columns).astype(_dtype(dtype).numpy())
 
 
 @function
-def _arange(env: Env, start: Any, stop: Any = None, step: Any = 1) -> Any:
-    start, stop, step = (number(env, x) for x in ((0, start, step) if stop is None else (start, stop, step)))
-    env.afford((stop - start) / step)
-    return np.arange(start, stop, step)
+def _arange(env: Env, start: Value, stop: Value = None, step: Value = 1) -> Array:
+    first, end, stride = (number(env, x) for x in ((0, start, step) if stop is None else (start, stop, step)))
+    env.afford((end - first) / stride)
+    return np.arange(first, end, stride)
 
 
-def _joined(numeric: Callable[..., Any], env: Env, parts: Any, axis: Any) -> Any:
+def _joined(numeric: Callable[..., Array], env: Env, parts: Value, axis: Value) -> Array:
     arrays = [env.array(part) for part in items(env, parts)]
     env.afford(sum(array.size for array in arrays))
     return numeric(arrays, integer(env, axis))
@@ -131,28 +130,28 @@ FUNCTIONS["stack"] = lambda env, parts, axis=0: _joined(np.stack, env, parts, ax
 
 
 @function
-def _tile(env: Env, x: Any, repeats: Any) -> Any:
+def _tile(env: Env, x: Value, repeats: Value) -> Array:
     array, times = env.array(x), whole_numbers(env, repeats)
-    env.afford(array.size * (math.prod(times) if isinstance(times, tuple) else times))
+    env.afford(array.size * math.prod(times))
     return np.tile(array, times)
 
 
 @function
-def _repeat(env: Env, x: Any, times: Any, axis: Any = 0) -> Any:
+def _repeat(env: Env, x: Value, times: Value, axis: Value = 0) -> Array:
     array = env.array(x)
     env.afford(array.size * integer(env, times))
     return np.repeat(array, integer(env, times), integer(env, axis))
 
 
 @function
-def _take(env: Env, x: Any, indices: Any, axis: Any = 0) -> Any:
+def _take(env: Env, x: Value, indices: Value, axis: Value = 0) -> Array:
     array, picks, along = env.array(x), env.array(indices), integer(env, axis)
     env.afford(array.size / max(array.shape[along], 1) * picks.size)
     return np.take(array, picks, along)
 
 
 @function
-def _pad(env: Env, x: Any, pads: Any, value: Any = 0) -> Any:
+def _pad(env: Env, x: Value, pads: Value, value: Value = 0) -> Array:
     array, amounts = env.array(x), whole_numbers(env, pads)
     widths = list(zip(amounts[: array.ndim], amounts[array.ndim :], strict=True))
     env.afford(math.prod(size + sum(width) for size, width in zip(array.shape, widths, strict=True)))

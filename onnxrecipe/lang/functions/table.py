@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
-CONSTANTS = {"inf": math.inf, "pi": math.pi}
+from onnxrecipe.lang.values import Value
+
+Function = TypeVar("Function", bound=Callable[..., Value])
+FUNCTIONS: dict[str, Callable[..., Value]] = {}
 
 
-def function(body: Callable[..., Any]) -> Callable[..., Any]:
+def function(body: Function) -> Function:
     """Enter `body` in the table, under its name without the underscore. It gets the Env first."""
     FUNCTIONS[body.__name__.lstrip("_")] = body
     return body

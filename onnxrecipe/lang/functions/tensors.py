@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, UndecidedError
-from onnxrecipe.graph import dims, facts, history, literals, ops, walk
+from onnxrecipe.graph import history, walk
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions.table import function
 from onnxrecipe.lang.operators import equal
-from onnxrecipe.lang.views import NodeView, show
+from onnxrecipe.lang.values import NodeView, Value, show
+from onnxrecipe.spec import dims, dtypes, facts, literals, ops
+from onnxrecipe.spec.dims import Dim
 
 
-def _tensor_argument(item: Any) -> ir.Value:
+def _tensor_argument(item: Value) -> ir.Value:
     if item is None:
         raise AbsentError("a value is absent (None) where a tensor is needed")
     if not isinstance(item, ir.Value):
@@ -24,73 +25,71 @@ def _tensor_argument(item: Any) -> ir.Value:
 
 
 @function
-def shape(env: Env, x: Any) -> list[Any]:
+def shape(env: Env, x: Value) -> list[Dim]:
     if not isinstance(x, ir.Value):
         return [len(x)] if isinstance(x, list) and any(map(dims.is_symbolic, x)) else list(env.array(x).shape)
-    known = env.model.facts[x].shape
+    known = shapes.fact(env.model, x).shape
     if known is None:
         raise UndecidedError(f'the shape of "{x.name}" is not known')
     return list(known)
 
 
 @function
-def _rank(env: Env, x: Any) -> int:
+def _rank(env: Env, x: Value) -> int:
     return len(shape(env, x))
 
 
 @function
-def _size(env: Env, x: Any) -> Any:
+def _size(env: Env, x: Value) -> Value:
     return dims.product(shape(env, x))
 
 
 @function
-def _dtype(env: Env, x: Any) -> str:
-    fact = (
-        env.model.facts[x] if isinstance(x, ir.Value) else facts.Fact(literals.natural_dtype(x, literals.as_array(x)))
-    )
-    if fact.dtype is None and fact.other is None:
+def _dtype(env: Env, x: Value) -> str:
+    if not isinstance(x, ir.Value):
+        return dtypes.name(literals.natural_dtype(x, literals.as_array(x)))
+    fact = shapes.fact(env.model, x)
+    if fact.dtype is None and fact.container is None:
         raise UndecidedError(f'the type of "{x.name}" is not known')
-    return facts.dtype_name(fact.dtype) if fact.dtype else str(fact)
+    return dtypes.name(fact.dtype) if fact.dtype else str(fact)
 
 
 @function
-def _name(env: Env, x: Any) -> str:
+def _name(env: Env, x: Value) -> str:
     return str(x.field("name") if isinstance(x, NodeView) else _tensor_argument(x).name)
 
 
 @function
-def _is_const(env: Env, *xs: Any) -> bool:
+def _is_const(env: Env, *xs: Value) -> bool:
     return all(
-        _is_const(env, *x) if isinstance(x, list) else not isinstance(x, ir.Value) or env.model.constants.is_const(x)
+        _is_const(env, *x) if isinstance(x, list) else not isinstance(x, ir.Value) or constants.is_const(env.model, x)
         for x in xs
     )
 
 
 @function
-def _is_static(env: Env, *xs: Any) -> bool:
-    return all(
-        env.model.facts[x].is_static
-        if isinstance(x, ir.Value)
-        else _is_static(env, *x)
-        if isinstance(x, list)
-        else not dims.is_symbolic(x)
-        for x in xs
-    )
+def _is_static(env: Env, *xs: Value) -> bool:
+    def holds(x: Value) -> bool:
+        if isinstance(x, ir.Value):
+            return shapes.fact(env.model, x).is_static
+        return all(map(holds, x)) if isinstance(x, list) else not dims.is_symbolic(x)
+
+    return all(map(holds, xs))
 
 
 @function
-def _is_output(env: Env, x: Any) -> bool:
+def _is_output(env: Env, x: Value) -> bool:
     return _tensor_argument(x).is_graph_output()
 
 
 @function
-def _is_deterministic(env: Env, x: Any) -> bool:
+def _is_deterministic(env: Env, x: Value) -> bool:
     node = _tensor_argument(x).producer()
-    return node is None or env.model.constants.is_deterministic(node)
+    return node is None or constants.is_deterministic(env.model, node)
 
 
 @function
-def same(env: Env, a: Any, b: Any) -> bool:
+def same(env: Env, a: Value, b: Value) -> bool:
     try:
         return bool(np.all(equal(env, a, b)))
     except UndecidedError:
@@ -98,8 +97,8 @@ def same(env: Env, a: Any, b: Any) -> bool:
 
 
 @function
-def _values(env: Env, x: Any) -> Any:
-    fact = env.model.facts[x] if isinstance(x, ir.Value) else facts.UNKNOWN
+def _values(env: Env, x: Value) -> Value:
+    fact = shapes.fact(env.model, x) if isinstance(x, ir.Value) else facts.UNKNOWN
     if fact.data is not None and not fact.is_concrete:
         return fact.array().tolist()
     array = fact.array() if fact.data is not None else env.array(x)
@@ -118,10 +117,9 @@ def _outputs(env: Env) -> list[ir.Value]:
 
 
 @function
-def _tensor(env: Env, name: Any) -> ir.Value | None:
+def _tensor(env: Env, name: Value) -> ir.Value | None:
     if name is None:
         return None
-    env.budget.spend(len(env.model.graph))
     try:
         return env.model.tensor(str(name))
     except FitError as error:
@@ -129,13 +127,13 @@ def _tensor(env: Env, name: Any) -> ir.Value | None:
 
 
 @function
-def _nodes(env: Env, op: Any = None) -> list[NodeView]:
+def _nodes(env: Env, op: Value = None) -> list[NodeView]:
     found = env.model.nodes() if op is None else env.model.nodes_of([ops.parse_name(str(op))])
     return [NodeView(env.model, node) for node in found]
 
 
 @function
-def _producer(env: Env, x: Any) -> NodeView | None:
+def _producer(env: Env, x: Value) -> NodeView | None:
     node = _tensor_argument(x).producer()
     if node is not None and env.consulted is not None:
         env.consulted.append(node)
@@ -143,17 +141,17 @@ def _producer(env: Env, x: Any) -> NodeView | None:
 
 
 @function
-def _consumers(env: Env, x: Any) -> list[NodeView]:
+def _consumers(env: Env, x: Value) -> list[NodeView]:
     return [NodeView(env.model, node) for node in _tensor_argument(x).consumers() if node.graph is not None]
 
 
 @function
-def _upstream(env: Env, x: Any) -> list[NodeView]:
-    return [NodeView(env.model, node) for node in walk.upstream([_tensor_argument(x)], lambda _: False)]
+def _upstream(env: Env, x: Value) -> list[NodeView]:
+    return [NodeView(env.model, node) for node in walk.upstream([_tensor_argument(x)])]
 
 
 @function
-def _downstream(env: Env, x: Any) -> list[NodeView]:
+def _downstream(env: Env, x: Value) -> list[NodeView]:
     found = list(_tensor_argument(x).consumers())
     seen = set(found)
     for node in found:
@@ -164,10 +162,10 @@ def _downstream(env: Env, x: Any) -> list[NodeView]:
 
 
 @function
-def _opset(env: Env, domain: Any = "") -> int | None:
+def _opset(env: Env, domain: Value = "") -> int | None:
     return env.model.opset(str(domain))
 
 
 @function
-def _applied(env: Env, recipe: Any) -> bool:
+def _applied(env: Env, recipe: Value) -> bool:
     return history.was_applied(env.model, str(recipe))

@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxrecipe.errors import count
+from onnxrecipe.graph.effects import Effect, KeptResults
+from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.loader import Context, Entry
-from onnxrecipe.steps._session import Session
+from onnxrecipe.recipe.loader import Context
+from onnxrecipe.recipe.plan import Log, Part, Step
 from onnxrecipe.steps.export import records, table
 
 
+def load(item: Item, context: Context) -> Sequence[Part]:
+    parent = item.get("extends")
+    if parent is None:
+        return [Export(table.load(item, context.scope, None))]
+    recipe = context.use(parent)
+    inherited = recipe.entries[-1].parts if recipe.entries else ()
+    if not inherited or not isinstance(base := inherited[-1], Export):
+        raise parent.error(f"{recipe.name} does not end in an `export` step of its own")
+    return [*recipe.entries[:-1], *inherited[:-1], Export(table.load(item, context.scope, base.table))]
+
+
 @dataclass(frozen=True)
-class Export:
-    before: tuple[Entry, ...]  # the steps of the recipe that it extends
+class Export(Step):
     table: table.Table
 
-    @classmethod
-    def load(cls, item: Item, context: Context) -> Export:
-        parent = item.get("extends")
-        if parent is None:
-            return cls((), table.load(item, context.scope, None))
-        recipe = context.use(parent)
-        base = recipe.entries[-1].step if recipe.entries else None
-        if not isinstance(base, Export):
-            raise parent.error(f"{recipe.name} does not end in an `export` step of its own")
-        return cls(recipe.entries[:-1] + base.before, table.load(item, context.scope, base.table))
+    @property
+    def output_format(self) -> str:
+        return self.table.format
 
-    def run(self, session: Session) -> None:
-        place = session.place
-        session.run(self.before)
-        with session.reporting(self, place=place) as result:
-            session.document, number = records.document(session.model, self.table)
-            if inner := session.model.node_count() - len(session.model.graph):
-                session.warnings.append(f"the {count(inner, 'node')} inside bodies and functions got no records")
-            session.exported = result.changed = True
-            result.notes.append(count(number, "record"))
+    def run(self, model: Model, log: Log) -> Effect:
+        log.document, number = records.document(model, self.table)
+        log.exported = True
+        if inner := model.node_count() - len(model.graph):
+            log.warnings.append(f"the {count(inner, 'node')} inside bodies and functions got no records")
+        return KeptResults(notes=[count(number, "record")])

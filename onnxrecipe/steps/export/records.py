@@ -6,19 +6,22 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, Place, UndecidedError, count, one_of, some
-from onnxrecipe.graph import dims, ops, walk
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang.blocks import Guard, first_objection
+from onnxrecipe.lang import evaluation
 from onnxrecipe.lang.env import Budget, Env
-from onnxrecipe.lang.expressions import Expression
-from onnxrecipe.lang.views import NODE_FIELDS, NodeView, View, show
-from onnxrecipe.steps.export.table import RECORD_FIELDS, Row, Table, Template
+from onnxrecipe.lang.guards import first_objection
+from onnxrecipe.lang.tree import Expression
+from onnxrecipe.lang.values import NODE_FIELDS, NodeView, Value, View, show
+from onnxrecipe.recipe.document import Json
+from onnxrecipe.spec import dims, ops
+from onnxrecipe.steps.export.table import ATTR, NODE, RECORD_FIELDS, RECORDS, Row, Table, Template
 
 
 @dataclass(eq=False)
@@ -36,20 +39,16 @@ class Record(View):
     def outputs(self) -> list[ir.Value]:
         return [self.source] if isinstance(self.source, ir.Value) else list(self.source.outputs)
 
-    def field(self, name: str) -> Any:
+    def field(self, name: str) -> Value:
         if name not in RECORD_FIELDS:
             raise FitError(f'a node has no field "{name}"', hint=one_of(name, RECORD_FIELDS))
         if name not in NODE_FIELDS:
-            return getattr(self, name)
+            return {"op": self.op, "index": self.index, "providers": self.providers, "consumers": self.consumers}[name]
         if isinstance(self.source, ir.Node):
             return NODE_FIELDS[name](self.model, self.source)
-        return {
-            "name": self.source.name,
-            "label": self.source.name,
-            "inputs": [],
-            "outputs": self.outputs,
-            "attr": _NoAttributes(),
-        }.get(name, "")
+        label = self.source.name
+        of_input: dict[str, Value] = {"name": label, "label": label, "inputs": [], "outputs": self.outputs}
+        return _NoAttributes() if name == "attr" else of_input.get(name, "")
 
 
 class _NoAttributes(View):
@@ -68,7 +67,7 @@ class _Problems:
         what, name = (
             ("input", str(source.name))
             if isinstance(source, ir.Value)
-            else (ops.full_name(ops.key_of(source)), walk.label(source))
+            else (ops.full_name(ops.key_of(source)), walk.title(source))
         )
         self._groups[what, place].append((name, why))
 
@@ -81,36 +80,34 @@ class _Problems:
             raise FitError(f"{count(sum(map(len, self._groups.values())), 'node')} cannot be exported", details=details)
 
 
-def document(model: Model, table: Table) -> tuple[Any, int]:
+def document(model: Model, table: Table) -> tuple[Json, int]:
     """The exported document, and the number of its records."""
     budget, problems = Budget.for_step(model), _Problems()
-    nodes = _linked(model, table)
-    chosen = [
-        _choose(node, table, Env(model, {"node": node, "attr": node.field("attr")}, Budget(parent=budget)), problems)
-        for node in nodes
-    ]
+    envs = {
+        node: Env(model, {NODE: node, ATTR: node.field("attr")}, Budget(parent=budget))
+        for node in _linked(model, table)
+    }
+    rows = {node: row for node, env in envs.items() if (row := _choose(node, table, env, problems))}
     records = []
-    for node, choice in zip(
-        nodes, chosen, strict=True
-    ):  # every node has its op by now, so fields can look at neighbours
-        if choice is not None:
-            try:
-                common = (
-                    _fill(table.record, choice[1])
-                    if table.record is not None
-                    else {"name": node.field("label"), "op": node.op}
-                )
-                records.append(_joined(common, _fill(choice[0].fields, choice[1])))
-            except FitError as error:
-                problems.add(node, error.place, error.message)
+    for node, row in rows.items():  # every node has its op by now, so fields can look at neighbours
+        try:
+            common: Json = {"name": _plain(node, envs[node]), "op": node.op}
+            if table.record is not None:
+                common = _fill(table.record, envs[node])
+            records.append(_joined(common, _fill(row.fields, envs[node])))
+        except FitError as error:
+            problems.add(node, error.place, error.message)
     problems.raise_all()
-    env = Env(model, {"records": records}, budget)
-    table.let(env)
+    env = Env(model, {RECORDS: records}, budget)
+    evaluation.run_let(table.let, env)
+    for symbol in table.let.needs:
+        if symbol.name == RECORDS.name:  # a `let` may filter the records for an inherited `document` too
+            env.variables[RECORDS] = env.variables[symbol]
     return records if table.document is None else _fill(table.document, env), len(records)
 
 
 def _linked(model: Model, table: Table) -> list[Record]:
-    computing = (node for node in model.graph if node.outputs and not model.constants.is_const(node.outputs[0]))
+    computing = (node for node in model.graph if node.outputs and not constants.is_const(model, node.outputs[0]))
     records = [
         Record(model, source, index)
         for index, source in enumerate([*(model.inputs if table.inputs else ()), *computing])
@@ -124,50 +121,34 @@ def _linked(model: Model, table: Table) -> list[Record]:
     return records
 
 
-def _choose(node: Record, table: Table, env: Env, problems: _Problems) -> tuple[Row, Env] | None:
+def _choose(node: Record, table: Table, env: Env, problems: _Problems) -> Row | None:
     """The first row that fits the node."""
-    rows = (
-        table.ops.get(ops.key_of(node.source), ())
-        if isinstance(node.source, ir.Node)
-        else [table.inputs]
-        if table.inputs
-        else []
-    )
+    rows = [table.inputs] if isinstance(node.source, ir.Value) else table.ops.get(ops.key_of(node.source), ())
     place, why = None, "the table has no entry for this op"
-    for row in rows:
-        inner, late = (
-            env.child({}),
-            [guard for guard in row.where if not guard.test.reads.isdisjoint(row.let.assigns)],
-        )
+    for row in filter(None, rows):
+        # The conditions that need no `let` go first, so that it runs only for nodes that they admit.
+        guards = sorted(row.where, key=lambda guard: not guard.test.reads.isdisjoint(row.let.needs))
         try:
-            objection = _objection([guard for guard in row.where if guard not in late], inner)
-            if objection is None:
-                row.let(inner)
-                objection = _objection(late, inner)
+            if objection := first_objection(guards, env):
+                place, why = objection
+                continue
+            evaluation.run_let(row.let, env)
         except FitError as error:
             place, why = error.place, error.message
             break
-        if objection is not None:
-            place, why = objection
-        elif row.refuse is not None:
+        if row.refuse is not None:
             place, why = row.place, row.refuse
             break
-        else:
-            node.op = row.op
-            return row, inner
+        node.op = row.op
+        return row
     problems.add(node, place, why)
     return None
 
 
-def _objection(guards: list[Guard], env: Env) -> tuple[Place, str] | None:
-    found = first_objection(guards, env)
-    return found and (found[0].test.place, found[1])
-
-
-def _fill(template: Template, env: Env) -> Any:
+def _fill(template: Template, env: Env) -> Json:
     if isinstance(template, Expression):
         try:
-            return _plain(template(env), env)
+            return _plain(evaluation.evaluate(template, env), env)
         except FitError as error:
             error.place = error.place or template.place
             raise
@@ -176,13 +157,13 @@ def _fill(template: Template, env: Env) -> Any:
     return None if template is None else [_fill(each, env) for each in template]
 
 
-def _joined(common: Any, own: Any) -> Any:
+def _joined(common: Json, own: Json) -> Json:
     if not isinstance(common, dict) or not isinstance(own, dict):
         return common if own is None else own
     return common | {key: _joined(common.get(key), value) for key, value in own.items()}
 
 
-def _plain(item: Any, env: Env) -> Any:
+def _plain(item: Value, env: Env) -> Json:
     """`item` as JSON can hold it. A tensor or a node stands for its name."""
     if isinstance(item, np.ndarray):
         env.budget.spend(item.size)
@@ -200,9 +181,9 @@ def _plain(item: Any, env: Env) -> Any:
     if isinstance(item, ir.Value):
         return item.name
     if isinstance(item, NodeView | Record):
-        return item.field("label")
+        return str(item.field("label"))
     if isinstance(item, ir.Attr) and ops.plain_attribute(item) is not item:
-        return ops.plain_attribute(item)
+        return _plain(ops.plain_attribute(item), env)
     if dims.is_symbolic(item):
         raise UndecidedError(
             f"the dim {show(item)} is dynamic or unknown; pin it with `shapes`, or state it with `annotate`"

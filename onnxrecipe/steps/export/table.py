@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from onnxrecipe.errors import InputError, Mistakes, Place
-from onnxrecipe.graph.ops import OpKey
-from onnxrecipe.lang import expressions
-from onnxrecipe.lang.blocks import Block, Guard
-from onnxrecipe.lang.expressions import Expression
-from onnxrecipe.lang.source import Scope
-from onnxrecipe.lang.views import NODE_FIELDS
+from onnxrecipe.lang import blocks
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.tree import Expression, Guard, Let, Symbol
+from onnxrecipe.lang.values import NODE_FIELDS
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
+from onnxrecipe.spec.ops import OpKey
 
 # None stands for null, which deletes a key of the extended table.
 Template: TypeAlias = "Expression | Mapping[str, Template] | list[Template] | None"
 RECORD_FIELDS = (*NODE_FIELDS, "op", "index", "providers", "consumers")
+NODE, ATTR, RECORDS = Symbol("node"), Symbol("attr"), Symbol("records")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Row:
     op: str | int | None = None
     refuse: str | None = None
     where: tuple[Guard, ...] = ()
-    let: Block = field(default_factory=Block)
+    let: Let = field(default_factory=Let)
     fields: Template = None
 
 
@@ -39,14 +39,14 @@ class Table:
     ops: Mapping[OpKey, tuple[Row, ...]] = field(default_factory=dict)
     inputs: Row | None = None
     record: Template = None
-    let: Block = field(default_factory=Block)
+    let: Let = field(default_factory=Let)
     document: Template = None
     format: str = "json"
 
 
 def load(item: Item, scope: Scope, base: Table | None) -> Table:
     mistakes, table = Mistakes(), base or Table(item.place)
-    given, node_scope = item.entries(), scope.plus(["node"], RECORD_FIELDS)
+    given, node_scope = item.entries(), scope.plus([NODE], RECORD_FIELDS)
     rows = dict(table.ops)
     for name, each in item.entries("ops").items():
         with mistakes.catch():
@@ -54,17 +54,16 @@ def load(item: Item, scope: Scope, base: Table | None) -> Table:
             old = rows.pop(key, ())
             if each.value is not None:
                 inherited = old[0] if len(old) == 1 and not isinstance(each.value, list) else None
-                inner = node_scope.plus(["attr"], scope.keywords([key]))
+                inner = node_scope.plus([ATTR], scope.keywords([key]))
                 rows[key] = tuple(_row(choice, inner, inherited, mistakes) for choice in each.listed())
     table = replace(table, ops=rows, format=item.option("format", table.format))
     if "inputs" in given:
         table = replace(table, inputs=item.load("inputs", _row, node_scope, table.inputs, mistakes))
     if "record" in given:
         table = replace(
-            table, record=_merged(table.record, _template(item["record"], node_scope.plus(["attr"]), mistakes))
+            table, record=_merged(table.record, _template(item["record"], node_scope.plus([ATTR]), mistakes))
         )
-    let, scope = parts.block(item.get("let"), scope.plus(["records", *table.let.assigns]), mistakes)
-    table = replace(table, let=Block(table.let.lines + let.lines))
+    scope = parts.let(item.get("let"), scope.plus([RECORDS]), table.let, mistakes)
     if "document" in given:
         table = replace(table, document=_merged(table.document, _template(item["document"], scope, mistakes)))
     if base is None and not item.get("ops"):
@@ -78,8 +77,7 @@ def _row(item: Item, scope: Scope, base: Row | None, mistakes: Mistakes) -> Row:
     if not isinstance(item.value, dict):
         return replace(row, op=item.value if type(item.value) is int else item.text, refuse=None)
     given = item.entries()
-    let, scope = parts.block(item.get("let"), scope.plus(row.let.assigns), mistakes)
-    row = replace(row, let=Block(row.let.lines + let.lines))
+    scope = parts.let(item.get("let"), scope, row.let, mistakes)
     if op := item.get("op"):
         row = replace(row, op=op.value if type(op.value) is int else op.text, refuse=None)
     if "refuse" in given:
@@ -101,7 +99,7 @@ def _template(item: Item, scope: Scope, mistakes: Mistakes) -> Template:
         return [_template(each, scope, mistakes) for each in item.value]
     if item.value is not None:
         with mistakes.catch():
-            return expressions.expression(item.source, scope)
+            return blocks.expression(item.source, scope)
     return None
 
 

@@ -1,0 +1,136 @@
+"""Constants: tensors computed deterministically from constants alone. Asking does not evaluate; reading does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.analysis import evaluation
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import stash, walk
+from onnxrecipe.graph.journal import Entry, Event
+from onnxrecipe.graph.model import Cache, Model
+from onnxrecipe.spec import literals, ops
+from onnxrecipe.spec.dtypes import Array
+
+_CACHED_ELEMENTS = 1 << 14
+
+
+def is_const(model: Model, value: ir.Value) -> bool:
+    return _Constants.of(model).is_const(value)
+
+
+def read(model: Model, value: ir.Value) -> Array:
+    """A constant's values, read-only. UndecidedError says why there are none."""
+    if not is_const(model, value):
+        raise UndecidedError(
+            (f'"{value.name}" is not a constant' if value.name else "the result of a new node is not a constant")
+            + (": it is an input with a default" if value.is_initializer() else "")
+        )
+    return _Constants.of(model).read(value)
+
+
+def stored(model: Model, value: ir.Value) -> ir.TensorProtocol | None:
+    """The tensor that an initializer or a Constant node holds."""
+    node = value.producer()
+    if node is not None and (node.domain, node.op_type) == ("", "Constant") and is_const(model, value):
+        literal = literals.of_constant_node(node.attributes)
+        return model.store.tensor(literal) if isinstance(literal, np.ndarray) else literal
+    return value.const_value if node is None and not value.is_graph_input() else None
+
+
+def all_stored(model: Model) -> list[ir.TensorProtocol]:
+    """Those of inputs with a default too."""
+    found = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    found += [stored(model, value) for node in model.nodes_of([("", "Constant")]) for value in node.outputs]
+    return [tensor for tensor in found if tensor is not None]
+
+
+def fingerprint(model: Model, tensor: ir.TensorProtocol) -> Hashable:
+    """Something that is equal where tensors are."""
+    content = getattr(tensor, "location", None) if stash.is_sparse(tensor) else model.store.digest(tensor)
+    return tensor.dtype, tuple(tensor.shape.numpy()), content
+
+
+def is_random(node: ir.Node) -> bool:
+    in_training = node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None
+    return not node.domain and (node.op_type in ops.RANDOM or in_training)
+
+
+def is_deterministic(model: Model, node: ir.Node) -> bool:
+    """Whether the node is known to give the same outputs for the same inputs."""
+    return all(model.has_schema(each) and not is_random(each) for each in walk.with_inner_nodes(node))
+
+
+class _Constants(Cache):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._known: dict[ir.Value, bool] = {}
+        self._arrays: dict[ir.Value, Array] = {}
+
+    def notice(self, entries: Sequence[Entry]) -> None:
+        if any(event is Event.MEANING for event, _ in entries):
+            self._known, self._arrays = {}, {}
+        edited = (subject for event, subject in entries if event is Event.CHANGED)
+        stack = [each for subject in edited for each in _tensors(subject) if each in self._known]
+        seen: set[ir.Value] = set()
+        while stack:
+            value = stack.pop()
+            was, now = self._known[value], self._judge(value)
+            self._known[value] = now
+            self._arrays.pop(value, None)
+            if was != now or (now and value not in seen):  # a constant that stays one may have other values
+                seen.add(value)
+                stack += [each for node in value.consumers() for each in node.outputs if each in self._known]
+
+    def is_const(self, value: ir.Value) -> bool:
+        known = self._known
+        if value not in known:
+            if value.producer() is None:
+                known[value] = self._judge(value)
+            for node in walk.upstream([value], known.__contains__):
+                known.update(dict.fromkeys(node.outputs, self._judge(node.outputs[0])))
+        return known[value]
+
+    def _judge(self, value: ir.Value) -> bool:
+        node = value.producer()
+        if node is None:
+            return value.const_value is not None and not value.is_graph_input()
+        return (
+            all(self.is_const(each) for each in node.inputs if each is not None)
+            and not walk.bodies(node)
+            and is_deterministic(self.model, node)
+            and not any(attribute.is_ref() for attribute in node.attributes.values())
+        )
+
+    def read(self, value: ir.Value) -> Array:
+        model = self.model
+        computed: dict[ir.Value, object] = {}
+
+        def get(each: ir.Value) -> object:
+            if each in self._arrays:
+                return self._arrays[each]
+            return computed[each] if each in computed else self._load(each)
+
+        for node in walk.upstream([value], lambda each: each in self._arrays or stored(model, each) is not None):
+            results = evaluation.evaluate(model, node, [None if each is None else get(each) for each in node.inputs])
+            computed.update(zip(node.outputs, results, strict=False))
+        array = get(value)
+        if not isinstance(array, np.ndarray):
+            raise UndecidedError(f'"{value.name}" is not a tensor')
+        array.flags.writeable = False
+        if array.size <= _CACHED_ELEMENTS:
+            self._arrays[value] = array
+        return array
+
+    def _load(self, value: ir.Value) -> Array:
+        tensor = stored(self.model, value)
+        if tensor is None or stash.is_sparse(tensor):
+            raise UndecidedError(f'"{value.name}" is sparse, and is not read')
+        return self.model.store.read(tensor)
+
+
+def _tensors(subject: object) -> Sequence[ir.Value]:
+    return subject.outputs if isinstance(subject, ir.Node) else [subject] if isinstance(subject, ir.Value) else []

@@ -1,0 +1,66 @@
+"""Computes one node: by our own kernels, or else by onnx's reference evaluator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxrecipe import limits
+from onnxrecipe.analysis import kernels, libraries, shapes
+from onnxrecipe.errors import UndecidedError, gist
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec.calls import Call
+
+# onnx's reference differs from the specification on older versions of these ops, so it is trusted from here on.
+_REFERENCE_FROM = {
+    "Softmax": 13,
+    "LogSoftmax": 13,
+    "Hardmax": 13,
+    "Resize": 11,
+    "RoiAlign": 16,
+    "BatchNormalization": 14,
+}
+
+
+def evaluate(model: Model, node: ir.Node, inputs: Sequence[object]) -> list[object]:
+    """The node's outputs. Each input and output is an array, a sequence of them, or None."""
+    outcome = shapes.outcome(model, node)
+    if outcome.conflict:
+        raise UndecidedError(f"{walk.title(node)} cannot be evaluated: {outcome.conflict}")
+    largest = max([limits.ARRAY_ELEMENTS, *(each.size for each in inputs if isinstance(each, np.ndarray))])
+    for fact in outcome.outputs:
+        if fact.is_static and math.prod(fact.shape or ()) > largest:
+            raise UndecidedError(f"the result of {walk.title(node)}, {fact}, is too large to compute")
+    call = shapes.call_of(model, node)
+    try:
+        return [kernels.run(call, outcome.outputs[0], inputs)]
+    except UndecidedError:
+        if call.op.version < _REFERENCE_FROM.get(call.op.base, 0):
+            raise
+    results = _ask_reference(model, node, call, inputs)
+    for index, (array, fact) in enumerate(zip(results, outcome.outputs, strict=False)):
+        if isinstance(array, np.ndarray | np.generic) and fact.dtype:
+            results[index] = np.asarray(array).astype(fact.dtype.numpy(), copy=False)
+            if fact.is_static and array.shape != fact.shape:
+                raise UndecidedError(f"{walk.title(node)} cannot be evaluated reliably")
+    return results
+
+
+def _ask_reference(model: Model, node: ir.Node, call: Call, inputs: Sequence[object]) -> list[object]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    proto = libraries.scratch_node(call, inputs, [True] * len(node.outputs))
+    feeds = {name: array for name, array in zip(proto.input, inputs, strict=True) if name}
+    untyped = onnx.helper.make_empty_tensor_value_info
+    graph = onnx.helper.make_graph([proto], "node", [*map(untyped, feeds)], [*map(untyped, proto.output)])
+    opsets = {**model.graph.opset_imports, **({node.domain: node.version} if node.version else {})}
+    try:
+        with np.errstate(all="ignore"):
+            return list(ReferenceEvaluator(graph, opsets=opsets).run(None, feeds))
+    except Exception as error:  # the reference raises whatever numpy does
+        raise UndecidedError(f"{walk.title(node)} cannot be evaluated: {gist(error)}") from None

@@ -1,0 +1,156 @@
+"""Asks two libraries about one node at a time.
+
+onnx knows every standard op; onnx-shape-inference knows many of com.microsoft. Each gets a scratch
+node with safe dim names, so that neither can cache a stale result or misread a name like `batch-size`.
+Dims that they cannot tell come back as None.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+import sympy
+
+from onnxrecipe.analysis.shape_rules import ConflictError
+from onnxrecipe.errors import gist
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.calls import Call
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.facts import UNKNOWN, Fact
+
+# What onnx's C++ raises for a node or a model that it rejects.
+ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError)
+
+
+def scratch_node(call: Call, inputs: Sequence[object], present: Sequence[bool]) -> onnx.NodeProto:
+    """The call by itself, with made-up names. An input that is None, or an output that is not present, has none."""
+    return onnx.NodeProto(
+        op_type=call.op.name,
+        domain=call.op.domain,
+        input=["" if item is None else f"input {index}" for index, item in enumerate(inputs)],
+        output=[f"output {index}" if wanted else "" for index, wanted in enumerate(present)],
+        attribute=[ir.serde.serialize_attribute(attribute) for attribute in call.attributes.values()],
+    )
+
+
+class _Names:
+    """Safe names for symbolic dims, and the way back."""
+
+    def __init__(self) -> None:
+        self._names: dict[Dim, str] = {}
+        self.dims: dict[str, Dim] = {}
+
+    def __call__(self, dim: Dim) -> int | str:
+        if isinstance(dim, int):
+            return dim
+        name = self._names.setdefault(dim, f"dim{len(self._names)}")
+        self.dims[name] = dim
+        return name
+
+
+def ask_onnx(
+    call: Call, inputs: Sequence[Fact | None], present: Sequence[bool], opsets: Mapping[str, int]
+) -> list[Fact]:
+    """`present` tells which outputs the node has. ConflictError says that it cannot run."""
+    try:
+        return _ask_onnx(call, inputs, present, opsets)
+    except ConflictError as conflict:
+        # onnx also fails on some nodes that do run: on settings in int32, and where a dynamic dim has to be 1.
+        if "ParseData" in str(conflict):
+            return _ask_onnx(call, [fact and fact._replace(data=None) for fact in inputs], present, opsets)
+        ones = {symbol: 1 for fact in inputs if fact for symbol in fact.symbols()}
+        if not ones:
+            raise
+        try:
+            results = _ask_onnx(call, [fact and fact.substitute(ones) for fact in inputs], present, opsets)
+        except ConflictError:
+            raise conflict from None
+        return [Fact(fact.dtype) for fact in results]
+
+
+def _ask_onnx(
+    call: Call, inputs: Sequence[Fact | None], present: Sequence[bool], opsets: Mapping[str, int]
+) -> list[Fact]:
+    assert call.op.schema is not None
+    names = _Names()
+    node = scratch_node(call, inputs, present)
+    given = {name: fact for name, fact in zip(node.input, inputs, strict=True) if fact is not None}
+    try:
+        types = onnx.shape_inference.infer_node_outputs(
+            call.op.schema,
+            node,
+            {name: fact.to_proto(names) for name, fact in given.items()},
+            {name: onnx.numpy_helper.from_array(fact.array()) for name, fact in given.items() if fact.is_concrete},
+            opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
+        )
+    except ONNX_ERRORS as error:
+        raise ConflictError(re.sub(r"\[\w+Error\] ", "", gist(error))) from None
+    return [_from_proto(types[name], names) if name in types else UNKNOWN for name in node.output]
+
+
+def _from_proto(type_: onnx.TypeProto, names: _Names) -> Fact:
+    if type_.WhichOneof("value") is None:
+        return UNKNOWN
+    if not type_.HasField("tensor_type"):
+        _forget_names(type_)
+        return Fact(container=type_.SerializeToString())
+    tensor = type_.tensor_type
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else names.dims.get(dim.dim_param)
+        for dim in tensor.shape.dim
+    )
+    return Fact(ir.DataType(tensor.elem_type) or None, shape if tensor.HasField("shape") else None)
+
+
+def _forget_names(type_: onnx.TypeProto) -> None:
+    """A safe name means nothing at the next node."""
+    for dim in type_.tensor_type.shape.dim:
+        dim.ClearField("dim_param")
+    for kind in ("sequence_type", "optional_type"):
+        if type_.HasField(kind):
+            _forget_names(getattr(type_, kind).elem_type)
+
+
+def ask_contrib(node: ir.Node, inputs: Sequence[Fact | None], opsets: Mapping[str, int]) -> list[Fact] | None:
+    """None if the library does not know the op, or fails on it."""
+    if node.domain != "com.microsoft":
+        return None
+    import onnx_shape_inference as library  # slow to import, and seldom needed
+
+    library.registry.collect()
+    infer = library.registry.get(node.domain, node.op_type, opsets.get(node.domain, 1))
+    if infer is None:
+        return None
+    names = _Names()
+    values = [None if fact is None else _scratch_value(fact, names) for fact in inputs]
+    scratch = ir.Node(node.domain, node.op_type, values, node.attributes, num_outputs=len(node.outputs))
+    try:
+        infer(library.ShapeInferenceContext(opsets), scratch)
+        return [
+            Fact(value.dtype, None if value.shape is None else tuple(_from_symbolic(d, names) for d in value.shape))
+            for value in scratch.outputs
+        ]
+    except Exception:  # the library is in alpha, and not knowing is always allowed
+        return None
+
+
+def _scratch_value(fact: Fact, names: _Names) -> ir.Value:
+    return ir.Value(
+        name="input",
+        type=ir.TensorType(fact.dtype) if fact.dtype else None,
+        shape=None if fact.shape is None else ir.Shape([names(dim) for dim in fact.shape]),
+        const_value=ir.tensor(fact.array()) if fact.is_concrete else None,
+    )
+
+
+def _from_symbolic(dim: int | ir.SymbolicDim, names: _Names) -> Dim | None:
+    if isinstance(dim, int) or dim.value is None:
+        return dim if isinstance(dim, int) else None
+    # The text holds only the safe names, and any that the library made up.
+    expression = sympy.sympify(dim.value)
+    if any(each.name not in names.dims for each in expression.free_symbols):
+        return None
+    return dims.tidy(expression.xreplace({each: names.dims[each.name] for each in expression.free_symbols}))

@@ -1,0 +1,169 @@
+"""Lazy tensors: the graph holds a key, and the data stays where it is until something reads it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxrecipe.errors import InputError, gist
+from onnxrecipe.files import protos, wire
+from onnxrecipe.files.sources import InputFile, Spool
+from onnxrecipe.spec import dtypes
+from onnxrecipe.spec.dtypes import Array
+
+_CHUNK = 1 << 20  # small enough to stay in the processor's cache between the read and the write
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A tensor's data: a range of a file, or of bytes in memory."""
+
+    source: InputFile | Spool | bytes
+    offset: int
+    length: int
+    field: int = wire.RAW_DATA
+    external: bool = False  # it came from a data file, and goes back to one
+    located: bool = False  # its tensor spelled out `data_location: DEFAULT`
+
+    def __len__(self) -> int:
+        return self.length
+
+    def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
+        if isinstance(self.source, bytes):
+            return iter([self.source[self.offset : self.offset + self.length]])
+        return self.source.chunks(self.offset, self.length, size)
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks(self.length or 1))
+
+
+class Store:
+    """The data of a model's lazy tensors.
+
+    A lazy tensor is an external tensor whose location is a key of this store. Keys begin with `#`,
+    which onnx's checker takes for data in memory, and hold a random word, so no file can forge one.
+    """
+
+    def __init__(self) -> None:
+        self.marker = f"#{secrets.token_hex(8)}:"
+        self.has_external = False
+        self._files: dict[Path, InputFile] = {}
+        self._blobs: dict[str, Blob] = {}
+        self._spool = Spool()
+
+    @property
+    def files(self) -> set[Path]:
+        """All that the data is read from."""
+        return set(self._files)
+
+    def input_file(self, path: Path) -> InputFile:
+        path = path.resolve()
+        if path not in self._files:
+            self._files[path] = InputFile(path)
+        return self._files[path]
+
+    def mark(self, tensor: onnx.TensorProto, blob: Blob) -> None:
+        """Make `tensor` lazy, with `blob` as its data."""
+        located = tensor.HasField("data_location") and not blob.external
+        key = f"{self.marker}{len(self._blobs)}"
+        self._blobs[key] = replace(blob, located=located)
+        self.has_external |= blob.external
+        tensor.ClearField("external_data")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=key)
+
+    def unmark(self, tensor: onnx.TensorProto) -> Blob:
+        """Undo `mark`, and return the data."""
+        blob = self._blobs[tensor.external_data[0].value]
+        tensor.ClearField("external_data")
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        if not blob.located:
+            tensor.ClearField("data_location")
+        return blob
+
+    def blob(self, tensor: ir.TensorProtocol | onnx.TensorProto) -> Blob | None:
+        """The data of a lazy tensor; None for any other."""
+        if isinstance(tensor, onnx.TensorProto):
+            return self._blobs.get(tensor.external_data[0].value) if tensor.external_data else None
+        return self._blobs.get(str(tensor.location)) if isinstance(tensor, ir.ExternalTensor) else None
+
+    def read(self, tensor: ir.TensorProtocol) -> Array:
+        """A tensor's values, read-only."""
+        blob = self.blob(tensor)
+        try:
+            if blob is None:
+                array = onnx.numpy_helper.to_array(ir.serde.serialize_tensor(tensor))
+            elif tensor.dtype.bitwidth % 8 == 0:
+                array = np.frombuffer(blob.read(), tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+            else:
+                packed = onnx.TensorProto(data_type=tensor.dtype, dims=tensor.shape.numpy(), raw_data=blob.read())
+                array = onnx.numpy_helper.to_array(packed)
+        except (ValueError, TypeError) as error:
+            raise InputError(f'the data of tensor "{tensor.name}" is damaged: {gist(error)}') from None
+        array.flags.writeable = False
+        return array
+
+    def slices(self, tensor: ir.TensorProtocol) -> Iterator[Array]:
+        """A tensor's values, flat and a part at a time, so that a large one is never in memory whole."""
+        blob = self.blob(tensor)
+        if blob is None or tensor.dtype.bitwidth % 8:
+            return iter([self.read(tensor).ravel()])
+        return (np.frombuffer(chunk, tensor.dtype.numpy()) for chunk in blob.chunks())
+
+    def tensor(self, array: Array) -> ir.TensorProtocol:
+        """A tensor that holds `array`. A large one is lazy too, which keeps the skeleton small."""
+        dtype = dtypes.of(array)
+        if dtype != ir.DataType.STRING and dtype.bitwidth % 8 == 0 and array.nbytes >= wire.LARGE:
+            return self.tensor_of_slices(dtype, array.shape, [array])
+        proto = onnx.numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array)
+        if len(data := proto.raw_data) >= wire.LARGE:
+            return self._lazy(dtype, array.shape, [np.frombuffer(data, np.uint8)])
+        return ir.serde.deserialize_tensor(proto)
+
+    def tensor_of_slices(self, dtype: ir.DataType, shape: Sequence[int], slices: Iterable[Array]) -> ir.TensorProtocol:
+        """The reverse of `slices`, for a type of whole bytes."""
+        if math.prod(shape) * dtype.itemsize < wire.LARGE:
+            return self.tensor(np.concatenate([*slices], None).reshape(shape))
+        return self._lazy(dtype, shape, slices)
+
+    def _lazy(self, dtype: ir.DataType, shape: Sequence[int], slices: Iterable[Array]) -> ir.TensorProtocol:
+        offset, length = self._spool.append(np.ravel(each).view(np.uint8).data for each in slices)
+        proto = onnx.TensorProto(data_type=dtype, dims=shape)
+        self.mark(proto, Blob(self._spool, offset, length, external=self.has_external))
+        return ir.serde.deserialize_tensor(proto)
+
+    def digest(self, tensor: ir.TensorProtocol) -> bytes:
+        """A hash of a tensor's data."""
+        digest, blob = hashlib.sha256(), self.blob(tensor)
+        if tensor.dtype == ir.DataType.STRING:
+            digest.update(repr(tensor.numpy().tolist()).encode())
+        else:
+            for chunk in blob.chunks() if blob else [tensor.tobytes()]:
+                digest.update(chunk)
+        return digest.digest()
+
+    def read_into(self, model: onnx.ModelProto) -> None:
+        """Give each lazy tensor of a skeleton its data. One at a time, so the model may pass 2 GB."""
+        for tensor in protos.tensors(model):
+            if self.blob(tensor) is not None:
+                blob = self.unmark(tensor)
+                tensor.MergeFromString(wire.prefix(blob.field, blob.length) + blob.read())
+
+    def inlined(self, skeleton: bytes, below: int) -> bytes:
+        """A serialised model with the data of its lazy tensors put in, where it is smaller than `below`."""
+
+        def resolve(tensor: onnx.TensorProto) -> tuple[int, bytes] | None:
+            blob = self.blob(tensor)
+            if blob is None or blob.length >= below:
+                return None
+            return blob.field, self.unmark(tensor).read()
+
+        return b"".join(wire.fill(skeleton, self.marker.encode(), resolve))

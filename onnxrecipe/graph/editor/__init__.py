@@ -1,0 +1,51 @@
+"""The only code that changes a model.
+
+It keeps names unique, nodes in order, dead nodes out, imports complete and the index right. It enters every
+edit in the journal, and an edit that changes nothing is none. Before an edit that could change the results, it
+tells the journal's observer.
+"""
+
+from onnxrecipe.graph.editor.header import set_field, set_opset, set_property, use_model_opset
+from onnxrecipe.graph.editor.moving import absorb, inline_branch
+from onnxrecipe.graph.editor.naming import assign_names, inherit, rename, set_label
+from onnxrecipe.graph.editor.nodes import (
+    insert,
+    redirect,
+    remove_all_dead,
+    remove_dead,
+    replace,
+    set_attribute,
+    set_input,
+    splice,
+)
+from onnxrecipe.graph.editor.order import sort, tidy
+from onnxrecipe.graph.editor.tensors import add_output, annotate, new_input, set_interface, take_over_output, trust
+
+__all__ = [
+    "absorb",
+    "add_output",
+    "annotate",
+    "assign_names",
+    "inherit",
+    "inline_branch",
+    "insert",
+    "new_input",
+    "redirect",
+    "remove_all_dead",
+    "remove_dead",
+    "rename",
+    "replace",
+    "set_attribute",
+    "set_field",
+    "set_input",
+    "set_interface",
+    "set_label",
+    "set_opset",
+    "set_property",
+    "sort",
+    "splice",
+    "take_over_output",
+    "tidy",
+    "trust",
+    "use_model_opset",
+]

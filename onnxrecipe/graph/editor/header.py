@@ -1,0 +1,62 @@
+"""What a model has around its graph: opsets, header fields and metadata."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxrecipe.graph.journal import Event
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import ops, opsets
+
+
+def set_field(model: Model, field: str, value: int | str) -> bool:
+    """Set a field of the ModelProto, or `graph_name`. Returns whether that is a change."""
+    holder, name = (model.graph, "name") if field == "graph_name" else (model.ir, field)
+    if getattr(holder, name) == value:
+        return False
+    setattr(holder, name, value)
+    model.journal.record(Event.HEADER)
+    return True
+
+
+def set_property(model: Model, key: str, text: str | None) -> bool:
+    """Set an entry of the model's metadata; None removes it. Returns whether that is a change."""
+    properties = model.ir.metadata_props
+    if properties.get(key) == text:
+        return False
+    if text is None:
+        del properties[key]
+    else:
+        properties[key] = text
+    model.journal.record(Event.HEADER)
+    return True
+
+
+def set_opset(model: Model, target: int) -> list[ir.Node]:
+    """Import another version of ONNX's own domain, and return the nodes whose op is another there.
+
+    They keep their old meaning, until each is replaced or given to `use_model_opset`.
+    """
+    model.journal.announce()
+    current = model.opset() or target
+    waiting = [
+        node
+        for node in model.nodes()
+        if not node.domain
+        and model.has_schema(node)
+        and model.op_of(node) is not ops.standard(ops.key_of(node), target)
+    ]
+    for node in waiting:
+        node.version = current
+    for graph in model.roots():
+        graph.opset_imports[""] = target
+    model.ir.ir_version = max(model.ir.ir_version, opsets.ir_version_for(target))
+    model.journal.record(Event.MEANING)
+    return waiting
+
+
+def use_model_opset(model: Model, node: ir.Node) -> None:
+    """Let a node that `set_opset` returned, as it is written, be one of the new opset."""
+    model.journal.announce()
+    node.version = None
+    model.journal.record(Event.CHANGED, node)

@@ -1,0 +1,97 @@
+"""onnx-ir drops map and opaque types, and sparse tensors. This keeps them aside, and puts them back.
+
+`hide` disguises each as something that onnx-ir keeps, in the same spot, so that it follows renames
+and removals. `restore` takes the disguise off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+import onnx_ir as ir
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
+
+from onnxrecipe.files import protos
+
+TYPE_KEY = "onnxrecipe.stashed_type"
+_SPARSE = "#sparse:"
+
+
+def hide(model: ModelProto) -> set[str]:
+    """Returns the names of the tensors that have an annotation."""
+    scopes, attributes = protos.parts(model)
+    for info in _value_infos(scopes):
+        if _is_foreign(info.type):
+            info.metadata_props.add(key=TYPE_KEY, value=info.type.SerializeToString().hex())
+            info.ClearField("type")
+    for graph in scopes:
+        if isinstance(graph, GraphProto):
+            graph.initializer.extend(map(_disguise, graph.sparse_initializer))
+            graph.ClearField("sparse_initializer")
+    for attribute in attributes:
+        if attribute.HasField("sparse_tensor"):
+            attribute.t.CopyFrom(_disguise(attribute.sparse_tensor))
+            attribute.type = AttributeProto.TENSOR
+            attribute.ClearField("sparse_tensor")
+    return {info.name for scope in scopes for info in scope.value_info}
+
+
+def restore(model: ModelProto) -> None:
+    scopes, attributes = protos.parts(model)
+    for info in _value_infos(scopes):
+        for index, entry in enumerate(info.metadata_props):
+            if entry.key == TYPE_KEY:
+                info.type.ParseFromString(bytes.fromhex(entry.value))
+                del info.metadata_props[index]
+                break
+    for graph in scopes:
+        if isinstance(graph, GraphProto):
+            disguised = [index for index, tensor in enumerate(graph.initializer) if _is_disguised(tensor)]
+            graph.sparse_initializer.extend(_reveal(graph.initializer[index]) for index in disguised)
+            for index in reversed(disguised):
+                del graph.initializer[index]
+    for attribute in attributes:
+        if _is_disguised(attribute.t):
+            attribute.sparse_tensor.CopyFrom(_reveal(attribute.t))
+            attribute.type = AttributeProto.SPARSE_TENSOR
+            attribute.ClearField("t")
+    for tensor in protos.tensors_in(scopes, attributes):
+        # onnx-ir writes a tensor's metadata twice.
+        del tensor.metadata_props[len({entry.key for entry in tensor.metadata_props}) :]
+
+
+def is_sparse(tensor: ir.TensorProtocol) -> bool:
+    return isinstance(tensor, ir.ExternalTensor) and str(tensor.location).startswith(_SPARSE)
+
+
+def _value_infos(scopes: Iterable[GraphProto | FunctionProto]) -> Iterator[onnx.ValueInfoProto]:
+    for scope in scopes:
+        yield from scope.value_info
+        if isinstance(scope, GraphProto):
+            yield from (*scope.input, *scope.output)
+
+
+def _is_foreign(type_: onnx.TypeProto) -> bool:
+    kind = type_.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return _is_foreign(getattr(type_, kind).elem_type)
+    return kind in ("map_type", "opaque_type")
+
+
+def _disguise(sparse: SparseTensorProto) -> TensorProto:
+    tensor = TensorProto(name=sparse.values.name, data_type=sparse.values.data_type, dims=sparse.dims)
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=_SPARSE + sparse.SerializeToString().hex())
+    return tensor
+
+
+def _is_disguised(tensor: TensorProto) -> bool:
+    return bool(tensor.external_data) and tensor.external_data[0].value.startswith(_SPARSE)
+
+
+def _reveal(tensor: TensorProto) -> SparseTensorProto:
+    sparse = SparseTensorProto.FromString(bytes.fromhex(tensor.external_data[0].value[len(_SPARSE) :]))
+    if tensor.name:
+        sparse.values.name = tensor.name
+    return sparse

@@ -1,0 +1,96 @@
+"""What the names in a block of code stand for."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxrecipe.errors import InputError, Mistakes, Place, count, did_you_mean, one_of
+from onnxrecipe.graph.model import Declaration
+from onnxrecipe.lang.syntax import Source
+from onnxrecipe.lang.tree import Let, Name, Symbol
+from onnxrecipe.lang.values import Value
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.ops import Op, OpKey
+
+CONSTANTS: dict[str, Value] = {"inf": math.inf, "pi": math.pi, "true": True, "false": False, "null": None}
+
+
+class Variable(NamedTuple):
+    reference: Name
+    fields: Collection[str] | None  # that may follow a dot; None where that depends on the model
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A name is a variable, or else one of the recipe's own `let`, or else a parameter, or else built in.
+
+    Each pattern, block and comprehension has variables of its own, which hide those of the scopes around it.
+    """
+
+    params: Mapping[str, Value] = field(default_factory=dict)
+    recipe_lets: Mapping[str, Name] = field(default_factory=dict)
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    declared: Mapping[OpKey, Declaration] = field(default_factory=dict)
+    builds: bool = False  # whether capitalised calls may make nodes
+    folder: Path = Path()
+    files: list[Path] = field(default_factory=list)  # grows with each file that the code loads
+
+    def plus(self, symbols: Iterable[Symbol], fields: Collection[str] | None = None, let: Let | None = None) -> Scope:
+        new = {symbol.name: Variable(Name(symbol, let), fields) for symbol in symbols}
+        return replace(self, variables={**self.variables, **new})
+
+    def versions(self, key: OpKey) -> tuple[Op, ...]:
+        """Every known form of an op; none for one of another domain that nobody describes."""
+        return (*ops.history(key), *([self.declared[key].op] if key in self.declared else []))
+
+    def op(self, name: str, place: Place) -> OpKey:
+        """The op that a recipe calls `name`."""
+        key = ops.parse_name(name)
+        if self.versions(key):
+            return key
+        siblings = [op_type for domain, op_type in self.declared if domain == key[0]]
+        if key[0] in ops.STANDARD_DOMAINS:
+            hint = did_you_mean(key[1], [*ops.names(key[0]), *siblings])
+            raise InputError(
+                f'unknown op "{name}"', place, hint=f"{hint} An op without a schema is declared under `ops`.".strip()
+            )
+        if hint := did_you_mean(key[1], siblings):
+            raise InputError(f'unknown op "{name}"', place, hint=f"{hint} If not, declare it under `ops` too.")
+        return key
+
+    def keywords(self, keys: Collection[OpKey]) -> list[str] | None:
+        """The attributes and inputs that any of the ops has in any opset; None if one is not described."""
+        if not all(map(self.versions, keys)):
+            return None
+        return sorted({name for key in keys for op in self.versions(key) for name in (*op.attributes, *op.positions)})
+
+    def check_call(self, keys: Collection[OpKey], call: ast.Call, source: Source) -> None:
+        """Refuse keywords and inputs that the ops have in no opset."""
+        known = self.keywords(keys)
+        if known is None:
+            return
+        names = " or ".join(op_type for _, op_type in keys)
+        mistakes = Mistakes()
+        for keyword in call.keywords:
+            if keyword.arg and keyword.arg not in known:
+                message = f'{names} has no attribute or input "{keyword.arg}"'
+                mistakes.add(source.error(keyword, message, one_of(keyword.arg, known)))
+        versions = [op for key in keys for op in self.versions(key)]
+        given = sum(not isinstance(argument, ast.Starred) for argument in call.args)
+        if given and not any(op.input_at(given - 1) for op in versions):
+            most = max(len(op.inputs) for op in versions)
+            mistakes.add(source.error(call, f"{names} takes at most {count(most, 'input')}, not {given}"))
+        if given == len(call.args) and all(keyword.arg for keyword in call.keywords):
+            named = {keyword.arg for keyword in call.keywords}
+            lacking = [
+                [slot.name for slot in op.inputs[given:] if not slot.optional and slot.name not in named]
+                for op in versions
+            ]
+            if all(lacking) and not mistakes.found:
+                mistakes.add(source.error(call, f"{names} needs its input {min(lacking, key=len)[0]} too"))
+        mistakes.raise_all()

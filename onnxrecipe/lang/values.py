@@ -1,0 +1,92 @@
+"""The values that code computes with. Only nodes, their attributes and maps have fields."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.analysis import settings
+from onnxrecipe.errors import FitError, one_of
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims, dtypes, ops
+from onnxrecipe.spec.dtypes import Array
+
+Value: TypeAlias = (
+    "bool | int | float | str | EllipsisType"
+    " | dims.Symbolic"  # a dynamic dim
+    " | Sequence[Value] | Mapping[Any, Value] | Array"  # always a list or a dict; none of the three is ever changed
+    " | ir.Value"  # a tensor of the graph
+    " | ir.Attr"  # in what `**attrs` captures
+    " | View | None"
+)
+
+
+class View(ABC):
+    @abstractmethod
+    def field(self, name: str) -> Value: ...
+
+
+@dataclass(frozen=True)
+class AttributeView(View):
+    """`node.attr`: attributes and inputs by name, with their defaults."""
+
+    model: Model
+    node: ir.Node
+
+    def field(self, name: str) -> Value:
+        return settings.value_of(self.model, self.node, name)
+
+
+@dataclass(frozen=True)
+class NodeView(View):
+    model: Model
+    node: ir.Node
+
+    def field(self, name: str) -> Value:
+        if name not in NODE_FIELDS:
+            raise FitError(f'a node has no field "{name}"', hint=one_of(name, NODE_FIELDS))
+        return NODE_FIELDS[name](self.model, self.node)
+
+
+NODE_FIELDS: dict[str, Callable[[Model, ir.Node], Value]] = {
+    "op_type": lambda model, node: node.op_type,
+    "domain": lambda model, node: node.domain,
+    "name": lambda model, node: node.name or "",
+    "label": lambda model, node: walk.label(node),
+    "inputs": lambda model, node: list(node.inputs),
+    "outputs": lambda model, node: list(node.outputs),
+    "attr": AttributeView,
+}
+
+
+def show(item: object, depth: int = 0) -> str:
+    """A value as a message shows it: short, and in the language's own spelling."""
+    if isinstance(item, ir.Value):
+        return f'"{item.name}"'
+    if isinstance(item, NodeView):
+        return walk.title(item.node)
+    if isinstance(item, ir.Attr):
+        plain = ops.plain_attribute(item)
+        return f"a {item.type.name.lower()}" if plain is item else show(plain)
+    if isinstance(item, np.ndarray):
+        if item.size > 8:
+            return f"{dtypes.name(dtypes.of(item))}{list(item.shape)}"
+        return show(list(item), depth) if item.ndim else str(item)
+    if isinstance(item, list | dict) and depth > 3:
+        return "..."
+    if isinstance(item, list):
+        return "[" + ", ".join([show(each, depth + 1) for each in item[:12]] + ["..."] * (len(item) > 12)) + "]"
+    if isinstance(item, dict):
+        return "{" + ", ".join(f"{key}: {show(each, depth + 1)}" for key, each in list(item.items())[:12]) + "}"
+    if dims.is_symbolic(item):
+        return dims.show([item])[1:-1]
+    if isinstance(item, View):
+        return "..."
+    return f'"{item[:200]}"' if isinstance(item, str) else str(item)

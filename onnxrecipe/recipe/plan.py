@@ -1,0 +1,84 @@
+"""A loaded recipe: its steps, in the tree that `use`, `when` and `repeat` make of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from onnxrecipe.errors import Place
+from onnxrecipe.graph.effects import Effect
+from onnxrecipe.graph.model import Declaration, Model
+from onnxrecipe.lang.tree import Guard
+from onnxrecipe.lang.values import Value
+from onnxrecipe.recipe.document import Item, Json
+from onnxrecipe.recipe.params import Param
+from onnxrecipe.rewrite.engine import Attempts
+from onnxrecipe.spec.ops import OpKey
+
+
+@dataclass
+class Log:
+    """What a step has to tell beyond its effect. It lasts over the rounds of a repeating step."""
+
+    explain: bool  # `explain` is running, and wants to know of every miss
+    warnings: list[str] = field(default_factory=list)
+    matches: int | None = None
+    attempts: Attempts | None = None
+    exported: bool = False
+    document: Json = None
+
+
+class Step(ABC):
+    @abstractmethod
+    def run(self, model: Model, log: Log) -> Effect:
+        """Raises FitError if the model does not fit."""
+
+    @property
+    def output_format(self) -> str | None:
+        """Of the document, if the step makes one in place of a model."""
+        return None
+
+
+Part: TypeAlias = "Step | Entry"
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """Its parts run in order. The steps among them make one line of the report."""
+
+    key: str
+    place: Place
+    parts: Sequence[Part]
+    when: Sequence[Guard] = ()
+    repeat: bool = False
+    rule: str | None = None  # its id, if it is one rule of a `rewrite`
+    recipe: str | None = None  # its name, if it is another recipe
+
+
+def final_export(parts: Sequence[Part]) -> tuple[Entry, str] | None:
+    """The entry that makes a document of the model, with the format, if the parts end in one."""
+    entry = parts[-1] if parts else None
+    if not isinstance(entry, Entry) or not entry.parts:
+        return None
+    last = entry.parts[-1]
+    if isinstance(last, Step):
+        return (entry, last.output_format) if last.output_format else None
+    return final_export(entry.parts)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    path: Path
+    description: str
+    params: Mapping[str, Param]
+    values: Mapping[str, Value]
+    ops: Mapping[OpKey, Declaration]
+    entries: Sequence[Entry]
+    tests: Sequence[Item]
+    uses: Sequence[str]  # the names of the recipes that it uses, however indirectly
+    files: frozenset[Path]  # all that it read
+    digest: str  # of its content and theirs; comments, line ends and encoding do not count

@@ -1,0 +1,1 @@
+"""ONNX's types, dims and op schemas across opsets. Nothing here knows a model."""

@@ -1,0 +1,182 @@
+"""A dim is a number, an expression over named symbols, or unknown.
+
+An unknown dim is a symbol without a name. So it equals itself wherever it flows, and never another.
+Symbols stand for sizes of at least 1.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TypeAlias, TypeGuard
+
+import sympy
+
+from onnxrecipe.errors import FitError, count
+
+Symbolic: TypeAlias = "sympy.Expr"  # in quotes, so that a static model never has to import sympy
+Dim: TypeAlias = "int | Symbolic"
+Shape: TypeAlias = "tuple[Dim, ...]"
+DimSpec = int | str | None  # as a recipe writes it: a size, a word for a dynamic dim, or None to keep the old one
+ShapeSpec = Sequence[DimSpec]
+
+HUGE = 2**31 - 1  # exporters write "to the end" as this or more
+_PLACEHOLDERS = {"", "?", "None", "-1"}  # what exporters call a dim that has no name
+_serial = itertools.count()
+_cached = lru_cache(maxsize=1 << 16, typed=True)
+
+
+def symbol(name: str) -> Dim:
+    return sympy.Symbol(name, integer=True, positive=True)
+
+
+def unknown() -> Dim:
+    # It may be 0: think of NonZero.
+    return sympy.Dummy(f"unknown{next(_serial)}", integer=True, nonnegative=True)
+
+
+def any_integer() -> Dim:
+    """An element of a shape tensor that nothing is known of. It may be a 0 or a -1."""
+    return sympy.Dummy(integer=True)
+
+
+def parse(declared: int | str | None) -> Dim:
+    """The dim that a model's annotation stands for."""
+    if isinstance(declared, int):
+        return declared if declared >= 0 else unknown()
+    return unknown() if declared is None or declared in _PLACEHOLDERS else symbol(declared)
+
+
+def resolve(spec: ShapeSpec, old: Shape | None, name: str) -> Shape:
+    """The shape that `spec` gives to the tensor `name`."""
+    if None in spec and (old is None or len(old) != len(spec)):
+        raise FitError(f'null keeps a dim, but "{name}" is {show(old)} and the new shape has {count(len(spec), "dim")}')
+    return tuple((old or ())[axis] if each is None else parse(each) for axis, each in enumerate(spec))
+
+
+def is_symbolic(value: object) -> TypeGuard[Symbolic]:
+    return hasattr(value, "free_symbols")
+
+
+def symbols(dim: Dim) -> frozenset[Symbolic]:
+    return _symbols(dim) if is_symbolic(dim) else frozenset()
+
+
+@_cached
+def _symbols(dim: Symbolic) -> frozenset[Symbolic]:
+    return frozenset(dim.free_symbols)
+
+
+def is_unknown(dim: Dim) -> bool:
+    return any(isinstance(each, sympy.Dummy) for each in symbols(dim))
+
+
+@_cached
+def plain(dim: Dim) -> int | str | None:
+    """The dim as ONNX and JSON hold it."""
+    return dim if isinstance(dim, int) else None if is_unknown(dim) else str(dim)
+
+
+def show(shape: Iterable[Dim] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return "[" + ", ".join("?" if plain(dim) is None else str(plain(dim)) for dim in shape) + "]"
+
+
+@_cached
+def tidy(dim: Dim) -> Dim:
+    """The one form of an expression, so that equal sizes compare equal."""
+    if not is_symbolic(dim):
+        return dim
+    if sympy.count_ops(dim) > 60:  # past reading, and slow to work with
+        return unknown()
+    dim = sympy.expand(dim, deep=False, power_base=False, power_exp=False, log=False)
+    return int(dim) if dim.is_Integer else dim
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for size in sizes:
+        result = tidy(result * size)
+    return result
+
+
+@_cached
+def floor_div(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    offset, rest = sympy.sympify(a).as_coeff_Add()
+    if isinstance(b, int) and b > 0 and offset.is_Integer and isinstance(rest, sympy.floor):
+        a = rest.args[0] + offset  # rounding down twice is rounding down once
+    quotient = sympy.sympify(a) / b
+    if is_symbolic(b) and quotient.as_numer_denom()[1] != 1:
+        quotient = sympy.cancel(quotient)
+    return tidy(sympy.floor(quotient))
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return floor_div(tidy(a + b - 1), b)
+
+
+@_cached
+def is_nonnegative(dim: Dim) -> bool:
+    """Whether `dim >= 0` whatever its symbols are."""
+    if not is_symbolic(dim):
+        return bool(dim >= 0)
+    expression: Symbolic = dim
+    if expression.is_nonnegative is not None:
+        return bool(expression.is_nonnegative)
+    # sympy cannot see through floor. An expression that names each symbol once is monotonic in
+    # each, so its extremes lie at the corners.
+    free = list(symbols(dim))
+    if len(free) > 4 or expression.has(sympy.Mod) or any(expression.count(each) > 1 for each in free):
+        return False
+    corners = itertools.product(*((int(each.is_positive or 0), HUGE) for each in free))
+    sizes = (substitute(dim, dict(zip(free, corner, strict=True))) for corner in corners)
+    return all(isinstance(size, int) and size >= 0 for size in sizes)
+
+
+@_cached
+def minimum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(tidy(b - a)) or (isinstance(b, int) and b >= HUGE and is_symbolic(a)):
+        return a
+    if is_nonnegative(tidy(a - b)) or (isinstance(a, int) and a >= HUGE):
+        return b
+    return tidy(sympy.Min(a, b, evaluate=False))
+
+
+@_cached
+def maximum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(tidy(a - b)) or (isinstance(b, int) and b <= -HUGE and is_symbolic(a)):
+        return a
+    return b if is_nonnegative(tidy(b - a)) else tidy(sympy.Max(a, b, evaluate=False))
+
+
+def broadcast(a: Dim, b: Dim) -> Dim | None:
+    """The size that two dims broadcast to, given that they do; None if either could be the 1."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    for whole, clamped in ((a, b), (b, a)):
+        # Min(T, 512) is 1 only where T is.
+        limits = set(clamped.args) - {whole} if isinstance(clamped, sympy.Min) and whole in clamped.args else None
+        if limits and all(limit.is_Integer and limit > 1 for limit in limits):
+            return whole
+    return None
+
+
+def substitute(dim: Dim, values: Mapping[Symbolic, Dim]) -> Dim:
+    used = tuple((each, values[each]) for each in symbols(dim) if each in values)
+    return _substitute(dim, used) if used else dim
+
+
+@_cached
+def _substitute(dim: Symbolic, used: tuple[tuple[Symbolic, Dim], ...]) -> Dim:
+    try:
+        return tidy(dim.xreplace({each: sympy.sympify(value) for each, value in used}))
+    except (ZeroDivisionError, ValueError):
+        return unknown()

@@ -1,0 +1,175 @@
+"""What each op takes and gives, at each opset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError
+
+Item = TypeVar("Item")
+OpKey = tuple[str, str]  # domain and name
+
+STANDARD_DOMAINS = ("", "ai.onnx.ml")
+COMMUTATIVE = frozenset(
+    ("", name) for name in "Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split()
+)
+RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+# Inputs and attributes whose name changed between opsets.
+_RENAMED = {
+    "Pad": [("value", "constant_value"), ("paddings", "pads")],
+    "BatchNormalization": [("mean", "input_mean"), ("var", "input_var")],
+    "TopK": [("k", "K")],
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One input or output of an op."""
+
+    name: str
+    optional: bool = False
+    variadic: bool = False
+    type_name: str = ""  # slots that share it have one type
+    dtypes: frozenset[ir.DataType] = frozenset()  # empty if any will do
+
+
+@dataclass(frozen=True)
+class Attribute:
+    type: ir.AttributeType | None  # None if any will do
+    default: Any = None
+    required: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One version of an op: from onnx's schema, or as a recipe declares it."""
+
+    domain: str
+    name: str
+    inputs: tuple[Slot, ...]
+    attributes: Mapping[str, Attribute]
+    outputs: tuple[Slot, ...]
+    version: int = 1
+    base: str = ""  # the standard op whose implied defaults it has
+    schema: onnx.defs.OpSchema | None = field(default=None, repr=False)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {slot.name: index for index, slot in enumerate(self.inputs)}
+
+    def spelling(self, keyword: str) -> str | None:
+        """What this version calls an input or attribute; None if it has none such."""
+        if keyword in self.attributes or keyword in self.positions:
+            return keyword
+        others = (name for pair in _RENAMED.get(self.base, ()) if keyword in pair for name in pair)
+        return next((name for name in others if name in self.attributes or name in self.positions), None)
+
+    def later_inputs(self, arguments: Sequence[Item]) -> dict[str, Item]:
+        """The arguments that are too many for this version, by the names that the newest version gives them."""
+        newest = (history((self.domain, self.name)) or (self,))[-1]
+        if len(arguments) > len(newest.inputs):
+            raise FitError(f"{self.name} takes at most {len(newest.inputs)} inputs, not {len(arguments)}")
+        return {slot.name: item for slot, item in list(zip(newest.inputs, arguments, strict=False))[len(self.inputs) :]}
+
+    def input_at(self, index: int) -> Slot | None:
+        return _slot_at(self.inputs, index)
+
+    def output_at(self, index: int) -> Slot | None:
+        return _slot_at(self.outputs, index)
+
+
+def _slot_at(slots: Sequence[Slot], index: int) -> Slot | None:
+    if index < len(slots):
+        return slots[index]
+    return slots[-1] if slots and slots[-1].variadic else None
+
+
+def key_of(node: ir.Node) -> OpKey:
+    return node.domain, node.op_type
+
+
+def full_name(key: OpKey) -> str:
+    return ".".join(filter(None, key))
+
+
+def parse_name(name: str) -> OpKey:
+    domain, _, op_type = name.rpartition(".")
+    return ("" if domain == "ai.onnx" else domain), op_type
+
+
+def latest_opset(domain: str = "") -> int:
+    return {"": onnx.defs.onnx_opset_version, "ai.onnx.ml": onnx.defs.onnx_ml_opset_version}.get(domain, lambda: 1)()
+
+
+@cache
+def standard(key: OpKey, opset: int) -> Op | None:
+    """The op as onnx defines it at `opset`."""
+    domain, name = key
+    if not (name.isascii() and domain.isascii() and 0 < opset < 2**31 and onnx.defs.has(name, opset, domain)):
+        return None
+    schema = onnx.defs.get_schema(name, opset, domain)
+    if schema.since_version != opset:
+        return standard(key, schema.since_version)
+    attributes = {
+        label: Attribute(
+            ir.AttributeType[str(spec.type).rpartition(".")[2]], _default(spec.default_value), spec.required
+        )
+        for label, spec in sorted(schema.attributes.items())
+    }
+    inputs, outputs = tuple(map(_slot, schema.inputs)), tuple(map(_slot, schema.outputs))
+    return Op(domain, name, inputs, attributes, outputs, opset, "" if domain else name, schema)
+
+
+@cache
+def history(key: OpKey) -> tuple[Op, ...]:
+    """Every version of a standard op, oldest first."""
+    versions: list[Op] = []
+    opset = latest_opset(key[0])
+    while op := standard(key, opset):
+        versions.insert(0, op)
+        opset = op.version - 1
+    return tuple(versions)
+
+
+def names(domain: str) -> list[str]:
+    return [schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == domain]
+
+
+def shortest(value: float) -> float:
+    """The shortest decimal that is the same float32, so that an attribute saved as 0.01 reads 0.01."""
+    return float(str(np.float32(value)))
+
+
+def _slot(formal: onnx.defs.OpSchema.FormalParameter) -> Slot:
+    option = onnx.defs.OpSchema.FormalParameterOption
+    spelled = (name[7:-1].upper() for name in formal.types if name.startswith("tensor("))
+    dtypes = frozenset(ir.DataType[name] for name in spelled if name in ir.DataType.__members__)
+    type_name = formal.type_str if formal.is_homogeneous else ""
+    return Slot(formal.name, formal.option == option.Optional, formal.option == option.Variadic, type_name, dtypes)
+
+
+def _default(proto: onnx.AttributeProto) -> Any:
+    return plain_attribute(ir.serde.deserialize_attribute(proto)) if proto.type else None
+
+
+def plain_attribute(attribute: ir.Attr) -> Any:
+    """A number, a string or a list of them. An attribute of any other kind stays as it is."""
+    kind, value = attribute.type, attribute.value
+    if value is None:
+        return attribute
+    if kind in (ir.AttributeType.INT, ir.AttributeType.STRING):
+        return value
+    if kind in (ir.AttributeType.INTS, ir.AttributeType.STRINGS):
+        return list(value)
+    if kind == ir.AttributeType.FLOAT:
+        return shortest(value)
+    return [shortest(item) for item in value] if kind == ir.AttributeType.FLOATS else attribute

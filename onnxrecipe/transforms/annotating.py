@@ -1,0 +1,81 @@
+"""Brings a model's annotations into line with what inference finds, and with what a recipe states."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxrecipe.analysis import shapes
+from onnxrecipe.errors import FitError
+from onnxrecipe.graph import editor, value_info, walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.facts import Fact
+
+
+def refresh(model: Model, *, resized: bool = False) -> None:
+    """Rewrite every annotation from inference.
+
+    Where inference cannot tell a size, the old one stays, unless the inputs were `resized`.
+    """
+    inferred = {}
+    for graph in model.graphs():
+        values = [value for node in graph for value in node.outputs]
+        values.extend(graph.inputs if graph in model.owners else ())
+        for value in values:
+            if value.type is not None or (graph is model.graph and value.is_graph_output()):
+                inferred[value] = shapes.fact(model, value)
+    for value, fact in inferred.items():
+        old = value_info.declared(value)
+        if not value_info.is_trusted(value) and (resized or old.contradicts(fact)):
+            old = _without_sizes(old, keep_rank=value.is_graph_output())
+        if fact.container is None and old.container is None:
+            editor.annotate(model, value, fact.filled_from(old))
+        elif resized and old.container is not None:
+            editor.annotate(model, value, old)
+
+
+def forget_trusted_sizes(model: Model) -> None:
+    """Before the inputs change size: drop the sizes that inference would fall back on."""
+    for node in model.nodes():
+        for value in node.outputs:
+            if isinstance(value.type, ir.TensorType) and (value_info.is_trusted(value) or not model.has_schema(node)):
+                editor.trust(model, value, False)
+                editor.annotate(model, value, _without_sizes(value_info.declared(value), keep_rank=True))
+
+
+def _without_sizes(fact: Fact, keep_rank: bool) -> Fact:
+    if fact.shape is None or not keep_rank:
+        return fact._replace(shape=None)
+    return fact._replace(shape=tuple(dims.unknown() if isinstance(dim, int) else dim for dim in fact.shape))
+
+
+def state(model: Model, value: ir.Value, dtype: ir.DataType | None, shape: dims.ShapeSpec | None) -> str:
+    """Fill in what inference does not know of a tensor. Returns a line for the report."""
+    name, known = str(value.name), shapes.fact(model, value)._replace(data=None)
+    stated = Fact(dtype, None if shape is None else dims.resolve(shape, known.shape, name))
+    if known.contradicts(stated) or known.container is not None:
+        raise FitError(f'"{name}" is {known}, which contradicts {stated.filled_from(Fact(known.dtype))}')
+    merged = known.filled_from(stated)
+    if merged.dtype is None:
+        raise FitError(f'the type of "{name}" is not known either', hint="State its `dtype` too.")
+    if str(merged) == str(known):
+        return f"{name} is known to be {known}"
+    editor.annotate(model, value, merged)
+    editor.trust(model, value)
+    refresh(model)
+    return f"{name}: {known} -> {merged}"
+
+
+def for_interface(model: Model, value: ir.Value) -> None:
+    """Annotate a tensor that is about to be an input or an output, which ONNX wants typed and ranked."""
+    inferred, declared = shapes.fact(model, value), value_info.declared(value)
+    fact = inferred if inferred.contradicts(declared) else inferred.filled_from(declared)
+    if fact.container is None and (fact.dtype is None or fact.shape is None):
+        node = value.producer()
+        raise FitError(
+            f'"{value.name}" needs a type and a rank, and inference gives {fact}'
+            + (f", at node {walk.title(node)}" if node else ""),
+            hint="State them with `annotate`, or with `shape` and `dtype` where the step has those.",
+        )
+    if fact.container is None or value.type is None:
+        editor.annotate(model, value, fact)

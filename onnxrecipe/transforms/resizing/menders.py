@@ -1,0 +1,152 @@
+"""For each op that can have a size baked into its own settings: what those have to become.
+
+A mender returns the ways to mend a node, best first; none if the node follows by itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxrecipe.analysis.shape_rules import resolve_target
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.calls import Call
+from onnxrecipe.spec.dims import Dim, Shape
+from onnxrecipe.spec.facts import UNKNOWN
+from onnxrecipe.transforms.resizing import reshapes
+from onnxrecipe.transforms.resizing.variables import Variables
+
+TO_THE_END = 2**63 - 1
+
+
+class AmbiguousError(Exception):
+    """The model does not say what a setting meant: why not, and how a rewrite could say it."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node with a changing input."""
+
+    call: Call
+    variables: Variables
+    layouts: reshapes.Layouts
+    earlier: Mapping[Shape, None]  # the shapes with a changing dim so far, in order
+
+
+@dataclass(frozen=True)
+class Mend:
+    keyword: str = ""  # none if the node is right as it is
+    items: Sequence[Dim] = ()  # the keyword's new value
+    op_type: str = ""  # another op, without attributes, to take the node's place
+    swap: Sequence[int] | None = None  # see Placement
+    layouts: reshapes.Layouts = field(default_factory=dict)
+
+
+def _reshape(site: Site) -> list[Mend]:
+    call, variables = site.call, site.variables
+    source, target, allow_zero = call.shape(), call.get("shape"), bool(call.get("allowzero"))
+    old = resolve_target(tuple(map(variables.was, source)), [variables.was(item) for item in target], allow_zero)
+    if None in old:
+        return []
+    inferred = target.index(-1) if -1 in target else None
+    stated = [source[axis] if item == 0 and not allow_zero else item for axis, item in enumerate(target)]
+    named = {each for item in stated for each in dims.symbols(item)}
+    current = tuple(resolve_target(source, target, allow_zero))
+    options = reshapes.placements(variables, source, site.layouts, tuple(old), inferred)
+    if all(each in named for dim in source for each in dims.symbols(dim) if each in variables.old):
+        # The target is computed from the input, and follows by itself.
+        return [Mend(layouts=each.layouts) for each in options if each.shape == current][:1]
+    if not options:
+        if inferred is not None and reshapes.takes_up(variables, source, site.layouts, tuple(old), inferred, named):
+            return []
+        why = f"its target {dims.show(map(variables.was, target))} splits a dim that changes, and any part might grow"
+        raise AmbiguousError(why, "give the target a -1 at that part")
+    options.sort(key=lambda each: each.shape not in site.earlier)  # models mostly return to a shape that they had
+    return [
+        Mend("" if each.shape == current else "shape", each.shape, swap=each.swap, layouts=each.layouts)
+        for each in options
+    ]
+
+
+def _resize(site: Site) -> list[Mend]:
+    call, variables = site.call, site.variables
+    shape, given = call.shape(), call.get("sizes") or []
+    following, fixed = list(given), list(given)
+    for index, (axis, size) in enumerate(zip(call.get("axes") or range(len(shape)), given, strict=False)):
+        old = variables.was(shape[axis])
+        if not isinstance(size, int) or not isinstance(old, int) or not variables.changes(shape[axis]):
+            continue
+        # A Resize mostly meets a tensor from earlier on: a lateral branch, or the input image.
+        alike = [each[axis] for each in site.earlier if len(each) == len(shape) and variables.was(each[axis]) == size]
+        alike = list(filter(variables.changes, alike))
+        if size == old:
+            following[index] = fixed[index] = shape[axis]
+        elif len({dims.substitute(dim, variables.probe) for dim in alike}) == 1:
+            following[index] = alike[0]
+        elif size % old == 0 or (old % size == 0 and size > 1):
+            following[index] = dims.floor_div(shape[axis] * max(size // old, 1), max(old // size, 1))
+        elif size > 1:
+            raise AmbiguousError(f"it resizes {old} to {size}, which may be a fixed size or a ratio", "give it scales")
+    return [
+        Mend("" if list(sizes) == given else "sizes", sizes) for sizes in dict.fromkeys(map(tuple, (following, fixed)))
+    ]
+
+
+def _expand(site: Site) -> list[Mend]:
+    """A 1 in the target lets the input's own dim through."""
+    target = list(site.call.get("shape"))
+    for back, dim in enumerate(site.call.shape()[: -len(target) - 1 : -1], 1):
+        if site.variables.changes(dim) and target[-back] == site.variables.was(dim):
+            target[-back] = 1
+    return [Mend("shape", target)] if target != site.call.get("shape") else []
+
+
+def _slice(site: Site) -> list[Mend]:
+    """An end that is the old size meant "to the end"."""
+    call, ends = site.call, list(site.call.get("ends"))
+    for index, (axis, start, step) in enumerate(zip(*map(call.get, ("axes", "starts", "steps")), strict=True)):
+        size = call.shape()[axis]
+        if (
+            site.variables.changes(size)
+            and ends[index] == site.variables.was(size)
+            and isinstance(step, int)
+            and step > 0
+        ):
+            if isinstance(start, int) and start >= max(step, 2):
+                why = f"it takes {start}:{ends[index]}, which may count from either end"
+                raise AmbiguousError(why, "give it a negative start, or an end past any size")
+            ends[index] = dims.HUGE if (call.input(2) or UNKNOWN).dtype == ir.DataType.INT32 else TO_THE_END
+    return [Mend("ends", ends)] if ends != call.get("ends") else []
+
+
+def _gather(site: Site) -> list[Mend]:
+    size, indices = site.call.shape()[site.call.get("axis")], site.call.get("indices")
+    last = site.variables.was(size) - 1
+    if site.variables.changes(size) and isinstance(last, int) and last > 1 and indices in (last, [last]):
+        raise AmbiguousError(f"it takes element {last}, which may mean the last one", "give it the index -1")
+    return []
+
+
+def _pool(site: Site) -> list[Mend]:
+    """A window the size of the old input was a global pool."""
+    call, sizes = site.call, site.call.shape()[2:]
+    whole = [site.variables.was(size) == extent for size, extent in zip(sizes, call.extents(), strict=True)]
+    is_baked = any(covers and site.variables.changes(size) for covers, size in zip(whole, sizes, strict=True))
+    if not is_baked or any(call.get("pads")):
+        return []
+    if not all(whole) or call.outputs > 1 or call.extents() != call.get("kernel_shape"):
+        raise AmbiguousError("its window is as large as a dim that changes", "make it a ReduceMean or a ReduceMax")
+    return [Mend(op_type=f"Global{call.op.name}")]
+
+
+MENDERS: dict[str, Callable[[Site], list[Mend]]] = {
+    "AveragePool": _pool,
+    "Expand": _expand,
+    "Gather": _gather,
+    "MaxPool": _pool,
+    "Reshape": _reshape,
+    "Resize": _resize,
+    "Slice": _slice,
+}

@@ -1,0 +1,16 @@
+"""What counts as a constant."""
+
+from support import apply, assert_same, graph, ops, rule
+
+
+def test_constants_behind_identity_and_constant_of_shape():
+    model = graph("""g (float[2] x) => (float[2] y) <int64[1] n = {2}> {
+        c = ConstantOfShape<value=float[1]{4}>(n) i = Identity(c) e = Exp(i) y = Div(x, e) }""")
+    result = apply(rule("y = Div(x, k)", "y = Mul(x, 1 / k)", where="is_const(k)"), model)
+    assert ops(result) == ["Mul"]
+    assert_same(model, result)
+
+
+def test_a_random_tensor_is_no_constant():
+    model = graph("g (float[2] x) => (float[2] y) { k = RandomNormal<shape=[2]>() y = Div(x, k) }")
+    assert "Div" in ops(apply(rule("y = Div(x, k)", "y = Mul(x, 1 / k)") + "- fold: {}", model))

@@ -1,0 +1,33 @@
+"""`new` and `test`."""
+
+import pytest
+from support import rule, saved_recipe
+
+
+def test_new_writes_a_recipe_that_passes_and_never_overwrites(cli):
+    assert [
+        cli(*command).status
+        for command in (["new", "mine"], ["check", "mine.yaml"], ["test", "mine.yaml"], ["new", "mine"])
+    ] == [0, 0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("replace", "expect", "expected"),
+    [
+        ("y = Relu(x)", "{}", "changed the result"),
+        ("y = Max(x, Neg(x))", "{matches: 2}", "matches: expected 2, got 1"),
+        ("y = Max(x, Neg(x))", "{ops: {Neg: 0}}", "Neg nodes: expected 0, got 1"),
+        ("y = Max(x, Neg(x))", "{shapes: {y: [5]}}", "expected [5], got [4]"),
+        ("y = Max(x, Neg(x))", "{unchanged: true}", "the recipe changed the model"),
+        ("y = Max(x, Neg(x))", "{refused: x}", "was not refused"),
+        ("y = Max(x, Neg(x))", "{outputs: {y: [1, 2, 3, 5]}}", "in 1 of 4 values"),
+        ("y = y", "{}", "the recipe changed nothing"),
+    ],
+)
+def test_a_test_can_fail(cli, replace, expect, expected):
+    tests = (
+        f"tests:\n- model: g (float[4] x) => (float[4] y) {{ y = Abs(x) }}\n  inputs: "
+        f"{{x: [1, -2, 3, 4]}}\n  expect: {expect}"
+    )
+    outcome = cli("test", saved_recipe(rule("y = Abs(x)", replace), tests))
+    assert (outcome.status, expected in outcome.out) == (1, True)

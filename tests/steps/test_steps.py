@@ -1,0 +1,130 @@
+"""The steps that have no test file of their own."""
+
+import numpy as np
+import onnx
+import pytest
+from support import (
+    apply,
+    assert_close,
+    dims,
+    feed,
+    graph,
+    names,
+    ops,
+    recipe_text,
+    refusal,
+    result_of,
+    rule,
+    run,
+)
+
+import onnxrecipe
+
+CHAIN = graph(
+    "g (float[1,4] x, float[4] w) => (float[1,4] y) { a = Relu(x) b = Add(a, w) c = Relu(b) y = Neg(c) }", weights="w"
+)
+
+CUSTOM = graph("""<ir_version: 8, opset_import: ["": 17, "acme": 1]>
+    g (float[1,4] x) => (float[A,B] y) { t = acme.Thing(x) y = Relu(t) }""")
+
+
+def test_prepend_gives_a_new_input():
+    steps = "- prepend:\n    name: pixels\n    dtype: uint8\n    nodes: y = Div(Cast(x, to='float32'), 255)"
+    pixels = np.array([[0, 51, 102, 255]], np.uint8)
+    assert_close(
+        run(apply(steps, CHAIN, verify="rules"), {"pixels": pixels}), run(CHAIN, {"x": pixels / np.float32(255)})
+    )
+
+
+@pytest.mark.parametrize("keys", ["shape: [1, 5]", "shape: [N, 4]", "dtype: float16"])
+def test_prepend_has_to_fit_the_old_input(keys):
+    assert 'the model reads "x" as float32[1, 4]' in refusal(f"- prepend: {{{keys}, nodes: y = Neg(x)}}", CHAIN)
+
+
+def test_prepend_asks_which_of_several_inputs():
+    model = graph("g (float[1] a, float[1] b) => (float[1] y) { y = Add(a, b) }")
+    assert "2 inputs (a, b)" in refusal("- prepend: {nodes: y = Neg(x)}", model)
+
+
+def test_append_sees_the_shape_that_annotate_stated():
+    model = graph("g (float[4] x) => (int64[1,?] y) { y = NonZero(x) }")
+    result = apply("- annotate: {y: {shape: [1, 3]}}\n- append: {nodes: 'y = Reshape(x, shape(x)[::-1])'}", model)
+    assert dims(result.graph.output[0]) == [3, 1]
+
+
+def test_append_keeps_the_name_or_gives_several_results():
+    plain = apply("- append: {nodes: y = Abs(x)}", CHAIN)
+    assert_close(run(plain, feed(CHAIN)), [abs(run(CHAIN, feed(CHAIN))[0])])
+    assert names(plain.graph.output) == ["y"]
+    top = apply("- append:\n    nodes: best, at = TopK(x, K=2)\n    results: [best, at]\n    keep: true", CHAIN)
+    assert [(info.name, dims(info)) for info in top.graph.output] == [("y", [1, 4]), ("best", [1, 2]), ("at", [1, 2])]
+
+
+def test_require_lists_every_op_that_is_not_allowed():
+    message = refusal("- require: {ops: [Add], message: not on this chip}", CHAIN)
+    assert all(text in message for text in ("not on this chip", "Relu is not allowed (2 nodes", "Neg is not allowed"))
+
+
+def test_expose_by_pattern_comes_in_graph_order():
+    assert names(apply("- expose: {match: y = Relu(x), pick: [y, x], where: name(x) != 'x'}", CHAIN).graph.output) == [
+        "y",
+        "b",
+        "c",
+    ]
+    assert "matches nothing" in refusal("- expose: {match: y = Tanh(x)}", CHAIN)
+
+
+def test_extract_drops_both_ends():
+    result = apply("- extract: {inputs: [b], outputs: {match: y = Neg(x), pick: x}}", CHAIN, verify="full")
+    assert (names(result.graph.input), ops(result), names(result.graph.output)) == (["b"], ["Relu"], ["c"])
+    assert not result.graph.initializer
+
+
+def test_extract_refuses_a_cut_that_a_tensor_crosses():
+    model = graph("g (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(a) [skip] y = Add(a, b) }")
+    assert 'node skip still reads "a"' in refusal("- extract: {inputs: [b]}", model)
+    assert ops(apply("- extract: {inputs: [b, a]}", model)) == ["Add"]
+
+
+def test_annotate_feeds_inference_and_may_not_contradict_it():
+    assert "needs a type and a rank" in refusal("- expose: [t]", CUSTOM)
+    assert dims(apply("- annotate: {t: {shape: [1, 9], dtype: float32}}", CUSTOM).graph.output[0]) == [1, 9]
+    assert '"a" is float32[1, 4], which contradicts' in refusal("- annotate: {a: {shape: [1, 5]}}", CHAIN)
+
+
+DECLARED = "ops:\n  acme.Scale:\n    inputs: [x]\n    attributes: {k: 2.0}\n"
+
+
+def test_a_declared_op_keeps_the_shape_and_is_not_checked_without_a_body():
+    steps = rule("y = Relu(x)", "y = acme.Scale(x, k=3)") + "- expose: [a]"
+    result = result_of(steps, CHAIN, header=DECLARED, verify="rules")
+    assert dims(result.model.graph.output[1]) == [1, 4]
+    assert result.model.graph.node[0].attribute[0].f == 3.0
+    assert [(check.verified, "without a body" in check.text) for check in result.checks] == [(False, True)]
+
+
+def test_a_body_lets_a_declared_op_be_verified():
+    header = DECLARED + "    body: y = Mul(x, k)\n"
+    result = result_of(rule("y = Neg(x)", "y = acme.Scale(x, k=-1)"), CHAIN, header=header, verify="full")
+    assert [check.verified for check in result.checks] == [True, True]
+    assert "changed the result" in refusal(
+        rule("y = Neg(x)", "y = acme.Scale(x)"), CHAIN, header=header, verify="rules"
+    )
+
+
+@pytest.mark.parametrize("position", ["after", "before"])
+def test_merge_chains_models_whose_names_and_opsets_differ(tmp_path, position):
+    other = graph("g (float[1,4] x, float[4] w) => (float[1,4] y) { a = Mul(x, w) y = Clip<min=-0.5>(a) }", 10, "w")
+    onnx.save(other, tmp_path / "other.onnx")
+    (tmp_path / "r.yaml").write_text(recipe_text(f"- merge: {{model: other.onnx, position: {position}}}"))
+    result = onnxrecipe.apply(tmp_path / "r.yaml", CHAIN).model
+    first, second = (CHAIN, other) if position == "after" else (other, CHAIN)
+    assert (names(result.graph.input), names(result.graph.output)) == (["x"], ["y"])
+    assert_close(run(result, feed(CHAIN)), run(second, {"x": run(first, feed(CHAIN))[0]}))
+
+
+def test_metadata():
+    steps = "- metadata: {doc_string: hello, model_version: 3, props: {a: 1.10, b: 2}}\n- metadata: {props: {b: null}}"
+    result = apply(steps, CHAIN)
+    assert (result.doc_string, result.model_version) == ("hello", 3)
+    assert [(entry.key, entry.value) for entry in result.metadata_props if "." not in entry.key] == [("a", "1.10")]

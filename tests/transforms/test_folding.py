@@ -1,0 +1,41 @@
+"""`fold`."""
+
+import numpy as np
+from support import (
+    apply,
+    assert_same,
+    graph,
+    ops,
+    run,
+)
+
+
+def test_fold_leaves_dynamic_dims_and_quantized_weights():
+    model = graph("""g (float[N,4] x) => (float[N,2] y, int64 n)
+        <int8[4,2] q = {1,2,3,4,5,6,7,8}, float s = {0.5}, int64 zero = {0}, int64 one = {1}> {
+        d = Shape(x) n = Gather(d, zero) four = Gather(d, one) k = Cast<to=1>(four) root = Sqrt(k)
+        w = DequantizeLinear(q, s) m = MatMul(x, w) y = Div(m, root) }""")
+    result = apply("- fold: {}", model, verify="full")
+    assert ops(result) == ["Shape", "Gather", "DequantizeLinear", "MatMul", "Div"]
+    assert_same(model, result, N=3)
+
+
+def test_fold_keeps_the_test_for_an_empty_tensor():
+    model = graph("g (float[N] x) => (bool[1] y) <int64 zero = {0}> { s = Shape(x) y = Equal(s, zero) }")
+    assert run(apply("- fold: {}", model), {"x": np.zeros(0, np.float32)})[0].all()
+
+
+def test_fold_takes_a_known_branch_and_merges_equal_weights():
+    model = graph("""g (float[2] x) => (float[2] y) <bool c = {1}, float[2] v = {1, 2}> {
+        t = If(c) <then_branch = a () => (float[2] u) <float[2] w = {1, 2}> { u = Add(x, w) },
+                   else_branch = b () => (float[2] u) { u = Neg(x) }>
+        y = Mul(t, v) }""")
+    result = apply("- fold: {deduplicate: true}", model)
+    assert (ops(result), len(result.graph.initializer)) == (["Add", "Mul"], 1)
+    assert_same(model, result)
+
+
+def test_folding_does_not_bloat():
+    model = graph("""g (float[4096,4096] x) => (float[4096,4096] y) <float[1,1] c = {1}, int64[2] n = {4096, 4096}> {
+        t = Tile(c, n) y = Add(x, t) }""")
+    assert ops(apply("- fold: {}", model)) == ["Tile", "Add"]

@@ -1,0 +1,97 @@
+"""What is checked before anything is written."""
+
+import importlib.util
+
+import onnx
+import pytest
+from support import apply, graph, ops, refusal, result_of, rule
+
+from onnxrecipe.verify import runtime
+
+ABS = graph("g (float[N,4] x) => (float[N,4] y) { n = Neg(x) [Abs_7] y = Abs(n) }")
+
+WRONG = rule("y = Abs(x)", "y = Relu(x)", id="abs-to-relu")
+
+
+def test_a_wrong_rule_is_named_with_its_line_and_node():
+    message = refusal(WRONG, ABS, verify="rules")
+    assert 'r.yaml:5:5: rule "abs-to-relu" changed the result at node Abs_7\n  largest difference' in message
+
+
+def test_changes_results_and_tolerance():
+    [skipped, runs] = result_of(rule("y = Abs(x)", "y = Relu(x)", changes_results="true"), ABS, verify="rules").checks
+    assert (skipped.verified, runs.verified) == (False, True)
+    nudge = ("y = Abs(x)", "y = Add(Abs(x), 0.001)")
+    assert "changed the result" in refusal(rule(*nudge), ABS, verify="rules")
+    assert all(check.verified for check in result_of(rule(*nudge, tolerance=0.01), ABS, verify="full").checks)
+
+
+@pytest.mark.parametrize(
+    ("body", "match", "replace"),
+    [
+        ("y = Clip<min=0.0, max=6.0>(x)", "y = Clip(x, **_)", "y = Relu(x)"),
+        ("y = Sqrt(x)", "y = Sqrt(x)", "y = Mul(Sqrt(x), 2)"),
+        ("k = Constant<value=float{1e-5}>() y = Mul(x, k)", "y = Mul(x, k)", "y = Mul(x, 2 * k)"),
+        ("a = Elu<alpha=0.0>(x) b = Elu<alpha=0.0>(a) y = Elu<alpha=1.0>(b)", "y = Elu(x, **_)", "y = Relu(x)"),
+    ],
+)
+def test_faults_that_plain_inputs_or_the_first_match_would_hide(body, match, replace):
+    model = graph(f"g (float[2] x) => (float[2] y) {{ {body} }}", 10)
+    assert "changed the result" in refusal(rule(match, replace), model, verify="rules")
+
+
+@pytest.mark.parametrize(
+    ("body", "replace"), [("Gather(x, i)", "Gather(x, Abs(i))"), ("Round(x)", "Floor(Add(x, 0.5))")]
+)
+def test_negative_indices_and_halves_are_tried(body, replace):
+    model = graph(f"g (float[32] x, int64[32] i) => (float[32] y) {{ y = {body} }}")
+    assert 'rule "swap"' in refusal(rule(f"y = {body}", f"y = {replace}", id="swap"), model, verify="rules")
+
+
+def test_a_guard_on_the_producer_brings_it_into_the_sample():
+    model = graph("g (float[8] x) => (float[8] y) { r = Relu(x) y = Abs(r) }")
+    assert ops(apply(rule("y = Abs(x)", "y = x", where="producer(x).op_type == 'Relu'"), model, verify="rules")) == [
+        "Relu"
+    ]
+
+
+def test_a_wrong_rule_is_caught_where_the_rank_is_unknown():
+    model = graph("g (float[N,M] x) => (float[A] y) { s = Squeeze(x) y = Abs(s) }")
+    assert "changed the result" in refusal(WRONG, model, verify="rules")
+
+
+def test_rules_are_verified_though_the_interface_changes():
+    assert "abs-to-relu" in refusal("- prepend: {name: z, nodes: y = Tanh(x)}\n" + WRONG, ABS, verify="rules")
+
+
+def test_full_sees_what_no_single_match_shows():
+    model = graph("g (float[64] x) => (float[64] y) <float k = {1e5}> { a = Abs(x) m = Mul(a, k) y = Sin(m) }")
+    steps = rule("y = Abs(x)", "y = Mul(Abs(x), 1.00001)")
+    assert result_of(steps, model, verify="rules").changed
+    assert "the check of the whole model failed" in refusal(steps, model, verify="full")
+
+
+def test_an_invalid_result_is_refused_even_without_verification():
+    message = refusal(rule("y = Neg(x)", "y = Add(x, [1, 2, 3])"), ABS)
+    assert "r.yaml:5:5: the result would not be valid at node n/Add" in message
+
+
+def test_a_fault_of_the_input_does_not_block_and_does_not_mask():
+    model = graph("g (float[4] x) => (float[4] y, float[4] z) { z = Relu<odd=1>(x) y = Abs(x) }")
+    with pytest.raises(onnx.checker.ValidationError):
+        onnx.checker.check_model(model)
+    assert "the input has a fault" in result_of(rule("y = Abs(x)", "y = Max(x, Neg(x))"), model).warnings[0]
+    assert "would not be valid" in refusal(rule("y = Abs(x)", "y = Add(x, [1, 2, 3])"), model)
+
+
+def test_without_onnxruntime_nothing_is_called_checked(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    checks = result_of(WRONG, ABS, verify="full").checks
+    assert [(check.verified, "not installed" in check.text) for check in checks] == [(False, True)] * 2
+
+
+def test_a_crash_of_onnxruntime_is_a_message(monkeypatch, tmp_path):
+    (tmp_path / "worker.py").write_text("import os, sys\nsys.stdin.buffer.read(1)\nos.abort()")
+    monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
+    [check] = result_of(rule("y = Abs(x)", "y = Max(x, Neg(x))"), ABS, verify="rules").checks
+    assert (check.verified, "onnxruntime crashed" in check.text) == (False, True)
