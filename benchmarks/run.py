@@ -1,9 +1,10 @@
 """Times whole commands beside their peers, and prints the tables of docs/performance.md.
 
-    pip install ".[bench]" && python benchmarks/run.py [start] [weights] [nodes] [simplify] [--models FOLDER]
+    pip install ".[bench]"
+    python benchmarks/run.py [start] [weights] [memory] [nodes] [growth] [simplify] [--models FOLDER]
 
 It needs Linux or macOS, 7 GB of memory (for a peer) and 4 GB in the temporary folder. `simplify`
-downloads two models from huggingface.co, and also takes those in FOLDER.
+downloads two models from huggingface.co, and also takes those in FOLDER. `memory` takes the YOLOX there.
 """
 
 import argparse
@@ -52,11 +53,11 @@ def elsewhere(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def make(path, lines, width, weights=0):
+def make(path, lines, width, weights=0, inputs="", constants=""):
     import numpy as np
     import onnx
 
-    signature = f"g (float[1,{width}] t0) => (float[1,{width}] t{len(lines)})"
+    signature = f"g (float[1,{width}] t0{inputs}) => (float[1,{width}] t{len(lines)}) {constants}"
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {signature} {{ {" ".join(lines)} }}')
     for index, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{index}"
@@ -100,6 +101,40 @@ def weights(folder, _):
     show(f"One edit to a {model.stat().st_size / 1e9:.1f} GB file", measure(commands, 3, out))
 
 
+def memory(folder, extra):
+    model, out, width = folder / "big.onnx", folder / "out.onnx", 4096
+    lines = [f"g{i} = Gemm(t{i}, w{i}) t{i + 1} = BatchNormalization(g{i}, k, k, k, k)" for i in range(16)]
+    elsewhere(make, model, lines, width, 16, "", f"<float[{width}] k = {{{', '.join(['0.5'] * width)}}}>")
+    commands = {
+        f"`{name}`, 16 weights of 64 MiB": [OURS, "apply", name, model, "-o", out]
+        for name in ("fold_batchnorm", "float16")
+    }
+    for detector in extra.glob("yolox*.onnx") if extra else ():
+        batched = folder / "batched.onnx"
+        subprocess.run([OURS, "apply", "set_batch", detector, "--set", "batch=8", "-o", batched], capture_output=True)
+        commands["`float16`, YOLOX at batch 8"] = [OURS, "apply", "float16", batched, "-o", out]
+    show("New weights and large checks", measure(commands, 1, out))
+
+
+def growth(folder, _):
+    """Graphs on which a careless pass is quadratic, each at two sizes."""
+    branches = "then_branch = a () => (float[1,8] u{i}) {{ u{i} = Tanh(t{i}) }}, "
+    branches += "else_branch = b () => (float[1,8] v{i}) {{ v{i} = Neg(t{i}) }}"
+    kinds = {
+        "Ifs that share a condition": (1_000, "t{j} = If(c) <" + branches + ">"),
+        "readers of one tensor": (500, "r{i} = LeakyRelu<alpha={i}.5>(t0) t{j} = Add(t{i}, r{i})"),
+        "equal readers of one tensor": (500, "r{i} = Tanh(t0) t{j} = Add(t{i}, r{i})"),
+        "nodes without a duplicate": (25_000, "t{j} = Tanh(t{i})"),
+    }
+    commands = {}
+    for kind, (smaller, line) in kinds.items():
+        for size in (smaller, 4 * smaller):
+            model = folder / f"{len(commands)}.onnx"
+            elsewhere(make, model, [line.format(i=i, j=i + 1) for i in range(size)], 8, 0, ", bool c")
+            commands[f"{size:,} {kind}"] = [OURS, "apply", "simplify", model, "-o", folder / "out.onnx"]
+    show("`simplify` on", measure(commands, 1))
+
+
 def nodes(folder, _):
     commands, out = {}, folder / "out.onnx"
     for size in (10_000, 100_000):
@@ -134,7 +169,7 @@ def simplify(folder, extra):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, weights, nodes, simplify)}
+    parts = {part.__name__: part for part in (start, weights, memory, nodes, growth, simplify)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--models", type=Path)

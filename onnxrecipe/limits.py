@@ -20,6 +20,8 @@ MATCHER_STEPS = 200_000  # at one node
 REWRITES = 1_000  # by one repeating rule, plus the next line for each node of the model
 REWRITES_PER_NODE = 3
 STEP_ROUNDS = 50
+ROUND_NODES = 1_000  # at which a repeating step ends early, plus the next line for each node that it began with
+ROUND_NODES_PER_NODE = 6
 NODES = 20_000  # that a model may grow to, plus the next line for each node that it had
 NODES_PER_NODE = 30
 

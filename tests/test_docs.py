@@ -10,8 +10,9 @@ import textwrap
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
-from support import ROOT, needs_shared, real
+from support import ROOT, graph, needs_shared, real, result_of, run
 
 from onnxrecipe import bundle, limits
 from onnxrecipe.lang.functions import FUNCTIONS
@@ -76,6 +77,16 @@ def test_the_first_command_of_the_readme(cli):
     assert "wrote models/detector.yolov5_resize.onnx" in cli(*shlex.split(command)).out
 
 
+def test_the_step_that_the_architecture_page_adds_works(monkeypatch):
+    module = {}
+    exec(re.search(r"(?s)```python\n(.*?)```", page("architecture.md"))[1], module)
+    monkeypatch.setitem(STEPS, "precision", lambda item, context: module["load"](item["except_nodes"], context))
+    model = graph("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }")
+    result = result_of("- precision: {except_nodes: w}", model, verify="rules")
+    assert run(result.model, {"x": np.zeros(2, np.float32)})[0].tolist() == [-1, -2]
+    assert [check.subject for check in result.checks] == ["the final model"]
+
+
 def test_the_catalogue_is_current():
     assert page("catalogue.md") == runpy.run_path(str(ROOT / "docs/make_catalogue.py"))["catalogue"]()
 
@@ -84,17 +95,79 @@ def test_every_function_is_documented():
     assert set(re.findall(r"`(\w+)\(", page("code.md").partition("## Functions")[2])) - {"Cast"} == {*FUNCTIONS, "load"}
 
 
-def test_steps_schema_and_docs_agree():
-    assert set(SCHEMA["definitions"]["step"]["properties"]) == {*STEPS, "when", "repeat"}
+def keys_under(schema):
+    """The keys of a part of the schema, at any depth. A part that it refers to by name is documented by itself."""
     keys = set()
-    json.loads(bundle.SCHEMA.read_bytes(), object_hook=lambda part: keys.update(part.get("properties", ())) or part)
-    words = set(re.findall(r"\w+", "".join(map(page, ("recipes.md", "steps.md", "export.md")))))
-    assert keys <= words
+    json.loads(json.dumps(schema), object_hook=lambda part: keys.update(part.get("properties", ())) or part)
+    return keys
 
 
-def test_every_limit_is_stated():
-    numbers = set(re.findall(r"\d[\d,]*\d|\d", page("limits.md")))
-    assert {f"{value:,}" for name, value in vars(limits).items() if name.isupper()} <= numbers
+def documented(text):
+    """The words that stand as code by themselves, or as a key in YAML."""
+    return {*re.findall(r"`(\w+)`", text), *re.findall(r"(?m)(?:^[ -]*|[{`]|, )(\w+):\s", text)}
+
+
+def section(name, title):
+    [found] = [part for part in re.split(r"(?m)^## ", page(name)) if title in part.partition("\n")[0].split()]
+    return found
+
+
+STEP_SCHEMAS = SCHEMA["definitions"]["step"]["properties"]
+
+
+def test_the_schema_has_the_steps_of_the_code():
+    assert set(STEP_SCHEMAS) == {*STEPS, "when", "repeat"}
+
+
+@pytest.mark.parametrize("step", sorted(STEPS.keys() - {"rewrite", "export"}))
+def test_each_key_of_a_step_is_documented_in_its_section(step):
+    assert keys_under(STEP_SCHEMAS[step]) | {step} <= documented(section("steps.md", step))
+
+
+@pytest.mark.parametrize(
+    ("schema", "name", "title"),
+    [
+        ({"properties": dict.fromkeys([*SCHEMA["properties"], "when", "repeat"])}, "recipes.md", "Recipes"),
+        (SCHEMA["definitions"]["param"], "recipes.md", "Parameters"),
+        (SCHEMA["definitions"]["rule"], "recipes.md", "Rules"),
+        (SCHEMA["definitions"]["op"], "recipes.md", "Ops"),
+        (SCHEMA["definitions"]["test"], "recipes.md", "Tests"),
+        (SCHEMA["definitions"]["selection"], "steps.md", "expose"),
+        (SCHEMA["definitions"]["recipe"], "steps.md", "use"),
+        (SCHEMA["definitions"]["entry"], "export.md", "Reference"),
+        (STEP_SCHEMAS["export"], "export.md", "Reference"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_other_key_is_documented_in_its_section(schema, name, title):
+    assert keys_under(schema) <= documented(section(name, title))
+
+
+# The first words of each row of the limits page, and the limits that it states, in its order.
+LIMIT_ROWS = {
+    "A recipe, with": "RECIPE_BYTES",
+    "YAML values": "YAML_VALUES",
+    "Nesting": "NESTING",
+    "Recipes used": "RECIPES_USED USE_DEPTH",
+    "A pattern": "PATTERN_NODES PATTERN_ALTERNATIVES",
+    "Tries of the matcher": "MATCHER_STEPS",
+    "Steps of code": "EXPRESSION_STEPS RUN_STEPS RUN_STEPS_PER_NODE",
+    "Array elements": "ARRAY_ELEMENTS RUN_ELEMENTS ELEMENTS_PER_WEIGHT_ELEMENT",
+    "A whole number": "INTEGER_BITS",
+    "Rewrites": "REWRITES REWRITES_PER_NODE",
+    "Rounds": "STEP_ROUNDS ROUND_NODES ROUND_NODES_PER_NODE",
+    "Nodes that rules": "NODES NODES_PER_NODE",
+    "One model in": "RUNTIME_SECONDS FEED_ELEMENTS",
+}
+
+
+def test_every_limit_is_stated_in_its_row():
+    rows = dict(re.findall(r"(?m)^\| (.*) \| (.*\d.*) \|$", page("limits.md")))
+    stated = {}
+    for (title, text), (start, names) in zip(rows.items(), LIMIT_ROWS.items(), strict=True):
+        assert title.startswith(start)
+        stated |= zip(names.split(), re.findall(r"\d[\d,]*\d|\d", text), strict=True)
+    assert stated == {name: f"{value:,}" for name, value in vars(limits).items() if name.isupper()}
 
 
 @pytest.mark.parametrize("name", bundle.recipes())

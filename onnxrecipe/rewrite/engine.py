@@ -30,7 +30,8 @@ class Attempts:
     """Where a rule matched and missed, over all its rounds."""
 
     last_ops: str  # that the pattern ends in
-    in_detail: bool  # whether to keep `matched` and `misses`, which takes time
+    lists_matches: bool  # either takes time
+    lists_misses: bool
     matched: list[str] = field(default_factory=list)
     misses: dict[str, Miss] = field(default_factory=dict)
     skipped: list[Error] = field(default_factory=list)  # all conditions held, yet the replacement was undecided
@@ -51,7 +52,7 @@ def rewrite(model: Model, rule: Rule, attempts: Attempts) -> int:
 class _Rewriter:
     def __init__(self, model: Model, rule: Rule, attempts: Attempts) -> None:
         self.model, self.rule, self.attempts = model, rule, attempts
-        self.search = Search(model, rule.query, explain=attempts.in_detail)
+        self.search = Search(model, rule.query, explain=attempts.lists_misses)
         self.touched: list[ir.Value] = []
 
     def run(self) -> int:
@@ -102,7 +103,7 @@ class _Rewriter:
                 return True
             if nearest is None or miss.progress > nearest.progress:
                 nearest = miss
-        if nearest and self.attempts.in_detail:
+        if nearest and self.attempts.lists_misses:
             self.attempts.misses[walk.title(node)] = nearest
         return False
 
@@ -164,8 +165,9 @@ class _Rewriter:
         if attempts.picture is None:
             editor.assign_names(self.model, fragment, str(next(iter(replacement.takeover)).name))
             attempts.picture = picture(replacement)
-        if attempts.in_detail:
+        if attempts.misses:
             attempts.misses.pop(walk.title(replacement.nodes[0]), None)
+        if attempts.lists_matches:
             attempts.matched.append(", ".join(map(walk.title, reversed(replacement.nodes))))
         if self.rule.repeat:
             read = (value for node in (*replacement.nodes, *fragment.nodes) for value in node.inputs if value)

@@ -76,7 +76,7 @@ class Session:
 
     def _run_until_settled(self, entry: Entry) -> None:
         model = self.model
-        most_nodes = limits.REWRITES + 2 * limits.REWRITES_PER_NODE * model.node_count()
+        most_nodes = limits.ROUND_NODES + limits.ROUND_NODES_PER_NODE * model.node_count()
         for _ in range(limits.STEP_ROUNDS):
             edits, earlier = len(model.journal), {key: result.matches for key, result in self.results.items()}
             self._run_parts(entry)

@@ -92,7 +92,9 @@ class Rewrite(Step):
     def run(self, model: Model, log: Log) -> Effect:
         rule, is_first_round = self.rule, log.attempts is None
         last_ops = " or ".join(sorted(map(ops.full_name, rule.query.pattern.last_ops))) or "node"
-        log.attempts = attempts = log.attempts or engine.Attempts(last_ops, log.explain or self.expect is not None)
+        log.attempts = attempts = log.attempts or engine.Attempts(
+            last_ops, log.explain, log.explain or bool(self.expect)
+        )
         matches = engine.rewrite(model, rule, attempts)
         log.matches = (log.matches or 0) + matches
         if matches and isinstance(rule.effect, ChangedResults):

@@ -112,7 +112,7 @@ def cut_out(
             onnx.helper.make_opsetid(*item) for item in ({"": model.opset() or 13} | imports).items()
         )
         graph = proto.graph
-        graph.name = "match"
+        proto.graph.name = "match"
         graph.node.extend(_nodes(model, nodes, spell_out))
         graph.input.extend(
             onnx.helper.make_value_info(

@@ -83,9 +83,9 @@ def _ask_checker(model: Model) -> str:
     if any(_is_stray(model, ops.parse_name(name)) for name in model.op_counts()):
         proto = onnx.ModelProto.FromString(data)
         for scope in protos.parts(proto)[0]:
-            for node in scope.node:
-                if _is_stray(model, (node.domain, node.op_type)):
-                    node.domain = _UNKNOWN_DOMAIN
+            for node_proto in scope.node:
+                if _is_stray(model, (node_proto.domain, node_proto.op_type)):
+                    node_proto.domain = _UNKNOWN_DOMAIN
         for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
             imports.add(domain=_UNKNOWN_DOMAIN, version=1)
         data = proto.SerializeToString()

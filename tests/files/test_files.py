@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from support import apply, assert_close, feed, graph, refusal, result_of, rule, run
 
 import onnxrecipe
-from onnxrecipe.files import store, writing
+from onnxrecipe.files import sources, store, writing
 
 EDIT = rule("y = Relu(x)", "y = Max(x, 0)")
 
@@ -176,3 +177,28 @@ def test_a_folder_that_cannot_be_written(tmp_path, monkeypatch):
     assert "is not writable" in refusal(
         EDIT, saved(tmp_path / "m.onnx"), onnxrecipe.InputError, output=tmp_path / "o.onnx"
     )
+
+
+def test_new_weights_go_to_a_file_and_come_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_SPOOL_IN_MEMORY", 5000)
+    source = saved(tmp_path / "m.onnx")
+    result = apply(rule("y = MatMul(x, w)", "y = Neg(MatMul(x, -w))") * 2, source)
+    assert [weight.raw_data for weight in result.graph.initializer] == [
+        weight.raw_data for weight in onnx.load(source).graph.initializer
+    ]
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(onnxrecipe.InputError, match="cannot keep new weights in the temporary folder"):
+        onnxrecipe.apply("float16", source, verify="off", dry_run=True)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_input_that_is_replaced_meanwhile_is_an_error(tmp_path, in_place):
+    source = saved(tmp_path / "m.onnx")
+    os.utime(source, (0, 0))
+    result = result_of(EDIT, source)
+    other = source.read_bytes()[:-100] + bytes(50) + source.read_bytes()[-50:]
+    if not in_place:
+        source.rename(tmp_path / "old.onnx")
+    source.write_bytes(other)
+    with pytest.raises(onnxrecipe.InputError, match="has changed since it was opened"):
+        _ = result.model

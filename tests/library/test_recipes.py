@@ -1,5 +1,7 @@
 """The bundled recipes: their own tests, and real models."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -13,7 +15,11 @@ from onnxrecipe.runner import testing
 @pytest.mark.parametrize("name", bundle.recipes())
 def test_a_recipe_passes_its_own_tests(runtime, name):
     cases = testing.cases(name)
-    assert {case.name: verdict.failures for case in cases if (verdict := testing.run(case, runtime)).failures} == {}
+    verdicts = [testing.run(case, runtime) for case in cases]
+    assert {each.name: each.failures for each in verdicts if each.failures} == {}
+    unchecked = [line for each in verdicts for line in each.unchecked]
+    # Its fused Conv records a BatchNormalization without the weights, so nothing can run it.
+    assert [line for line in unchecked if not re.search(r"pimcomp[.:]Conv", line)] == []
     is_negative = {bool({"unchanged", "refused"} & case.item.entries("expect").keys()) for case in cases}
     assert is_negative == {True, False}
 

@@ -5,6 +5,7 @@ from support import (
     apply,
     assert_same,
     graph,
+    op_counts,
     ops,
     run,
 )
@@ -39,3 +40,15 @@ def test_folding_does_not_bloat():
     model = graph("""g (float[4096,4096] x) => (float[4096,4096] y) <float[1,1] c = {1}, int64[2] n = {4096, 4096}> {
         t = Tile(c, n) y = Add(x, t) }""")
     assert ops(apply("- fold: {}", model)) == ["Tile", "Add"]
+
+
+def test_duplicates_are_merged_in_bodies_and_among_many_readers():
+    readers = " ".join(f"r{index} = Elu<alpha={index % 2}.5>(x) n{index} = Neg(r{index})" for index in range(300))
+    results = ", ".join(f"n{index}" for index in range(300))
+    model = graph(f"""g (float[2] x, bool c) => (float[2] y) {{ {readers} s = Sum({results})
+        y = If(c) <then_branch = a () => (float[2] u) {{ p = Add(s, n0) q = Add(s, n2) u = Mul(p, q) }},
+                   else_branch = b () => (float[2] v) {{ v = Add(s, n0) }}> }}""")
+    result = apply("- fold: {deduplicate: all}", model)
+    assert op_counts(result) == {"Elu": 2, "Neg": 2, "Sum": 1, "If": 1}
+    assert [len(branch.g.node) for branch in result.graph.node[-1].attribute] == [2, 1]
+    assert_same(model, result)

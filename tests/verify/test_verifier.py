@@ -6,6 +6,10 @@ import onnx
 import pytest
 from support import apply, graph, ops, refusal, result_of, rule
 
+from onnxrecipe.graph import editor
+from onnxrecipe.graph.effects import KeptResults
+from onnxrecipe.recipe.plan import Step
+from onnxrecipe.steps import STEPS
 from onnxrecipe.verify import runtime
 
 ABS = graph("g (float[N,4] x) => (float[N,4] y) { n = Neg(x) [Abs_7] y = Abs(n) }")
@@ -95,3 +99,14 @@ def test_a_crash_of_onnxruntime_is_a_message(monkeypatch, tmp_path):
     monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
     [check] = result_of(rule("y = Abs(x)", "y = Max(x, Neg(x))"), ABS, verify="rules").checks
     assert (check.verified, "onnxruntime crashed" in check.text) == (False, True)
+
+
+def test_a_step_cannot_forget_its_check(monkeypatch):
+    class Careless(Step):
+        def run(self, model, log):
+            editor.set_input(model, model.graph[-1], 0, model.inputs[0])
+            return KeptResults()
+
+    monkeypatch.setitem(STEPS, "fold", lambda item, context: Careless())
+    model = graph("g (float[4] x) => (float[4] y) { n = Neg(x) y = Relu(n) }")
+    assert "the check of fold failed" in refusal("- fold: {}", model, verify="rules")
