@@ -75,6 +75,14 @@ def bypass(model, pick):
     editor.splice(model, builder, builder.with_copies({node.outputs[0]: pick(list(filter(None, node.inputs)))}))
 
 
+def replace_weight(model, pick):
+    builder, old = (
+        Builder(model),
+        pick([each for each in model.graph.initializers.values() if not each.is_graph_input()]),
+    )
+    editor.splice(model, builder, {old: pick(BUILDS[-3:])(builder, old)})
+
+
 def set_input(model, pick):
     node = pick([node for node in model.nodes() if any(node.inputs)])
     index, builder = pick([index for index, value in enumerate(node.inputs) if value]), Builder(model, node.graph)
@@ -121,7 +129,7 @@ def convert(model, pick):
 
 
 EDITS = [replace, replace, bypass, set_input, set_input, set_attribute, resize_input, annotate_unknown_op]
-EDITS += [drop_defaults, drop_output, take_branch, rename, convert]
+EDITS += [replace_weight, drop_defaults, drop_output, take_branch, rename, convert]
 
 
 def knowledge(model):

@@ -127,8 +127,10 @@ def enter(model: Model, nodes: Collection[ir.Node]) -> None:
 
 
 def _pass_on_name_and_annotation(model: Model, old: ir.Value, new: ir.Value) -> None:
-    name = old.name
-    set_name(model, old, new.name)
+    name, spare = old.name, new.name
+    if old.is_initializer() and new.is_initializer():  # two of those cannot share a name even for a moment
+        spare = model.index.fresh_name("replaced")
+    set_name(model, old, spare)
     set_name(model, new, name)
     maker = new.producer()
     is_opaque = maker is not None and new.type is not None and not model.has_schema(maker)
