@@ -22,6 +22,7 @@ from onnxrecipe.graph import editor, serialization, value_info
 from onnxrecipe.runner import applying
 from onnxrecipe.spec import dims, facts
 from onnxrecipe.verify.runtime import Runtime
+from onnxrecipe.verify.verifier import Options
 
 
 def as_array(item):
@@ -105,7 +106,7 @@ def inference(model, expected, dynamic):
 def recipe(loaded, runtime, model, inputs, expected, case):
     """Judged by an engine that gets the original right."""
     try:
-        result = applying.run(loaded, model, None, "rules", runtime)
+        result = applying.run(loaded, model, None, Options("rules"), runtime)
     except Error:
         return "refused"
     if not result.changed:

@@ -55,7 +55,7 @@ def test_only_the_editor_changes_a_model():
 
 def test_no_private_name_of_another_library_is_used():
     text = "\n".join(SOURCES.values())
-    ours = set(re.findall(r"(?m)(?:def |self\.|^ +)(_\w+)", text)) | {"_replace"}  # a NamedTuple's is public
+    ours = set(re.findall(r"(?m)(?:def |self\.|^ +)(_\w+)", text)) | {"_replace", "_exit"}  # those two are public
     assert set(re.findall(r"[\w)\]]\.(_[a-z]\w*)", text)) <= ours
     assert not re.findall(r"import .*\b_\w+", text)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +16,7 @@ from onnxrecipe.spec import literals, ops
 from onnxrecipe.spec.dtypes import Array
 
 _CACHED_ELEMENTS = 1 << 14
+_MAX_CALL_DEPTH = 20
 
 
 def is_const(model: Model, value: ir.Value) -> bool:
@@ -46,6 +47,58 @@ def all_stored(model: Model) -> list[ir.TensorProtocol]:
     found = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     found += [stored(model, value) for node in model.nodes_of([("", "Constant")]) for value in node.outputs]
     return [tensor for tensor in found if tensor is not None]
+
+
+def total_bytes(model: Model) -> int:
+    return sum(tensor.nbytes for tensor in all_stored(model) if tensor.dtype != ir.DataType.STRING)
+
+
+def weight_bytes(model: Model, nodes: Iterable[ir.Node]) -> int:
+    """Of the weights that some nodes read or hold."""
+    inner = [each for node in nodes for each in walk.with_inner_nodes(node)]
+    tensors = [value.const_value for value in {value for node in inner for value in node.inputs if value}]
+    tensors += [stored(model, node.outputs[0]) for node in inner if node.op_type == "Constant"]
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None and tensor.dtype != ir.DataType.STRING)
+
+
+def dtypes_of(nodes: Iterable[ir.Node], weights: Iterable[ir.Value]) -> set[ir.DataType | None]:
+    """The types that some nodes bring in, and those of some weights."""
+    found: set[ir.DataType | None] = {value.const_value.dtype for value in weights if value.const_value is not None}
+    for attribute in (each for node in nodes if not node.domain for each in node.attributes.data.values()):
+        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+            found.add(attribute.as_tensor().dtype)
+        elif attribute.name in ops.TYPE_ATTRIBUTES and attribute.value in list(ir.DataType):
+            found.add(ir.DataType(attribute.value) or None)
+    return found
+
+
+def dtypes_in(model: Model) -> set[ir.DataType | None]:
+    """Nearly all the types that occur in a model, without inferring any."""
+    weights = (value for graph in model.graphs() for value in graph.initializers.values())
+    return dtypes_of(model.nodes(), weights) | {value.dtype for value in model.graph.inputs}
+
+
+def depending_on_values(model: Model) -> set[ir.Value]:
+    """The tensors that depend on the values of the inputs, and not just on their shapes. What a body is given may."""
+    found = {value for graph in (model.graph, *model.owners) for value in graph.inputs}
+
+    def visit(graph: ir.Graph, depth: int) -> None:
+        for node in graph:
+            function = model.ir.functions.get(node.op_identifier()) if depth < _MAX_CALL_DEPTH else None
+            if function is not None:
+                given = {
+                    formal for formal, actual in zip(function.inputs, node.inputs, strict=False) if actual in found
+                }
+                if not given <= found:
+                    found.update(given)
+                    visit(function.graph, depth + 1)
+            for body in walk.bodies(node):
+                visit(body, depth)
+            if is_random(node) or (node.op_type not in ("Shape", "Size") and not found.isdisjoint(walk.reads(node))):
+                found.update(node.outputs)
+
+    visit(model.graph, 0)
+    return found
 
 
 def fingerprint(model: Model, tensor: ir.TensorProtocol) -> Hashable:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import control_flow, kernels, libraries
+from onnxrecipe.analysis import control_flow, input_dims, kernels, libraries
 from onnxrecipe.analysis.shape_rules import RULES, ConflictError
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import stash, value_info, walk
@@ -74,7 +74,7 @@ class Inference:
             self.outcomes.pop(node, None)
         for value, fact in zip(node.outputs, outcome.outputs, strict=True):
             if value_info.is_trusted(value) or (fact.shape is None and not self.model.has_schema(node)):
-                fact = fact.filled_from(value_info.declared(value))
+                fact = fact.filled_from(input_dims.of_annotation(self.model, value))
             elif fact.dtype is None and fact.container is None:  # an edit seldom changes a type
                 fact = fact.filled_from(value_info.declared(value)._replace(shape=None))
             self.known[value] = fact
@@ -103,7 +103,7 @@ class Inference:
             return control_flow.body_input(self.__getitem__, self.model.op_of(owner), owner, value)
         if value.is_graph_input() and value.graph is not self.model.graph and self._attributes is None:
             return self._from_callers(value)
-        return value_info.declared(value)
+        return input_dims.of_input(self.model, value)
 
     def _from_callers(self, value: ir.Value) -> Fact:
         """The type and the rank of a function's input, where all its callers agree on them."""
@@ -145,6 +145,16 @@ class Inference:
         inner = self._nested(given)
         inner._attributes = {**function.attributes, **self.attributes_of(node)}
         inner._absent = set(function.inputs) - given.keys()
+        return inner
+
+    def first_round(self, loop: ir.Node) -> Inference:
+        """Inference in a Loop's body while its carried values still have the shapes that they came with."""
+        given = {value: self[value] for value in walk.reads(loop) if value not in self._absent}
+        for formal, actual in list(zip(walk.bodies(loop)[0].inputs, loop.inputs, strict=False))[2:]:
+            if actual in given and given[actual].shape is not None:
+                given[formal] = given[actual]._replace(data=None)
+        inner = self._nested(given)
+        inner._attributes, inner._absent = self._attributes, self._absent
         return inner
 
     def infer(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:

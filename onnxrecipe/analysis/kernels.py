@@ -25,6 +25,7 @@ from onnxrecipe.spec.facts import Fact
 
 Element: TypeAlias = "float | Dim"
 Kernel = Callable[..., ArrayLike]  # the call, what is known of the result, then the input arrays
+_SHORT_BITS = 12  # half of the 24 that float32 has; the dim has the rest
 _WIDE = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.FLOAT, ir.DataType.DOUBLE)  # can hold any dim
 
 
@@ -48,9 +49,25 @@ def _undecided() -> NoReturn:
 
 
 def _exact(item: Element) -> Dim:
+    """A float of few binary digits, such as 0.75. Its product with a dim needs no rounding; that of 0.1 does."""
     if not isinstance(item, float):
-        return item
-    return sympy.Rational(item) if (item * 1024).is_integer() else _undecided()
+        return item if dims.unrounded(item) is None else _undecided()
+    is_short = (item * 1024).is_integer() and item.as_integer_ratio()[0].bit_length() <= _SHORT_BITS
+    return sympy.Rational(item) if is_short else _undecided()
+
+
+def _rounding(numeric: Callable[..., ArrayLike], symbolic: Callable[[Dim], Dim]) -> Kernel:
+    def kernel(call: Call, result: Fact, array: Array) -> ArrayLike:
+        return _elementwise(numeric, symbolic)(call, result, _before_rounding(array))
+
+    return kernel
+
+
+def _before_rounding(array: Array) -> Array:
+    """A quotient of whole numbers never rounds across a whole number, so it may be taken exactly here."""
+    if array.dtype != object:
+        return array
+    return np.asarray(np.frompyfunc(lambda item: dims.unrounded(item) or item, 1, 1)(array), object)
 
 
 def _elementwise(numeric: Callable[..., ArrayLike], symbolic: Callable[..., Element] | None = None) -> Kernel:
@@ -78,7 +95,9 @@ def _divide(call: Call, result: Fact, a: Array, b: Array) -> ArrayLike:
         if bottom == 0:
             _undecided()
         if result.dtype and result.dtype.is_floating_point():
-            return sympy.sympify(top) / bottom
+            quotient = sympy.sympify(top) / bottom
+            is_exact = not dims.symbols(bottom) and abs(sympy.Rational(bottom).p).bit_count() == 1  # a power of 2
+            return quotient if is_exact or quotient.is_integer else dims.rounded(quotient)
         exact = dims.tidy(sympy.sympify(top) / bottom)
         if isinstance(exact, int) or exact.is_integer:
             return exact
@@ -134,7 +153,7 @@ def _cast(call: Call, result: Fact, array: Array, *_: object) -> ArrayLike:
             return item if dims.is_symbolic(item) else int(item)
         return dims.tidy(sympy.floor(item)) if item.is_nonnegative else _undecided()
 
-    return np.asarray(np.frompyfunc(whole, 1, 1)(array))
+    return np.asarray(np.frompyfunc(whole, 1, 1)(_before_rounding(array)))
 
 
 def _numbers(items: Sequence[Dim]) -> list[int]:
@@ -159,6 +178,16 @@ def _fill(call: Call, result: Fact, shape: Array) -> ArrayLike:
     return np.full(result.shape or (), (value.value.numpy() if isinstance(value, ir.Attr) else value).ravel()[0])
 
 
+def _dequantize(call: Call, result: Fact, x: Array, scale: Array, zero: Array | None = None) -> ArrayLike:
+    """onnx's reference has this op only from opset 19 on."""
+    if call.given("block_size") or scale.ndim > 1 or object in (x.dtype, scale.dtype):
+        _undecided()
+    along = [-1 if scale.size > 1 and axis == call.get("axis") % x.ndim else 1 for axis in range(x.ndim)]
+    wide = np.int64 if x.dtype.kind in "iu" else np.float32
+    shifted: Array = np.subtract(x.astype(wide), 0 if zero is None else zero.astype(wide).reshape(along))
+    return shifted.astype(np.float32) * scale.astype(np.float32).reshape(along)
+
+
 def _variadic(numeric: Callable[..., ArrayLike], symbolic: Callable[..., Element]) -> Kernel:
     return _elementwise(lambda *arrays: reduce(numeric, arrays), lambda *items: reduce(symbolic, items))
 
@@ -174,8 +203,8 @@ KERNELS: dict[str, Kernel] = {
     "Mod": _modulo,
     "Min": _variadic(np.minimum, _smaller),
     "Max": _variadic(np.maximum, _larger),
-    "Floor": _elementwise(np.floor, lambda a: sympy.floor(a)),
-    "Ceil": _elementwise(np.ceil, lambda a: sympy.ceiling(a)),
+    "Floor": _rounding(np.floor, lambda a: sympy.floor(a)),
+    "Ceil": _rounding(np.ceil, lambda a: sympy.ceiling(a)),
     "Sqrt": _elementwise(np.sqrt, lambda _: _undecided()),
     "Abs": _elementwise(np.abs, lambda a: a if dims.is_nonnegative(a) else _undecided()),
     "Equal": _elementwise(np.equal, _equal),
@@ -193,5 +222,6 @@ KERNELS: dict[str, Kernel] = {
     "Transpose": lambda call, result, x: x.transpose(call.get("perm")),
     "Expand": lambda call, result, x, shape: np.broadcast_to(x, result.shape),
     "ConstantOfShape": _fill,
+    "DequantizeLinear": _dequantize,
     "ReduceProd": _reduce_product,
 }

@@ -69,15 +69,19 @@ def verify(
     a: Path,
     b: Path,
     inputs: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Arrays by input name. Default: seeded values.")
+        list[Path] | None,
+        typer.Option(metavar="FILE.npz", help="Arrays by input name. Repeat it for several. Default: seeded values."),
     ] = None,
     tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-3, or 1e-2 with float16.")] = None,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Show the error, cosine and signal-to-noise ratio of every shared tensor.")
+    ] = False,
 ) -> None:
     """Compare two models by their results. Exits 1 if they differ."""
     from onnxrecipe.report import text
     from onnxrecipe.runner import verifying
 
     with guarded(f"{a} or {b}"):
-        comparison = verifying.verify(a, b, inputs, tolerance)
+        comparison = verifying.verify(a, b, inputs or [], tolerance, layers)
     text.compared(comparison)
     raise typer.Exit(int(not comparison.same))

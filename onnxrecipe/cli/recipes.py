@@ -69,6 +69,17 @@ def apply(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a report: .json for scripts, .md for a pull request.")
     ] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE.npz", help="Real inputs of the model, by name, to check on too. Repeat it for several."
+        ),
+    ] = None,
+    expect: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.npz", help="Inputs and outputs, by name, that the result has to reproduce."),
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse what is in doubt, or was not checked.")] = False,
 ) -> None:
     """Apply a recipe to models."""
     with Runtime() as runtime:
@@ -76,11 +87,13 @@ def apply(
             runtime.start()  # its imports run beside ours
         from onnxrecipe.report import files, text
         from onnxrecipe.runner import applying
+        from onnxrecipe.verify import given, verifier
 
         loaded = applying.load_recipe(recipe, _params(settings))
         targets = applying.destinations(loaded, models, output)
+        options = verifier.Options(verify.value, strict, given.read_all(inputs), given.read_all(expect))
         if report:
-            files.check_destination(report, {*loaded.files, *models, *targets})
+            files.check_destination(report, {*loaded.files, *models, *targets, *options.files})
         outcomes: list[tuple[Path, applying.Result | Error]] = []
         for model, target in zip(models, targets, strict=True):
             if outcomes:
@@ -91,7 +104,7 @@ def apply(
                         loaded,
                         model,
                         None if dry_run else target,
-                        verify.value,
+                        options,
                         runtime,
                         other_inputs=models,
                         progress=progress,
@@ -132,12 +145,14 @@ def explain(
 
 def check(recipes: Recipes) -> None:
     """Report every mistake in recipes, without a model."""
-    from onnxrecipe.runner import testing
+    from onnxrecipe.runner import applying, testing
 
     status = 0
     for recipe in recipes:
         try:
             testing.cases(recipe)
+            for warning in applying.load_recipe(recipe, None).warnings:
+                terminal.say(f"warning: {warning}", "yellow")
             terminal.say(f"{recipe}: ok")
         except Error as error:
             terminal.error(error)

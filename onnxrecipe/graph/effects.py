@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+
+class Assumption(NamedTuple):
+    """Something that a change had to guess, and no check can settle. It is reported as a doubt."""
+
+    node: str
+    guess: str
+    remedy: str  # how the recipe can settle it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
     subject: str = ""  # what a check calls the change; by default, the step's key
     notes: Sequence[str] = ()  # for the report
+    assumptions: Sequence[Assumption] = ()
     tolerance: float | None = None  # how far the recipe lets results move
     hint: str = ""  # what to try if a check finds other results
 
@@ -33,6 +45,7 @@ class ChangedSizes(Effect):
 class ChangedPrecision(Effect):
     """The results are rounded otherwise."""
 
+    dtype: ir.DataType
     narrowed: Sequence[str]  # the tensors that now have a smaller range
 
 

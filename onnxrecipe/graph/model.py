@@ -85,6 +85,15 @@ class Model:
             graph = walk.home(self.index.owners[graph])
         return graph
 
+    def around(self, node: ir.Node) -> Iterator[ir.Node]:
+        """The Ifs and Loops that hold a node, from the inside out."""
+        while node.graph is not None and node.graph in self.index.owners:
+            node = self.index.owners[node.graph]
+            yield node
+
+    def outermost(self, node: ir.Node) -> ir.Node:
+        return [node, *self.around(node)][-1]
+
     def in_function(self, graph: ir.Graph) -> bool:
         return self.root_of(graph) is not self.graph
 

@@ -90,3 +90,7 @@ def title(node: ir.Node) -> str:
     name = node.name or f'{node.op_type} -> "{node.outputs[0].name if node.outputs else ""}"'
     function = node.graph.meta.get(FUNCTION) if node.graph is not None else None
     return f"{name} in {function}" if function else name
+
+
+def title_with_op(node: ir.Node) -> str:
+    return f"{title(node)} ({node.op_type})" if node.name else title(node)

@@ -252,6 +252,11 @@ class _PlanResolver:
                     raise self.source.error(node, "a name is needed after *")
                 return Operand(self._symbol(node.value.id), starred=True)
             if isinstance(node, ast.Name) and node.id not in self.fixed:
+                if node.id in self.scope.recipe_lets:
+                    self.scope.warnings.append(
+                        f'{self.source.place_of(node)}: "{node.id}" captures anything here, and hides the name in '
+                        "the recipe's `let`; to test for that value, capture under another name and add a `where`"
+                    )
                 return Operand(self._symbol(node.id))
             if _is_node(node):
                 link = Operand(Symbol(""))

@@ -38,7 +38,8 @@ class Scope:
     declared: Mapping[OpKey, Declaration] = field(default_factory=dict)
     builds: bool = False  # whether capitalised calls may make nodes
     folder: Path = Path()
-    files: list[Path] = field(default_factory=list)  # grows with each file that the code loads
+    files: list[Path] = field(default_factory=list)  # grows with each file that the recipe reads
+    warnings: list[str] = field(default_factory=list)
 
     def plus(self, symbols: Iterable[Symbol], fields: Collection[str] | None = None, let: Let | None = None) -> Scope:
         new = {symbol.name: Variable(Name(symbol, let), fields) for symbol in symbols}

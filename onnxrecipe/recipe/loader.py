@@ -143,7 +143,8 @@ class Loader:
             ops=context.scope.declared,
             entries=entries,
             tests=tuple(root.listed("tests")),
-            uses=tuple(sorted({name for each in context.used for name in (each.name, *each.uses)})),
+            strict=root.option("strict", False),
+            warnings=list(dict.fromkeys([*scope.warnings, *(line for each in context.used for line in each.warnings)])),
             files=frozenset({path, *scope.files, *(file for each in context.used for file in each.files)}),
             digest=digest.hexdigest(),
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -21,9 +21,10 @@ from onnxrecipe.spec.ops import OpKey
 
 @dataclass
 class Log:
-    """What a step has to tell beyond its effect. It lasts over the rounds of a repeating step."""
+    """What passes between a step and the session, beyond the effect. It lasts over the rounds of a repeating step."""
 
     explain: bool  # `explain` is running, and wants to know of every miss
+    measure: Callable[[], Mapping[str, float]]  # how large each float tensor gets; empty if the model is not run
     warnings: list[str] = field(default_factory=list)
     matches: int | None = None
     attempts: Attempts | None = None
@@ -56,6 +57,7 @@ class Entry:
     repeat: bool = False
     rule: str | None = None  # its id, if it is one rule of a `rewrite`
     recipe: str | None = None  # its name, if it is another recipe
+    strict: bool = False  # that recipe says so
 
 
 def final_export(parts: Sequence[Part]) -> tuple[Entry, str] | None:
@@ -79,6 +81,7 @@ class Recipe:
     ops: Mapping[OpKey, Declaration]
     entries: Sequence[Entry]
     tests: Sequence[Item]
-    uses: Sequence[str]  # the names of the recipes that it uses, however indirectly
+    strict: bool
+    warnings: Sequence[str]  # of what it, or a recipe that it uses, may not mean as it is written
     files: frozenset[Path]  # all that it read
     digest: str  # of its content and theirs; comments, line ends and encoding do not count

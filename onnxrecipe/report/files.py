@@ -15,6 +15,7 @@ from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Box, Picture
 from onnxrecipe.runner.applying import Result
+from onnxrecipe.verify.evidence import WORDS
 
 VERSION = 1
 Outcomes = Sequence[tuple[Path, Result | Error]]
@@ -87,7 +88,7 @@ def _markdown(recipe: Recipe, outcomes: Outcomes) -> Iterator[str]:
             )
         yield ""
         yield from (
-            f"- **{'Verified' if check.verified else 'Not checked'}:** {_text(check.subject)}: {_text(check.text)}"
+            f"- **{WORDS[check.evidence].capitalize()}:** {_text(check.subject)}: {_text(check.text)}"
             for check in outcome.checks
         )
         yield from (f"- **Warning:** {_text(warning)}" for warning in outcome.warnings)

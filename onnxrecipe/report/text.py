@@ -13,9 +13,11 @@ from onnxrecipe.runner.applying import Result
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.runner.testing import Verdict
 from onnxrecipe.runner.verifying import Comparison
+from onnxrecipe.verify.layers import Layer
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8
+_COLOURS = {"same": "green", "ran": None, "doubt": "yellow", "none": "yellow"}
 
 
 def step_title(step: StepResult) -> str:
@@ -51,10 +53,7 @@ def applied(title: str, result: Result) -> None:
     if len(steps) < len(done):
         say(f"  {count(len(done) - len(steps), 'other step')} changed nothing")
     for check in result.checks:
-        say(
-            f"{'verified' if check.verified else 'not checked'}: {check.subject}: {check.text}",
-            "green" if check.verified else "yellow",
-        )
+        say(check.line, _COLOURS[check.evidence])
     for warning in result.warnings:
         say(f"warning: {warning}", "yellow")
 
@@ -132,7 +131,7 @@ def tested(verdict: Verdict) -> None:
         + (f" ({verdict.place})" if verdict.failures else ""),
         "red" if verdict.failures else None,
     )
-    for line in verdict.failures or [f"not checked: {each}" for each in verdict.unchecked]:
+    for line in verdict.failures or verdict.unchecked:
         say(f"      {line}", None if verdict.failures else "yellow")
 
 
@@ -165,8 +164,26 @@ def differences(sections: Mapping[str, Sequence[Line]], most: int) -> None:
     say("the models differ" if sections else "the models have the same structure and weights")
 
 
+def _layer_row(layer: Layer) -> Sequence[str]:
+    if layer.cosine is None or layer.decibels is None:
+        return str(layer.value.name), layer.node, "0" if layer.difference.same else layer.difference.text, "", ""
+    return (
+        str(layer.value.name),
+        layer.node,
+        f"{layer.difference.largest:.3g}",
+        f"{layer.cosine:.6f}",
+        f"{layer.decibels:.1f}",
+    )
+
+
 def compared(comparison: Comparison) -> None:
-    say(f"inputs, {comparison.inputs}")
+    for line in comparison.inputs:
+        say(f"inputs, {line}")
+    if comparison.layers is not None:
+        header = ("tensor", "node", "largest error", "cosine", "SNR (dB)")
+        lines = table([header, *map(_layer_row, comparison.layers)])
+        for line, layer in zip(lines, [None, *comparison.layers], strict=True):
+            say(line, "bold" if layer is None else None if layer.difference.same else "red")
     rows = [(name, "same" if each.same else "DIFFERS", each.text) for name, each in comparison.outputs.items()]
     for line, each in zip(table(rows), comparison.outputs.values(), strict=True):
         say(line, "green" if each.same else "red")

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -23,10 +23,10 @@ from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.steps import STEPS
 from onnxrecipe.steps.export import formats
-from onnxrecipe.verify import validity
+from onnxrecipe.verify import given, validity
+from onnxrecipe.verify.evidence import Check
 from onnxrecipe.verify.runtime import Runtime
-from onnxrecipe.verify.samples import Check
-from onnxrecipe.verify.verifier import Mode, Verifier
+from onnxrecipe.verify.verifier import Mode, Options, Verifier
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
 
@@ -61,11 +61,17 @@ def apply(
     params: Mapping[str, object] | None = None,
     verify: Mode = "rules",
     dry_run: bool = False,
+    inputs: given.Source | Sequence[given.Source] | None = None,
+    expect: given.Source | Sequence[given.Source] | None = None,
+    strict: bool = False,
 ) -> Result:
     """Apply a recipe, given as a path or a bundled name, to a model. The model is never changed.
 
     The result goes to `output`; by default, beside a model that is given by its path. For a
     ModelProto without an `output`, nothing is written: read `Result.model`.
+
+    `inputs` are real inputs of the model, and `expect` inputs and outputs that the result has to reproduce: each an
+    .npz file, a map of arrays by name, or a list of those. With `strict`, a doubt or a missing check is refused.
 
     Raises FitError if the recipe does not fit the model or a check fails, and InputError for a bad
     call, recipe or file. Either way, nothing is written.
@@ -84,8 +90,9 @@ def apply(
         path = source if isinstance(source, Path) else Path("model")
         [target] = destinations(loaded, [path], None if output is None else os.fspath(output))
         writes = not dry_run and (output is not None or path is source)
+        options = Options(verify, strict, given.read_all(inputs), given.read_all(expect))
         with guarded(path):
-            return run(loaded, source, target if writes else None, verify, runtime)
+            return run(loaded, source, target if writes else None, options, runtime)
 
 
 def load_recipe(reference: str, params: Mapping[str, object] | None) -> Recipe:
@@ -129,7 +136,7 @@ def run(
     recipe: Recipe,
     source: Path | onnx.ModelProto,
     target: Path | None,
-    verify: Mode,
+    options: Options,
     runtime: Runtime,
     *,
     other_inputs: Sequence[Path] = (),
@@ -138,11 +145,12 @@ def run(
     with _without_collector():
         progress("reading", None)
         model = serialization.load(source, recipe.ops)
-        inputs = {*recipe.files, *other_inputs}
+        inputs = {*recipe.files, *other_inputs, *options.files}
         if target is not None:
             writing.check_destination(target, inputs | model.store.files)
-        session = Session(model, Verifier(model, verify, runtime), on_step=lambda name: progress(name, None))
         with validity.explaining_crashes(model):
+            verifier = Verifier(model, runtime, replace(options, strict=options.strict or recipe.strict))
+            session = Session(model, verifier, on_step=lambda name: progress(name, None))
             warnings = edit(recipe, session)
         skeleton = serialization.skeleton(model)
         if target is not None:
@@ -176,11 +184,11 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     """Run the steps and every check."""
     model = session.model
     session.run(recipe.entries)
-    warnings = [warning for log in session.logs.values() for warning in log.warnings]
+    warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
     entry = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
-    if recipe.uses:
-        entry["uses"] = list(recipe.uses)
-    again = entry in history.entries(model)
+    again = any(all(each.get(key) == value for key, value in entry.items()) for each in history.entries(model))
+    if session.used:
+        entry["uses"] = sorted(session.used)
     if not session.changed:
         why = ": it was already applied" if again else "; `onnxrecipe explain` shows why"
         warnings.append(f"the recipe changed nothing{why}")
@@ -209,7 +217,7 @@ def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
     """Run the steps, noting each match and miss. An error ends the run, and leaves what was noted so far."""
     model = serialization.load(source, recipe.ops)
     with Runtime() as runtime, _without_collector():
-        session = Session(model, Verifier(model, "off", runtime), explain=True)
+        session = Session(model, Verifier(model, runtime, Options("off")), explain=True)
         try:
             with validity.explaining_crashes(model):
                 session.run(recipe.entries)

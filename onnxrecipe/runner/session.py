@@ -43,7 +43,9 @@ class Session:
         self.results: dict[Entry, StepResult] = {}
         self.logs: dict[Entry, Log] = {}
         self.last_change: Place | None = None
+        self.used: set[str] = set()  # the other recipes that have run
         self._on_step = on_step
+        self._strict = False  # whether a strict recipe is running
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     @property
@@ -61,6 +63,8 @@ class Session:
                 self._run_entry(entry)
 
     def _run_entry(self, entry: Entry) -> None:
+        outer, self._strict = self._strict, self._strict or entry.strict
+        self.used.update([entry.recipe] if entry.recipe else [])
         try:
             with at(entry.place):
                 if entry.when and (objection := first_objection(entry.when, Env.for_step(self.model))):
@@ -73,6 +77,8 @@ class Session:
             if entry.recipe:
                 error.details.append(f"in {entry.recipe}, used at {entry.place}")
             raise
+        finally:
+            self._strict = outer
 
     def _run_until_settled(self, entry: Entry) -> None:
         model = self.model
@@ -104,12 +110,16 @@ class Session:
         return self.results[entry]
 
     def _run_step(self, entry: Entry, step: Step) -> None:
-        model, result, log = self.model, self._result(entry), self.logs.setdefault(entry, Log(self.explain))
+        model, result, log = (
+            self.model,
+            self._result(entry),
+            self.logs.setdefault(entry, Log(self.explain, self.verifier.peaks)),
+        )
         edits, nodes, interface = len(model.journal), model.node_count(), _interface(model)
         if self._on_step:
             self._on_step(entry.rule or entry.key)
         model.journal.place = entry.place
-        self.verifier.begin(entry, entry.key)
+        self.verifier.begin(entry, entry.key, self._strict)
         try:
             effect = step.run(model, log)
         finally:

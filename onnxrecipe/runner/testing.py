@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,9 +27,9 @@ from onnxrecipe.runner import applying
 from onnxrecipe.runner.session import Session
 from onnxrecipe.spec import dims, dtypes, literals, opsets
 from onnxrecipe.verify import models
-from onnxrecipe.verify.compare import compare
+from onnxrecipe.verify.compare import MODEL, Tolerance, compare
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
-from onnxrecipe.verify.verifier import Verifier
+from onnxrecipe.verify.verifier import Options, Verifier
 
 _DEFAULT_OPSET = 17
 _DOCUMENT, _RANDOM = Symbol("document"), Symbol("random")
@@ -60,12 +61,22 @@ def cases(reference: str) -> list[Case]:
             where = parts.guards(
                 item.listed("expect") and item["expect"].listed("where"), Scope(loaded.values).plus([_DOCUMENT])
             )
+            _check_op_names(item, loaded)
             opset_items = item.listed("opset")
             for opset in [each.value for each in opset_items] or [_DEFAULT_OPSET]:
                 name = (item.name("name") or f"test {number}") + (f" (opset {opset})" if len(opset_items) > 1 else "")
                 found.append(Case(name, item, loaded, _model(item, recipe.path.parent, opset), where))
     mistakes.raise_all()
     return found
+
+
+def _check_op_names(test: Item, recipe: Recipe) -> None:
+    """A misspelt op is never found, so a test that expects none of it could not fail."""
+    text = test["model"].text
+    for name, count in test["expect"].entries("ops").items() if test.get("expect") else ():
+        may_be_in_the_model = re.search(rf"\b{re.escape(name)}\b", text) if "=>" in text else count.value != 0
+        if not may_be_in_the_model:
+            Scope(declared=recipe.ops).op(name, count.key_place or count.place)
 
 
 def _model(test: Item, folder: Path, opset: int) -> Path | onnx.ModelProto:
@@ -124,17 +135,13 @@ def run(case: Case, runtime: Runtime) -> Verdict:
     refusal = expect.option("refused", False)
     try:
         model = serialization.load(case.model, case.recipe.ops)
-        session = Session(model, Verifier(model, "full", runtime))
+        session = Session(model, Verifier(model, runtime, Options("full", case.recipe.strict)))
         warnings = applying.edit(case.recipe, session)
         if refusal is False:
             verdict.failures += _failures(case, expect, session, verdict)
         else:
             verdict.failures.append("the model was not refused")
-        verdict.unchecked += [
-            f"{check.subject}: {check.text}"
-            for check in session.verifier.checks
-            if not check.verified and check not in session.verifier.by_design
-        ]
+        verdict.unchecked += [check.line for check in session.verifier.checks if check.is_weak]
         if not isinstance(case.model, Path):  # a model that is written for the test has no excuse
             verdict.failures += warnings.of_input
     except Error as error:
@@ -184,7 +191,7 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
     if exported := expect.get("exported"):
         yield from _unlike(session.document, exported, "exported")
     if expect.get("outputs") and not session.verifier.runtime.available:
-        verdict.unchecked.append(f"outputs: {MISSING}")
+        verdict.unchecked.append(f"not checked: outputs: {MISSING}")
     elif expect.get("outputs"):
         yield from _wrong_outputs(case.item.option("inputs", {}), expect.option("outputs"), session)
 
@@ -202,11 +209,14 @@ def _unlike(actual: Json, wanted: Item, path: str) -> Iterator[str]:
 
 
 def _wrong_outputs(inputs: dict[str, Json], wanted: dict[str, Json], session: Session) -> Iterator[str]:
-    snapshot = models.snapshot(session.model)
+    subject = models.Subject(session.model, session.verifier.runtime)
     try:
-        results = snapshot.run(session.verifier.runtime, [inputs])[0]
+        results = subject.run_all([{name: inputs[name] for name in subject.inputs}])[0]
         differences = {
-            name: (compare(np.asarray(values, results[name].dtype), results[name], 1e-3), results[name])
+            name: (
+                compare(np.asarray(values, results[name].dtype), results[name], Tolerance(stated=MODEL)),
+                results[name],
+            )
             for name, values in wanted.items()
         }
     except KeyError as error:

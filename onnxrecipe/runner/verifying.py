@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,22 +11,26 @@ import onnx_ir as ir
 
 from onnxrecipe.analysis import constants
 from onnxrecipe.diff import pairing
-from onnxrecipe.errors import FitError, InputError, UndecidedError, gist, some
+from onnxrecipe.errors import FitError, InputError, UndecidedError, some
 from onnxrecipe.graph import serialization, walk
-from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
-from onnxrecipe.verify import models
-from onnxrecipe.verify.compare import Difference, compare, worst
-from onnxrecipe.verify.models import Feed, Snapshot
-from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
-from onnxrecipe.verify.samples import ChangedError
+from onnxrecipe.verify import given, layers
+from onnxrecipe.verify.compare import Difference, worst
+from onnxrecipe.verify.evidence import ChangedError
+from onnxrecipe.verify.judging import Case
+from onnxrecipe.verify.layers import Counterparts, Layer
+from onnxrecipe.verify.models import Pair, Subject
+from onnxrecipe.verify.runtime import MISSING, Feed, RunError, Runtime
+
+_WORST_LAYERS = 10  # that are shown unasked, if the results differ
 
 
 @dataclass
 class Comparison:
-    inputs: str
+    inputs: list[str]
     outputs: dict[str, Difference]
     notes: list[str] = field(default_factory=list)
+    layers: list[Layer] | None = None
     divergence: str | None = None
 
     @property
@@ -35,116 +38,121 @@ class Comparison:
         return all(difference.same for difference in self.outputs.values())
 
 
-def verify(first: Path, second: Path, inputs: Path | None, tolerance: float | None) -> Comparison:
-    a, b = serialization.load(first), serialization.load(second)
-    before, after = models.snapshot(a, str(first)), models.snapshot(b, str(second))
-    renamed = _by_position(list(before.inputs), list(after.inputs)) | _by_position(before.outputs, after.outputs)
-    given = None if inputs is None else _read_feed(inputs, before)
+def verify(first: Path, second: Path, inputs: Sequence[Path], tolerance: float | None, all_layers: bool) -> Comparison:
     with Runtime() as runtime:
         if not runtime.available:
             raise InputError(f"nothing was checked: {MISSING}")
+        runtime.start()
+        a, b = (Subject(serialization.load(path), runtime, str(path)) for path in (first, second))
+        if _is_part_of(a, b) and not _is_part_of(b, a):
+            a, b = b, a
+        is_cut = _is_part_of(b, a) and (a.inputs.keys(), a.outputs.keys()) != (b.inputs.keys(), b.outputs.keys())
+        renamed = {} if is_cut else _by_position(a.inputs, b.inputs) | _by_position(a.outputs, b.outputs)
+        pair = Pair(a, b, renamed, [each.case(a.inputs) for each in given.read_all(inputs)])
         try:
-            models.common_inputs(before, after, renamed)
-            used, outputs = models.compare_outputs(
-                before, after, runtime, renamed=renamed, tolerance=tolerance, given=given
-            )
-        except (UndecidedError, ChangedError) as error:
-            raise FitError(
-                f"cannot compare the two: {error}", hint="" if inputs else "--inputs FILE.npz gives inputs of your own."
-            ) from None
-        shapes = ", ".join(f"{name} {dims.show(np.shape(array))}" for name, array in used[0].items())
-        result = Comparison(f"{inputs or 'seeded'}: {shapes}", outputs)
-        wrong = [name for name, difference in outputs.items() if not difference.same]
-        if wrong:
-            result.divergence = _divergence((a, b), (before, after), renamed, wrong, used, runtime, tolerance)
-    result.notes += [f'"{old}" is compared with "{new}", which stands in its place' for old, new in renamed.items()]
-    result.notes += ["the model is random; both ran with one seed"] * (before.random or after.random)
-    ours = {renamed.get(name, name): name for name in before.outputs}
-    result.outputs |= {
-        name: Difference(False, np.inf, f"only {first} has it")
-        for new, name in ours.items()
-        if new not in after.outputs
-    }
-    result.outputs |= {
-        name: Difference(False, np.inf, f"only {second} has it") for name in after.outputs if name not in ours
-    }
-    return result
+            return (_compare_cut if is_cut else _compare_whole)(pair, tolerance, all_layers)
+        except (UndecidedError, ChangedError, RunError) as error:
+            hint = "" if inputs else "--inputs FILE.npz gives inputs of your own."
+            raise FitError(f"cannot compare the two: {error}", hint=hint) from None
 
 
-def _by_position(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+def _is_part_of(part: Subject, whole: Subject) -> bool:
+    """Whether all the inputs and outputs of one model are tensors of the other."""
+    return all(whole.model.find(name) for name in (*part.inputs, *part.outputs))
+
+
+def _by_position(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
     gone, come = [name for name in old if name not in new], [name for name in new if name not in old]
     return dict(zip(gone, come, strict=True)) if len(gone) == len(come) else {}
 
 
-def _read_feed(path: Path, model: Snapshot) -> Feed:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            feed = dict(archive)
-        if feed.keys() == {"arr_0"} and len(model.inputs) == 1:
-            feed = dict.fromkeys(model.inputs, feed["arr_0"])
-        if missing := [name for name in model.inputs if name not in feed]:
-            raise InputError(
-                f"{path} has no array for {some(list(map(repr, missing)))}; it has {some(list(map(repr, feed)))}"
-            )
-        return model.feed(feed)
-    except (OSError, ValueError, zipfile.BadZipFile, MemoryError) as error:
-        raise InputError(f"cannot read {path} as an .npz file: {gist(error)}") from None
+def _compare_whole(pair: Pair, tolerance: float | None, all_layers: bool) -> Comparison:
+    a, b = pair.before, pair.after
+    pair.common_inputs()
+    runs = pair.original_runs(seeded=not pair.real)
+    outcomes = list(pair.compare(runs, tolerance))
+    outputs = {name: worst(each.difference for each in outcomes if each.name == name) for name in a.outputs}
+    cases = [case for case, _ in runs]
+    result = Comparison(_shown(cases if pair.real else cases[:1]), outputs)
+    wrong = [a.outputs[name] for name, difference in outputs.items() if not difference.same]
+    if wrong or all_layers:
+        renamed = [{pair.renamed.get(name, name): datum for name, datum in case.feed.items()} for case in cases]
+        _add_layers(result, pair, _layers(pair, cases, renamed, tolerance), wrong, all_layers)
+    result.notes += [
+        f'"{old}" is compared with "{new}", which stands in its place' for old, new in pair.renamed.items()
+    ]
+    ours = {pair.renamed.get(name, name): name for name in a.outputs}
+    outputs |= {old: _only_in(a) for new, old in ours.items() if new not in b.outputs}
+    outputs |= {name: _only_in(b) for name in b.outputs if name not in ours}
+    if a.is_random or b.is_random:
+        result.notes.append("the model is random; both ran with one seed")
+    return result
 
 
-def _divergence(
-    pair: tuple[Model, Model],
-    snapshots: tuple[Snapshot, Snapshot],
-    renamed: Mapping[str, str],
-    wrong: Sequence[str],
-    used: Sequence[Feed],
-    runtime: Runtime,
-    tolerance: float | None,
-) -> str | None:
-    """The first tensor that differs and leads to a wrong output. Tensors correspond by name or by structure."""
-    a, b = pair
+def _compare_cut(pair: Pair, tolerance: float | None, all_layers: bool) -> Comparison:
+    """The second model is fed what the first computes at its inputs, and has to give what that computes further on."""
+    whole, part = pair.before, pair.after
+    cases = list(pair.real) or [case for case, _ in whole.seeded()]
+    cuts = {name: whole.model.tensor(name) for name in part.inputs}
+    fed: list[Feed] = []
+    for tensors in whole.tracer([case.feed for case in cases]).get(cuts.values()):
+        if isinstance(tensors, RunError):
+            raise tensors
+        fed.append({name: tensors[value] for name, value in cuts.items()})
+    ends = {whole.model.tensor(name): [value] for name, value in part.outputs.items()}
+    found = list(layers.layers(pair, ends, [case.feed for case in cases], fed, tolerance))
+    if len(found) < len(ends):
+        part.run_all(fed)  # to say why
+        raise UndecidedError(f"{whole.title} does not run")
+    result = Comparison(
+        _shown(cases if pair.real else cases[:1]), {str(each.value.name): each.difference for each in found}
+    )
+    result.notes.append(
+        f"{part.title} is taken for a part of {whole.title}, and compared by the tensors that they share"
+    )
+    if lacking := [name for name in whole.outputs if name not in part.outputs]:
+        result.notes.append(f"only {whole.title} gives {some(lacking)}")
+    wrong = [each.value for each in found if not each.difference.same]
+    if wrong or all_layers:
+        _add_layers(result, pair, _layers(pair, cases, fed, tolerance), wrong, all_layers)
+    return result
+
+
+def _only_in(subject: Subject) -> Difference:
+    return Difference(False, np.inf, f"only {subject.title} has it")
+
+
+def _shown(cases: Sequence[Case]) -> list[str]:
+    shapes = [", ".join(f"{name} {dims.show(np.shape(datum))}" for name, datum in case.feed.items()) for case in cases]
+    return [f"{case.source or 'seeded'}: {text}" for case, text in zip(cases, shapes, strict=True)]
+
+
+def _layers(pair: Pair, cases: Sequence[Case], fed: Sequence[Feed], tolerance: float | None) -> list[Layer]:
+    return list(layers.layers(pair, _counterparts(pair), [case.feed for case in cases], fed, tolerance))
+
+
+def _counterparts(pair: Pair) -> Counterparts:
+    """Tensors correspond by name, or by structure."""
+    a, b = pair.before.model, pair.after.model
     table: dict[Hashable, int] = {}
     nodes = pairing.pair(pairing.Fingerprints(a, table), pairing.Fingerprints(b, table), a.graph, b.graph)
-    ours, theirs = walk.tensors(a.graph), walk.tensors(b.graph)
-    candidates: dict[ir.Value, list[ir.Value]] = {}
+    named, found = layers.by_name(pair), {}
     for node in a.graph:
         for index, value in enumerate(node.outputs):
             alike = nodes[node].outputs[index : index + 1] if node in nodes else ()
             # A counterpart that bears another tensor's name has taken over from that one.
-            found = [each for each in alike if value.name in theirs or each.name not in ours]
-            found += [theirs[name]] if (name := renamed.get(str(value.name), str(value.name))) in theirs else []
-            if (
-                value.name
-                and not constants.is_const(a, value)
-                and (found := [each for each in found if each.name and each.producer()])
-            ):
-                candidates[value] = found
-    others = [str(each.name) for found in candidates.values() for each in found]
-    renamed_feeds = [{renamed.get(name, name): array for name, array in feed.items()} for feed in used]
-    try:
-        old = snapshots[0].exposing(str(value.name) for value in candidates).run(runtime, used)
-        new = snapshots[1].exposing(others).run(runtime, renamed_feeds)
-    except RunError:
-        return None
-    usual = max(each.usual for each in snapshots)
-    differences = {
-        value: min(
-            (
-                worst(
-                    [
-                        compare(x[str(value.name)], y[str(other.name)], tolerance, usual=usual)
-                        for x, y in zip(old, new, strict=True)
-                    ]
-                )
-                for other in found
-            ),
-            key=lambda each: (not each.same, each.largest),
-        )
-        for value, found in candidates.items()
-    }
-    suspects = set(
-        walk.upstream([ours[name] for name in wrong], lambda value: value in differences and differences[value].same)
-    )
-    for value, difference in differences.items():
-        if not difference.same and (maker := value.producer()) in suspects and maker is not None:
-            return f'"{value.name}", from node {walk.title(maker)} ({maker.op_type}): {difference.text}'
-    return None
+            others = [each for each in alike if each.name and (b.find(str(value.name)) or not a.find(each.name))]
+            if value.name and not constants.is_const(a, value) and (others or value in named):
+                found[value] = list(dict.fromkeys([*others, *named.get(value, ())]))
+    return found
+
+
+def _add_layers(result: Comparison, pair: Pair, found: list[Layer], wrong: Sequence[ir.Value], every: bool) -> None:
+    agreeing = {layer.value for layer in found if layer.difference.same}
+    suspects = set(walk.upstream(wrong, agreeing.__contains__))
+    first = next((each for each in found if each.value not in agreeing and each.value.producer() in suspects), None)
+    if first:
+        result.divergence = f'"{first.value.name}", from node {first.node}: {first.difference.text}'
+    result.layers = found if every else layers.largest_losses(found, _WORST_LAYERS)
+    if len(result.layers) < len(found):
+        result.notes.append(f"the table has the layers that lose most accuracy; --layers shows all {len(found):,}")

@@ -1,13 +1,16 @@
 """A dim is a number, an expression over named symbols, or unknown.
 
 An unknown dim is a symbol without a name. So it equals itself wherever it flows, and never another.
-Symbols stand for sizes of at least 1.
+A named symbol stands for a size of at least 1, unless `analysis.input_dims` finds that it may be 0.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from functools import lru_cache
 from typing import TypeAlias, TypeGuard
 
@@ -23,12 +26,15 @@ ShapeSpec = Sequence[DimSpec]
 
 HUGE = 2**31 - 1  # exporters write "to the end" as this or more
 _PLACEHOLDERS = {"", "?", "None", "-1"}  # what exporters call a dim that has no name
+_COPY = "\0"
 _serial = itertools.count()
 _cached = lru_cache(maxsize=1 << 16, typed=True)
 
 
-def symbol(name: str) -> Dim:
-    return sympy.Symbol(name, integer=True, positive=True)
+def symbol(name: str, *, may_be_empty: bool = False, copy: int = 0) -> Dim:
+    """Copies of a symbol are written alike, and are not known to be equal."""
+    sign = {"nonnegative" if may_be_empty else "positive": True}
+    return sympy.Symbol(f"{name}{_COPY}{copy}{_COPY}" if copy else name, integer=True, **sign)
 
 
 def unknown() -> Dim:
@@ -75,7 +81,7 @@ def is_unknown(dim: Dim) -> bool:
 @_cached
 def plain(dim: Dim) -> int | str | None:
     """The dim as ONNX and JSON hold it."""
-    return dim if isinstance(dim, int) else None if is_unknown(dim) else str(dim)
+    return dim if isinstance(dim, int) else None if is_unknown(dim) else re.sub(rf"{_COPY}\d+{_COPY}", "", str(dim))
 
 
 def show(shape: Iterable[Dim] | None) -> str:
@@ -180,3 +186,45 @@ def _substitute(dim: Symbolic, used: tuple[tuple[Symbolic, Dim], ...]) -> Dim:
         return tidy(dim.xreplace({each: sympy.sympify(value) for each, value in used}))
     except (ZeroDivisionError, ValueError):
         return unknown()
+
+
+def rounded(quotient: Dim) -> Dim:
+    """A quotient of dims, as a float holds it. It is good for rounding to a whole number, and for nothing else."""
+    return sympy.Function("rounded")(quotient)
+
+
+def unrounded(dim: Dim) -> Dim | None:
+    """The reverse of `rounded`; None for any other dim."""
+    return dim.args[0] if is_symbolic(dim) and type(dim).__name__ == "rounded" else None
+
+
+_FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
+    "Add": lambda *parts: sum(parts),
+    "Mul": lambda *parts: math.prod(parts),
+    "Pow": lambda base, exponent: Fraction(base) ** int(exponent),
+    "Mod": lambda a, b: a % b,
+    "Min": min,
+    "Max": max,
+    "floor": math.floor,
+    "ceiling": math.ceil,
+    "rounded": lambda quotient: quotient,
+}
+
+
+def evaluate(dim: Dim, sizes: Mapping[Symbolic, int]) -> Dim | None:
+    """The number that a dim is at these sizes; None if they do not tell."""
+
+    def number(part: Symbolic) -> Fraction | int:
+        if part.is_Symbol:
+            return sizes[part]
+        return (
+            Fraction(part.p, part.q) if part.is_Rational else _FUNCTIONS[type(part).__name__](*map(number, part.args))
+        )
+
+    if not is_symbolic(dim):
+        return dim
+    try:
+        result = number(dim)
+    except (KeyError, ZeroDivisionError):
+        return None
+    return int(result) if result == int(result) else float(result)

@@ -12,6 +12,8 @@ Array = NDArray[Any]
 _ALIASES = {"float32": ir.DataType.FLOAT, "float64": ir.DataType.DOUBLE}
 _NAMES = {dtype: dtype.name.lower() for dtype in ir.DataType if dtype} | {v: k for k, v in _ALIASES.items()}
 BY_NAME = {dtype.name.lower(): dtype for dtype in _NAMES} | _ALIASES
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+IN_NUMPY = {dtype for dtype in _NAMES if dtype.numpy().isbuiltin == 1}  # the others come from ml_dtypes
 
 
 def name(dtype: ir.DataType | None) -> str:

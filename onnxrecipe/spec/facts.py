@@ -66,6 +66,14 @@ class Fact(NamedTuple):
 
         return self._replace(shape=each(self.shape), data=each(self.data))
 
+    def at(self, sizes: Mapping[Symbolic, int]) -> Fact:
+        """As `substitute`, and many times quicker. A dim with a symbol that has no size stays as it is."""
+
+        def each(items: Shape | None) -> Shape | None:
+            return items and tuple(item if (size := dims.evaluate(item, sizes)) is None else size for item in items)
+
+        return self._replace(shape=each(self.shape), data=each(self.data)) if sizes else self
+
     def to_proto(self, name_of: Callable[[Dim], int | str | None] = dims.plain) -> onnx.TypeProto:
         if self.container is not None:
             return onnx.TypeProto.FromString(self.container)

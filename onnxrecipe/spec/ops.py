@@ -23,6 +23,17 @@ COMMUTATIVE = frozenset(
 RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")  # that give the type of a result
+# Ops whose results are elements of their first input, or of all for Concat, and nothing else.
+REARRANGING = frozenset(
+    """Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Concat Gather GatherElements GatherND Expand
+    Tile DepthToSpace SpaceToDepth""".split()
+)
+# Ops that sum products of an input and, mostly, a weight.
+WEIGHTED = frozenset(
+    """Conv ConvTranspose DeformConv ConvInteger QLinearConv MatMul MatMulInteger QLinearMatMul Gemm Einsum LSTM GRU RNN
+    Attention""".split()
+)
 # Inputs and attributes whose name changed between opsets.
 _RENAMED = {
     "Pad": [("value", "constant_value"), ("paddings", "pads")],

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxrecipe.files import reading
+from onnxrecipe.files.store import Store
 from onnxrecipe.graph import serialization
 from onnxrecipe.graph.effects import (
     Effect,
@@ -21,7 +23,11 @@ def load(item: Item, context: Context) -> Step:
     path = context.scope.folder / item["model"].text
     if not item["model"].given and not path.is_file():
         raise item["model"].error(f'there is no file "{item["model"].text}" beside the recipe')
-    connect = {name: each.text for name, each in item.entries("connect").items()}
+    if path.is_file():
+        store = Store()
+        reading.read(path, store)
+        context.scope.files.extend(sorted(store.files))  # so that the recipe's hash covers the model
+    connect = {name: each.text for name, each in item.entries("connect").items()} if item.get("connect") else None
     return Merge(path, connect, item.option("position") == "before", item.name("prefix") or f"{path.stem}/")
 
 

@@ -1,4 +1,4 @@
-"""`precision`: computes in float16."""
+"""`precision`: computes in float16, bfloat16 or float32."""
 
 from __future__ import annotations
 
@@ -8,25 +8,27 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnxrecipe.graph import walk
-from onnxrecipe.graph.effects import (
-    Effect,
-)
+from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import dtypes, ops
 from onnxrecipe.steps.selection import require_nodes
-from onnxrecipe.transforms import precision
+from onnxrecipe.transforms.precision import conversion
 
 
 def load(item: Item, context: Context) -> Step:
     except_ops = frozenset(context.scope.op(each.text, each.place) for each in item.listed("except_ops"))
-    return Precision(item.option("keep_io", True), except_ops, item.names("except_nodes"), item.option("tolerance"))
+    target = dtypes.BY_NAME[item.text if isinstance(item.value, str) else item.option("to", "float16")]
+    return Precision(
+        target, item.option("keep_io", True), except_ops, item.names("except_nodes"), item.option("tolerance")
+    )
 
 
 @dataclass(frozen=True)
 class Precision(Step):
+    target: ir.DataType
     keep_io: bool
     except_ops: frozenset[ops.OpKey]
     except_nodes: Sequence[str]
@@ -34,8 +36,8 @@ class Precision(Step):
 
     def run(self, model: Model, log: Log) -> Effect:
         require_nodes(model, self.except_nodes)
-        effect = precision.to_float16(model, self.keep_io, self._is_excepted)
-        hint = "List what needs float32 under `except_ops` or `except_nodes`."
+        effect = conversion.convert(model, self.target, self.keep_io, self._is_excepted, log.measure)
+        hint = "List what has to stay as it is under `except_ops` or `except_nodes`."
         return replace(effect, tolerance=self.tolerance, hint=hint)
 
     def _is_excepted(self, node: ir.Node) -> bool:

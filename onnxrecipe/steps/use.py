@@ -18,6 +18,8 @@ def load(item: Item, context: Context) -> Sequence[Part]:
             if final_export(entries):
                 raise each.error("no recipe can follow one that exports")
             recipe = context.use(each)
-            entries.append(Entry("use", item.key_place or item.place, recipe.entries, recipe=recipe.name))
+            entries.append(
+                Entry("use", item.key_place or item.place, recipe.entries, recipe=recipe.name, strict=recipe.strict)
+            )
     mistakes.raise_all()
     return entries

@@ -41,7 +41,7 @@ def merge(model: Model, other: Model, connect: Mapping[str, str] | None, before:
 def _links(first: Model, second: Model, connect: Mapping[str, str] | None) -> dict[ir.Value, ir.Value]:
     """The output of the first model that each connected input of the second gets."""
     links = {}
-    for output_name, input_name in connect.items() if connect else [(None, None)]:
+    for output_name, input_name in [(None, None)] if connect is None else connect.items():
         target = interface.choose(second.inputs, input_name, "input", "Set `connect`.")
         source = links[target] = interface.choose(first.graph.outputs, output_name, "output", "Set `connect`.")
         given = shapes.fact(first, source).filled_from(value_info.declared(source))

@@ -1,122 +1,146 @@
-"""Checks a model whose inputs changed size: that it runs and, for a new batch, that each sample is as before."""
+"""Checks a new batch: each sample has to get what the original gives it alone."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import walk
 from onnxrecipe.spec import dims
-from onnxrecipe.verify.compare import Difference, compare, worst
-from onnxrecipe.verify.models import Feed, Snapshot, first_run
-from onnxrecipe.verify.runtime import RunError, Runtime
-from onnxrecipe.verify.samples import ChangedError
+from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.verify import judging, models
+from onnxrecipe.verify.compare import Difference, Tolerance, compare
+from onnxrecipe.verify.evidence import ChangedError, Finding
+from onnxrecipe.verify.judging import Case, Judge, Results
+from onnxrecipe.verify.models import Pair
+from onnxrecipe.verify.runtime import Datum, Feed, RunError
 
 _DYNAMIC_BATCH = 3
 
 
-def require_runs(before: Snapshot, after: Snapshot, runtime: Runtime) -> str:
-    try:
-        used, _ = first_run(after, runtime)
-    except RunError as error:
-        if error.unsupported:
-            raise UndecidedError(f"onnxruntime cannot run it: {error}") from None
-        try:
-            first_run(before, runtime)
-        except RunError as earlier:
-            raise UndecidedError(f"onnxruntime cannot run the original: {earlier}") from None
-        raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
-    return "runs on " + ", ".join(dims.show(array.shape) for array in list(used[0].values())[:3])
+@dataclass(frozen=True)
+class _Batching:
+    axes: Mapping[str, int]  # of the batch, in each input that has one
+    size: int
+    group: int  # the samples that the old model takes at once
+
+    def parts(self, feed: Feed) -> list[Feed]:
+        picks = [np.arange(start, start + self.group) % self.size for start in range(0, self.size, self.group)]
+        return [self._taken(feed, pick) for pick in picks]
+
+    def filled(self, feed: Feed) -> Feed:
+        """A batch of the samples in `feed`, repeated as often as it takes."""
+        return self._taken(feed, np.arange(self.size))
+
+    def _taken(self, feed: Feed, pick: Array) -> Feed:
+        axes = self.axes
+        return {name: each.take(pick, axes[name], mode="wrap") if name in axes else each for name, each in feed.items()}
+
+    def joined(self, parts: Sequence[Datum], whole: Datum) -> list[Datum]:
+        """What the parts could add up to. The batch may lie along any axis, be a new first one, or not get there."""
+        if not isinstance(whole, np.ndarray):
+            return [[item for part in parts for item in part][: self.size]]
+        options = []
+        if self.group == 1 and all(part.shape == whole.shape[1:] for part in parts):
+            options.append(np.stack(parts))
+        for axis in range(whole.ndim if all(part.ndim == whole.ndim for part in parts) else 0):
+            if len({part.shape[:axis] + part.shape[axis + 1 :] for part in (*parts, whole)}) == 1:
+                joined = np.concatenate(parts, axis)
+                options.append(joined.take(range(joined.shape[axis] * self.size // (len(parts) * self.group)), axis))
+        if all(part.shape == whole.shape for part in parts):
+            options.append(max(parts, key=lambda part: compare(part, whole, Tolerance()).largest))
+        return options
 
 
-def require_same_samples(
-    before: Snapshot, after: Snapshot, runtime: Runtime, axes: Mapping[str, int], tolerance: float | None
-) -> str:
-    """`axes` gives the batch axis of each input that has one."""
+def require_same_samples(pair: Pair, axes: Mapping[str, int], tolerance: float | None) -> Finding:
+    before, after = pair.before, pair.after
     name, axis = next(iter(axes.items()))
     old, new = ((model.inputs[name].shape or ())[axis] for model in (before, after))
-    batch = new if isinstance(new, int) else _DYNAMIC_BATCH if old != _DYNAMIC_BATCH else 2
-    group = old if isinstance(old, int) else 1  # the samples that the old model takes at once
-    inputs = {}
-    for name, fact in after.inputs.items():
-        shape = [batch if index == axes.get(name) else dim for index, dim in enumerate(fact.shape or ())]
-        inputs[name] = fact._replace(shape=tuple(shape)) if name in axes else fact
+    size = new if isinstance(new, int) else _DYNAMIC_BATCH if old != _DYNAMIC_BATCH else 2
+    batching, facts = _Batching(axes, size, old if isinstance(old, int) else 1), dict(after.inputs)
+    for name, axis in axes.items():
+        shape = facts[name].shape or ()
+        facts[name] = facts[name]._replace(shape=(*shape[:axis], size, *shape[axis + 1 :]))
     try:
-        used, results = first_run(after, runtime, inputs)
+        runs = after.seeded(facts, many=False)
+        real = [Case(batching.filled(case.feed), case.text) for case in pair.real]
+        runs += zip(real, after.run_all([case.feed for case in real]) if real else (), strict=True)
     except RunError as error:
-        require_runs(before, replace(after, inputs=inputs), runtime)
+        if error.timed_out:
+            raise UndecidedError(f"onnxruntime cannot run it: {error}") from None
+        models.require_runs(pair, facts)
         raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
-    if before.random:
-        return f"runs on a batch of {batch}; the model is random, so its samples were not compared"
-    picks = [np.arange(start, start + group) % batch for start in range(0, batch, group)]
-    parts = [
-        {name: array.take(pick, axes[name]) if name in axes else array for name, array in used[0].items()}
-        for pick in picks
-    ]
+    if before.is_random:
+        return Finding("ran", f"runs on a batch of {size}; the model is random, so its samples were not compared")
     try:
-        expected = before.run(runtime, parts)
+        largest = max(_largest_difference(pair, batching, case, results, tolerance) for case, results in runs)
     except RunError as error:
         raise UndecidedError(f"onnxruntime cannot run the original: {error}") from None
-    largest = 0.0
-    for name in before.outputs:
-        difference = _closest(
-            [each[name] for each in expected],
-            results[0][name],
-            batch,
-            group,
-            partial(compare, tolerance=tolerance, usual=before.usual),
-        )
-        if not difference.same and dims.is_symbolic(old):  # nothing was repaired, so the original does the same
-            raise UndecidedError(
-                f'it runs, but the original itself gives another "{name}" in '
-                f"a batch than sample by sample: {difference.text}"
-            )
+    except ChangedError as error:
+        if dims.is_symbolic(old):  # nothing was repaired, so the original does the same
+            raise UndecidedError(f"it runs, but the original itself mixes its samples: {error}") from None
+        raise
+    text = f"a batch of {size} gives what the original gives sample by sample, largest difference {largest:.2g}"
+    return Finding("same", text)
+
+
+def _largest_difference(pair: Pair, batching: _Batching, case: Case, actual: Results, stated: float | None) -> float:
+    before = pair.before
+    tolerances = {name: before.tolerance(name, stated) for name in before.outputs}
+
+    def sample_by_sample(feed: Feed) -> Results:
+        parts, expected = before.run_all(batching.parts(feed)), {}
+        for name, tolerance in tolerances.items():
+            options = batching.joined([part[name] for part in parts], actual[name]) or [parts[0][name]]
+            expected[name] = min(options, key=_distance_to(actual[name], tolerance))
+        return expected
+
+    expected = sample_by_sample(case.feed)
+    judge = Judge(lambda given: [sample_by_sample(feed) for feed in given], tolerances)
+    differences = judge.differences(case, expected, actual)
+    for name, difference in differences.items():
         if not difference.same:
-            culprit = _first_mixer(before, after, runtime, parts, used[0]) if batch % group == 0 else None
+            culprit = _first_mixer(pair, batching, case.feed) if batching.size % batching.group == 0 else None
             raise ChangedError(
-                f'output "{name}" for a batch of {batch} is not what the samples give one by one: {difference.text}'
-                + (f"; it begins at {culprit}" if culprit else "")
+                f'output "{name}" for a batch of {batching.size} is not what the samples give one by one: '
+                + difference.text
+                + (f"; it begins at {culprit}" if culprit else ""),
+                judging.counterexample(case, name, expected[name], actual[name], difference),
             )
-        largest = max(largest, difference.largest)
-    return f"a batch of {batch} gives what the original gives sample by sample, largest difference {largest:.2g}"
+    return max((each.largest for each in differences.values()), default=0)
 
 
-def _first_mixer(before: Snapshot, after: Snapshot, runtime: Runtime, parts: list[Feed], batch: Feed) -> str | None:
+def _distance_to(actual: Datum, tolerance: Tolerance) -> Callable[[Datum], tuple[bool, float]]:
+    def distance(expected: Datum) -> tuple[bool, float]:
+        difference: Difference = compare(expected, actual, tolerance)
+        return not difference.same, difference.largest
+
+    return distance
+
+
+def _first_mixer(pair: Pair, batching: _Batching, feed: Feed) -> str | None:
     """The first node whose values for the batch, in whatever order, are not those for its samples."""
-    earlier = before.makers()
-    makers = {name: node for name, node in after.makers().items() if name in earlier}
-    try:
-        old, [new] = before.exposing(makers).run(runtime, parts), after.exposing(makers).run(runtime, [batch])
-    except RunError:
-        return None
-    for name, node in makers.items():
-        whole, each = new[name], [result[name] for result in old]
-        if isinstance(whole, np.ndarray) and whole.dtype.kind == "f":
-            wanted = [np.concatenate(each, None)] if whole.size != each[0].size else each
-            if not all(compare(np.sort(x, None), np.sort(whole, None), usual=before.usual).same for x in wanted):
-                return f"node {node}, which gave {list(each[0].shape)} and gives {list(whole.shape)}"
+    before, after = pair.before.model, pair.after.model
+    made = (value for node in after.graph for value in node.outputs if not constants.is_const(after, value))
+    olds = {value: old for value in made if (old := before.find(str(value.name)))}
+    old_tracer, new_tracer = pair.before.tracer(batching.parts(feed)), pair.after.tracer([feed])
+    for group in new_tracer.groups(olds):
+        try:
+            parts, [batch] = old_tracer.get([olds[value] for value in group]), new_tracer.get(group)
+        except RunError:
+            return None
+        if old_tracer.errors or isinstance(batch, RunError):
+            return None
+        for value in group:
+            whole, each = batch[value], [part[olds[value]] for part in parts if not isinstance(part, RunError)]
+            if isinstance(whole, np.ndarray) and whole.dtype.kind == "f" and (node := value.producer()):
+                wanted = [np.concatenate(each, None)] if whole.size != each[0].size else each
+                tolerance = Tolerance(pair.before.usual, step=judging.quantization_step(after, value))
+                if not all(compare(np.sort(x, None), np.sort(whole, None), tolerance).same for x in wanted):
+                    gives = f"which gave {list(each[0].shape)} and gives {list(whole.shape)}"
+                    return f"node {walk.title_with_op(node)}, {gives}"
     return None
-
-
-def _closest(
-    parts: list[Any], whole: Any, batch: int, group: int, compare: Callable[[Any, Any], Difference]
-) -> Difference:
-    """The batch may lie along any axis of an output, or be a new first one, or not reach it at all."""
-    if not isinstance(whole, np.ndarray):
-        return compare([item for part in parts for item in part][:batch], whole)
-    tries = []
-    if group == 1 and all(part.shape == whole.shape[1:] for part in parts):
-        tries.append(compare(np.stack(parts), whole))
-    for axis in range(whole.ndim if all(part.ndim == whole.ndim for part in parts) else 0):
-        if len({part.shape[:axis] + part.shape[axis + 1 :] for part in (*parts, whole)}) == 1:
-            joined = np.concatenate(parts, axis)
-            wanted = joined.shape[axis] * batch // (len(parts) * group)
-            tries.append(compare(joined.take(range(wanted), axis), whole))
-    if all(part.shape == whole.shape for part in parts):
-        tries.append(worst([compare(part, whole) for part in parts]))
-    unfit = Difference(False, np.inf, f"one run gives {list(parts[0].shape)}, and the batch gives {list(whole.shape)}")
-    return min([*tries, unfit], key=lambda each: (not each.same, each.largest))

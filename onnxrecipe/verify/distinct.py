@@ -1,56 +1,112 @@
-"""Which of a rule's matches are worth running: those unlike any before."""
+"""How hard to look at each of a step's replacements. Effort is counted, not timed, so that runs agree."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from enum import Enum, auto
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import shapes
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 
-_MOST_KINDS = 64  # changes that differ in their ops, attributes, small constants, types or ranks
-_MOST_SIZES = 6  # further ones that differ only in the sizes of their tensors
-_WITH_SHAPES = 200  # changes; on a huge graph, the shapes of later ones are not worth inferring
+_MOST_SEARCHED = 24  # replacements of a new kind that get the whole search
+_MOST_KINDS = 1000  # and those that get at least a short one
+_MOST_VARIANTS = 128  # that differ from an earlier one only in sizes, or in the values of their weights
+_VARIANT_ELEMENTS = 1 << 22  # in the inputs and the weights of all those
+_READ_BYTES = 256 << 20  # of weights, to tell their kind
+_WITH_SHAPES = 2000  # replacements; on a huge graph, the shapes of later ones are not worth inferring
+
+
+class Effort(Enum):
+    NONE = auto()
+    SHORT = auto()
+    FULL = auto()
 
 
 class Distinct:
+    """Two replacements are of one kind if they agree in ops, attributes, small constants, types and ranks; in which
+    dims are 1, odd or dynamic; in which inputs are one tensor; and in the signs and magnitudes of their weights."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._seen: set[Hashable] = set()
-        self._changes = self._kinds = self._sizes = 0
+        self._kinds: set[Hashable] = set()
+        self._variants: set[Hashable] = set()
+        self._operands: dict[ir.Value, Hashable] = {}
+        self._seen = self._elements = self._bytes = self._variants_run = 0
 
-    def is_new(self, change: Replacement) -> bool:
-        self._changes += 1
-        if self._kinds >= _MOST_KINDS:
-            return False
-        kind: Hashable = (*map(self._describe, change.nodes), *(node.op_type for node in change.fragment.nodes))
-        signs = [kind]
-        if self._changes <= _WITH_SHAPES:
-            facts = [shapes.fact(self.model, value) for node in change.nodes for value in node.inputs if value]
-            kind = (kind, *((fact.dtype, fact.shape and len(fact.shape)) for fact in facts))
-            signs += [kind, (kind, *(fact.shape for fact in facts))]
-        if kind not in self._seen:
-            self._kinds += 1
-        elif signs[-1] not in self._seen and self._sizes < _MOST_SIZES:
-            self._sizes += 1
-        else:
-            return False
-        self._seen.update(signs)
-        return True
+    def effort(self, replacement: Replacement) -> Effort:
+        self._seen += 1
+        if len(self._kinds) >= _MOST_KINDS:
+            return Effort.NONE
+        read = [value for node in replacement.nodes for value in node.inputs if value is not None]
+        outline = (
+            tuple((node.op_type, node.overload, self._attributes(node)) for node in replacement.nodes),
+            tuple(node.op_type for node in replacement.fragment.nodes),
+            tuple(map(read.index, read)),
+            tuple(map(self._operand, read)),
+        )
+        if self._seen > _WITH_SHAPES:
+            is_new = outline not in self._variants
+            self._variants.add(outline)
+            self._kinds.update([outline] if is_new else [])
+            return Effort.SHORT if is_new else Effort.NONE
+        facts = [shapes.fact(self.model, value) for value in read]
+        kind = (outline, *((fact.dtype, fact.shape and tuple(map(_kind_of_dim, fact.shape))) for fact in facts))
+        weights = (value for value in read if self._operands.get(value) and shapes.fact(self.model, value).data is None)
+        variant = (kind, *(fact.shape for fact in facts), *weights)
+        if variant in self._variants:
+            return Effort.NONE
+        self._variants.update([outline, variant])
+        if kind not in self._kinds:
+            self._kinds.add(kind)
+            return Effort.FULL if len(self._kinds) <= _MOST_SEARCHED else Effort.SHORT
+        elements = sum(int(np.prod([dim for dim in fact.shape or () if isinstance(dim, int)])) for fact in facts)
+        if self._variants_run >= _MOST_VARIANTS or self._elements + elements > _VARIANT_ELEMENTS:
+            return Effort.NONE
+        self._variants_run, self._elements = self._variants_run + 1, self._elements + elements
+        return Effort.SHORT
 
-    def _describe(self, node: ir.Node) -> Hashable:
-        attributes = ((name, attribute.value) for name, attribute in node.attributes.data.items())
-        settings = tuple(pair for pair in attributes if isinstance(pair[1], int | float | str | tuple))
-        return node.op_type, settings, tuple(map(self._operand, node.inputs))
+    def _attributes(self, node: ir.Node) -> Hashable:
+        found: list[object] = []
+        for name, attribute in node.attributes.data.items():
+            if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                found += name, constants.fingerprint(self.model, attribute.as_tensor())
+            else:
+                is_plain = isinstance(attribute.value, Hashable)
+                found += name, attribute.ref_attr_name, attribute.value if is_plain else repr(attribute.value)
+        return tuple(found)
 
-    def _operand(self, value: ir.Value | None) -> Hashable:
-        """A setting by its value; any other input by its kind."""
-        if value is None:
+    def _operand(self, value: ir.Value) -> Hashable:
+        """A small constant by its values, a weight by their kind, and any other tensor as None."""
+        node = value.producer()
+        if node is not None and node.op_type not in ("Constant", "Identity"):
             return None
-        if value.const_value is None and getattr(value.producer(), "op_type", None) != "Constant":
-            return "tensor"
-        fact = shapes.fact(self.model, value)
-        is_setting = fact.data is not None and (len(fact.data) == 1 or (fact.dtype and fact.dtype.is_integer()))
-        return fact.data if is_setting else "weight"
+        if value not in self._operands:
+            tensor = constants.stored(self.model, walk.past_copies(value))
+            self._operands[value] = (
+                None if tensor is None else self._describe(tensor, shapes.fact(self.model, value).data)
+            )
+        return self._operands[value]
+
+    def _describe(self, tensor: ir.TensorProtocol, data: tuple[object, ...] | None) -> Hashable:
+        if data is not None and (len(data) == 1 or not tensor.dtype.is_floating_point()):
+            return repr(data)
+        if tensor.dtype == ir.DataType.STRING or stash.is_sparse(tensor) or self._bytes + tensor.nbytes > _READ_BYTES:
+            return "weight"
+        self._bytes += tensor.nbytes
+        ends = [(part.min(), part.max(), part.all()) for part in self.model.store.slices(tensor) if part.size]
+        low, high = min((each[0].real for each in ends), default=0), max((each[1].real for each in ends), default=0)
+        return _kind_of_number(low), _kind_of_number(high), bool(low == high), all(each[2] for each in ends)
+
+
+def _kind_of_dim(dim: object) -> str:
+    return "dynamic" if not isinstance(dim, int) else str(dim) if dim < 2 else "odd" if dim % 2 else "even"
+
+
+def _kind_of_number(number: float) -> Hashable:
+    """Where it lies among the numbers at which rules tend to stop holding."""
+    return tuple(np.sign(np.nan_to_num(float(number)) - np.array([-1e4, -1, 0, 1, 1e4])))

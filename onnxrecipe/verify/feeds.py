@@ -1,137 +1,170 @@
-"""Seeded inputs for a model: sizes for its dynamic dims, and values that suit each tensor."""
+"""Seeded values for inputs, in styles that are each aimed at one kind of fault."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.graph import walk
-from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims
+from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.verify.domains import Domain
+from onnxrecipe.verify.sizes import Sizes
 
-# Sizes to try until a model runs: of a leading dim, of the other dims, and the step that keeps those apart.
-_SIZES = [(2, 32, 32), (2, 8, 0), (1, 64, 0), (1, 224, 0), (1, 512, 0), (1, 1, 0)]
-# A fault may show only on negative values (zero padding under a MaxPool), on large ones (a lost
-# Clip), on halves (rounding), or on positive ones (where a Sqrt or a Log turns the rest into NaN).
-_STYLES: dict[str, Callable[[Any], Any]] = {
-    "mixed": lambda x: x,
-    "negative": lambda x: -abs(x),
-    "large": lambda x: np.where(x > 0, np.round(16 * x) / 2, 8 * x),
-    "positive": abs,
-}
-STYLES = tuple(_STYLES)
-_PASSES_INDICES_ON = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+USUAL_REACH = 40.0  # no value of the ordinary styles is larger
+_NOISE = 131_101  # numbers are drawn once, and then reused. A prime, so that no row repeats another.
+_MOST_ROUNDS = 24  # through the values around the marks, for inputs too small to hold them all
+_MOST_SCALES = 8
 
 
-def size_choices(facts: Iterable[Fact]) -> Iterator[dict[Any, int]]:
-    """Values for the symbols of `facts`, the most telling first."""
-    listed = list(facts)
-    listed_shapes = [fact.shape for fact in listed if fact.shape]
-    leading = {shape[0] for shape in listed_shapes if len(shape) > 1} - {
-        dim for shape in listed_shapes for dim in shape[2:]
-    }
-    symbolic = [dim for fact in listed for dim in (*(fact.shape or ()), *(fact.data or ()))]
-    symbols = list(dict.fromkeys(each for dim in symbolic for each in sorted(dims.symbols(dim), key=str)))
-    choices = [
-        {symbol: first if symbol in leading else other + step * (index % 2) for index, symbol in enumerate(symbols)}
-        for first, other, step in _SIZES
-    ]
-    # Audio: one long last axis, beside states whose dims are all the batch.
-    batch = listed_shapes[0][0] if listed_shapes and isinstance(listed_shapes[0][0], int) else 1
-    choices.append(
-        {symbol: 512 if any(shape[-1] == symbol for shape in listed_shapes) else batch for symbol in symbols}
-    )
-    variants = (variant for sizes in choices for variant in (sizes, _with_past(sizes)))
-    return iter({tuple(variant.values()): variant for variant in variants}.values())
+@dataclass(frozen=True)
+class Style:
+    text: str
+    floats: Callable[[Array, int], Array]  # from flat standard noise, and the position of the input
+    integers: Callable[[Array, int], Array]
+    reach: float = USUAL_REACH  # about the largest magnitude
+    pads: bool = True  # whether a mask has padding
+    seed: int = 0
 
 
-def _with_past(sizes: dict[Any, int]) -> dict[Any, int]:
-    """A decoder's total length is its past length plus its new tokens."""
-    return {symbol: 2 * size if "total" in str(symbol) else size for symbol, size in sizes.items()}
+def _spread(noise: Array, low: int, high: int) -> Array:
+    """Whole numbers from `low` to `high`, about evenly: the last digits of noise are uniform."""
+    shares = np.abs(noise.astype(np.float64)) * 4096 % 1
+    return np.asarray(shares * (high - low + 1), np.int64) + low
 
 
-def make(
-    facts: Mapping[str, Fact],
-    sizes: Mapping[Any, int],
-    style: str = "mixed",
-    ranges: Mapping[str, tuple[int, int]] | None = None,
-) -> dict[str, Any]:
-    """A feed. `ranges` bounds whole numbers, from and below."""
-    generator = np.random.default_rng(STYLES.index(style))
+def _whole(low: int, high: int) -> Callable[[Array, int], Array]:
+    return lambda noise, _: _spread(noise, low, high)
+
+
+def _halves(noise: Array, _: int) -> Array:
+    return np.where(noise > 0, np.round(16 * noise) / 2, 8 * noise)
+
+
+# A fault may show only on negative values (zero padding under a MaxPool), on large ones (a lost Clip), on halves
+# (rounding), or on positive ones (where a Sqrt or a Log turns the rest into NaN).
+MIXED = Style("mixed values", lambda noise, _: noise, _whole(-9, 9), pads=False)
+NEGATIVE = Style("negative values", lambda noise, _: -abs(noise), _whole(-9, -1), seed=1)
+LARGE = Style("large values and halves", _halves, _whole(-99, 99), seed=2)
+POSITIVE = Style("positive values", lambda noise, _: abs(noise), _whole(1, 9), seed=3)
+ZEROS = Style("zeros", lambda noise, _: np.zeros_like(noise), _whole(0, 0))
+TIES = Style("values with ties", _whole(-1, 2), _whole(-1, 2), seed=4)
+# Whole numbers that no op can mistake for a wild index or length.
+CAUTIOUS = Style("mixed values", MIXED.floats, _whole(0, 1), pads=False)
+CAUTIOUS_POSITIVE = Style("positive values", POSITIVE.floats, _whole(1, 1), seed=3)
+
+
+def around(marks: Collection[float], smallest_input: int) -> Iterator[Style]:
+    """Values at each mark and on both sides of it. Each input goes through them in an order of its own."""
+    near = (each for mark in marks for each in (mark, mark * 0.998, mark * 1.002, mark - 1, mark + 1, 2 * mark, -mark))
+    floats = np.array(list(dict.fromkeys([*near, 0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 0.01, -0.01])))
+    integers = np.array(list(dict.fromkeys(np.trunc(np.clip(floats, -(2.0**62), 2.0**62)))))
+
+    def pick(pool: Array, start: int, noise: Array, position: int) -> Array:
+        turns = (start + np.arange(noise.size)) * (position + 1) + position
+        return pool[(turns if noise.size <= len(pool) else _spread(noise, 0, len(pool) - 1)) % len(pool)]
+
+    reach, size = float(np.abs(floats).max()), max(smallest_input, 1)
+    for start in range(0, len(floats), size)[:_MOST_ROUNDS]:
+        yield Style("values around the constants", partial(pick, floats, start), partial(pick, integers, start), reach)
+
+
+def scaled(marks: Collection[float], generic: Sequence[float]) -> Iterator[Style]:
+    """Noise of the sizes that tiny and huge marks stand for. An epsilon is often added to a square."""
+    scales = dict.fromkeys(generic, False)  # whether all values are to have the sign of the scale
+    for mark in marks:
+        if 0 < abs(mark) < 0.01:
+            scales |= dict.fromkeys([_rough(abs(mark)), _rough(math.sqrt(abs(mark)))], False)
+        elif abs(mark) > USUAL_REACH / 8:
+            scales[math.copysign(_rough(4 * abs(mark)), mark)] = True
+    for seed, (scale, signed) in enumerate(list(scales.items())[:_MOST_SCALES], 5):
+        floats = partial(_scale, scale, signed)
+        yield Style(f"values of about {scale:g}", floats, LARGE.integers, 5 * abs(scale), seed=seed)
+
+
+def _scale(scale: float, signed: bool, noise: Array, _: int) -> Array:
+    return (abs(noise) if signed else noise) * np.float32(scale)
+
+
+def _rough(number: float) -> float:
+    return float(10.0 ** math.ceil(math.log10(number)))
+
+
+@cache
+def _noise() -> Array:
+    return np.random.default_rng(0).standard_normal(_NOISE, np.float32)
+
+
+def noise(size: int, seed: int) -> Array:
+    start = seed * 7919 % _NOISE
+    return np.take(_noise(), np.arange(start, start + min(size, _NOISE)), mode="wrap")
+
+
+@dataclass(frozen=True)
+class Input:
+    fact: Fact
+    domain: Domain
+
+
+def make(inputs: Mapping[str, Input], sizes: Sizes, style: Style) -> dict[str, Array]:
     feed = {}
-    for name, general in facts.items():
-        fact = general.substitute(sizes)
-        if fact.dtype is None or not fact.is_static or min(fact.shape or (0,)) < 0:
-            raise UndecidedError(f'no input can be made for "{name}", which is {general}')
-        if math.prod(fact.shape or ()) > limits.FEED_ELEMENTS:
+    for position, (name, each) in enumerate(inputs.items()):
+        fact = each.fact.at(sizes)
+        if fact.dtype is None or fact.shape is None or not fact.is_static or min(fact.shape, default=0) < 0:
+            raise UndecidedError(f'no input can be made for "{name}", which is {each.fact}')
+        if math.prod(fact.shape) > limits.FEED_ELEMENTS:
             raise UndecidedError(f'"{name}" would be too large, at {fact}')
         if fact.is_concrete:
             feed[name] = fact.array()
+        elif each.domain.is_mask:
+            feed[name] = _mask(fact.shape, style.pads).astype(fact.dtype.numpy())
         else:
-            feed[name] = _random(generator, fact.dtype, fact.shape or (), style, (ranges or {}).get(name))
+            flat = _values(noise(math.prod(fact.shape), 31 * style.seed + position), position, fact.dtype, each, style)
+            feed[name] = np.resize(flat, fact.shape)
     return feed
 
 
-def _random(
-    generator: np.random.Generator, dtype: ir.DataType, shape: Any, style: str, bounds: tuple[int, int] | None
-) -> Any:
-    kind = dtype.numpy().kind
+def _values(drawn: Array, position: int, dtype: ir.DataType, input_: Input, style: Style) -> Array:
     if dtype == ir.DataType.STRING:
-        return generator.integers(0, 4, shape).astype(str).astype(object)
-    if dtype.numpy().isbuiltin != 1 or kind not in "biuf":
-        raise UndecidedError(f"onnxruntime cannot be fed {dtype.name.lower()} from numpy")
-    if kind == "f":
-        return np.asarray(_STYLES[style](generator.standard_normal(shape, np.float32)), dtype.numpy())
-    if kind == "b":
-        return np.asarray(generator.integers(0, 2, shape), bool)
-    if bounds is None and dtype.bitwidth == 8:
-        bounds = (int(dtype.min), int(dtype.max) + 1)
-    if bounds and bounds[0] == 0 and style == "negative" and kind == "i":  # an index may count from the end
-        bounds = (-bounds[1], 0)
-    signed = {"mixed": (-9, 10), "negative": (-9, 0), "large": (-99, 100), "positive": (1, 10)}[style]
-    return np.asarray(generator.integers(*(bounds or (signed if kind == "i" else (1, 10))), shape), dtype.numpy())
+        return _spread(drawn, 0, 3).astype(str).astype(object)
+    if dtype == ir.DataType.BOOL:
+        return np.asarray(style.floats(drawn, position) > 0)
+    if not dtype.is_integer():
+        values = style.floats(drawn, position)
+        return np.clip(values, dtype.min, dtype.max).astype(dtype.numpy()) if dtype.is_floating_point() else values
+    domain, values = input_.domain, style.integers(drawn, position)
+    low, high = domain.bounds or (int(dtype.min), min(int(dtype.max), 2**62))
+    if domain.preferred is not None and not style.pads:
+        values = np.full_like(values, domain.preferred)
+    elif style is NEGATIVE and domain.from_the_end:
+        values = _spread(drawn, -high - 1, -1)
+    elif (domain.bounds or dtype.bitwidth <= 8) and style in (MIXED, LARGE, CAUTIOUS, CAUTIOUS_POSITIVE):
+        values = _spread(drawn, low, high)
+    else:
+        values = np.clip(abs(values) if low >= 0 else values, low, high)
+    return np.asarray(np.where(domain.is_divisor & (values == 0), 1, values)).astype(dtype.numpy())
 
 
-def integer_ranges(
-    model: Model, values: Mapping[str, ir.Value], fallback: tuple[int, int] | None
-) -> dict[str, tuple[int, int]]:
-    """Ranges that keep whole numbers meaningful: token ids within their table, masks at 1."""
-    ranges = {name: _range(model, name, value, fallback) for name, value in values.items()}
-    return {name: bounds for name, bounds in ranges.items() if bounds}
+def _mask(shape: Sequence[int], pads: bool) -> Array:
+    """Each row keeps at least its first token; of several, the first keeps them all."""
+    rows, length = math.prod(shape[:-1]), shape[-1]
+    kept = np.full(rows, length)
+    if pads:
+        kept[rows > 1 :] = 1 + (length // 2 + np.arange(rows - (rows > 1))) % max(length - 1, 1)
+    return np.asarray(np.arange(length) < kept[:, None]).reshape(shape)
 
 
-def _range(model: Model, name: str, value: ir.Value, fallback: tuple[int, int] | None) -> tuple[int, int] | None:
-    fact = shapes.fact(model, value)
-    if fact.dtype is None or not fact.dtype.is_integer():
-        return None
-    if "mask" in name.lower():
-        return 1, 2
-    if rows := list(_table_sizes(model, value)):
-        return 0, min(*rows, int(fact.dtype.max))
-    for node in value.consumers() if fact.shape == () else ():  # a setting, such as a sample rate
-        known = [shapes.fact(model, each) for each in walk.reads(node) if node.op_type == "Equal" and each is not value]
-        if known and known[0].is_concrete and known[0].data:
-            return known[0].data[0], known[0].data[0] + 1
-    return fallback if fact.dtype.bitwidth > 8 else None
-
-
-def _table_sizes(model: Model, value: ir.Value) -> Iterator[int]:
-    """The lengths of the axes that `value` is used to index."""
-    pending = [value]
-    while pending:
-        for node, index in pending.pop().uses():
-            if node.op_type in _PASSES_INDICES_ON and index == 0:
-                pending += node.outputs
-            elif node.op_type in ("Gather", "GatherElements") and index == 1:
-                shape = shapes.fact(model, walk.reads(node)[0]).shape
-                axis = node.attributes["axis"].value if "axis" in node.attributes else 0
-                size = shape[axis] if shape and isinstance(axis, int) and axis < len(shape) else None
-                yield size if isinstance(size, int) and size > 0 else 1
+def nudged(feed: Mapping[str, Array], by: float, seed: int) -> dict[str, Array]:
+    """Each float, moved up or down by that share of itself."""
+    moved = dict(feed)
+    for position, (name, array) in enumerate(feed.items()):
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f":
+            signs = np.resize(np.sign(noise(array.size, 1000 * seed + position)), array.shape)
+            moved[name] = np.asarray(array * (1 + by * signs), array.dtype)
+    return moved

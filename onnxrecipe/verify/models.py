@@ -1,189 +1,284 @@
-"""Runs two whole models on the same inputs."""
+"""Runs whole models."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants
+from onnxrecipe.analysis import constants, input_dims, shapes
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.graph import value_info
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import feeds, runnable
-from onnxrecipe.verify.compare import FLOAT16, MODEL, Difference, compare, worst
-from onnxrecipe.verify.runnable import Probe
-from onnxrecipe.verify.runtime import RunError, Runtime
-from onnxrecipe.verify.samples import ChangedError
+from onnxrecipe.verify import domains, feeds, judging, runnable, tracing
+from onnxrecipe.verify.compare import MODEL, Difference, Tolerance
+from onnxrecipe.verify.evidence import ChangedError, Finding
+from onnxrecipe.verify.feeds import Input
+from onnxrecipe.verify.judging import Case, Judge, Results
+from onnxrecipe.verify.runtime import Feed, RunError, Runtime
+from onnxrecipe.verify.sizes import Sizer
 
-Feed = dict[str, Any]
-_STYLES = ("mixed", "positive")
+Runs = list[tuple[Case, Results]]
+_FIRST_LENGTHS = (32, 64)
 _ONE_FEED_FROM = 1 << 18  # elements; a second run of a large input costs much and shows little
+_MOST_SIZES = 3  # beyond the first
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """A model as it was at one moment, with all that is needed to feed it."""
+class Subject:
+    """A model to run. It is good until the model's next edit."""
 
-    title: str  # what messages call it
-    runnable: runnable.Runnable
-    inputs: dict[str, Fact]
-    ranges: dict[str, tuple[int, int]]
-    outputs: list[str]
-    random: bool
-    usual: float  # the tolerance that its types call for
-    weight_bytes: int
+    model: Model
+    runtime: Runtime
+    title: str = "the changed model"  # what messages call it
+    forced: Sequence[bool] = field(default=())  # conditions for the Ifs that depend on data, by their depth
 
-    def feed(self, feed: Feed) -> Feed:
-        """`feed` in this model's own types."""
-        return {
-            name: np.asarray(feed[name], fact.dtype.numpy()) if fact.dtype else feed[name]
-            for name, fact in self.inputs.items()
+    @cached_property
+    def inputs(self) -> dict[str, Fact]:
+        return {str(value.name): shapes.fact(self.model, value) for value in self.model.inputs}
+
+    @cached_property
+    def outputs(self) -> dict[str, ir.Value]:
+        return {str(value.name): value for value in self.model.graph.outputs}
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(map(constants.is_random, self.model.nodes()))
+
+    @cached_property
+    def usual(self) -> float:
+        """The tolerance that its types call for."""
+        return judging.usual_tolerance(constants.dtypes_in(self.model), MODEL)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return constants.total_bytes(self.model)
+
+    @cached_property
+    def _deciding(self) -> dict[ir.Node, int]:
+        """Each If whose branch the values of the inputs decide, with the number of those around it."""
+        ifs = self.model.nodes_of([("", "If")])
+        data = constants.depending_on_values(self.model) if ifs else set()
+        depths: dict[ir.Node, int] = {}
+        for node in ifs:
+            if node.inputs[0] in data:
+                depths[node] = sum(each in depths for each in self.model.around(node))
+        return depths
+
+    def branchings(self) -> Iterator[Sequence[bool]]:
+        """Values for `forced` that reach each branch. Seeded inputs may never take one."""
+        if self._deciding:
+            yield from itertools.product([True, False], repeat=min(max(self._deciding.values()) + 1, 3))
+
+    @cached_property
+    def _branches(self) -> dict[ir.Node, bool]:
+        forced = self.forced
+        return {node: forced[depth % len(forced)] for node, depth in self._deciding.items()} if forced else {}
+
+    @cached_property
+    def _whole(self) -> runnable.Runnable:
+        return runnable.whole(self.model, self._branches)
+
+    def tracer(self, given: Sequence[Feed]) -> tracing.Tracer:
+        return tracing.Tracer(self.model, self.runtime, [self._typed(feed) for feed in given], self._branches)
+
+    def run(self, given: Sequence[Feed]) -> list[Results | RunError]:
+        """For each feed, the outputs by name. Raises RunError if the model does not load."""
+        if self.weight_bytes > tracing.PIECE_WEIGHTS and given:
+            traced = self.tracer(given).get(self.outputs.values())
+            return [each if isinstance(each, RunError) else {str(v.name): each[v] for v in each} for each in traced]
+        names = [str(value.name) for value in self.model.graph.outputs]
+        results = self._whole.run(self.runtime, [self._typed(feed) for feed in given])
+        return [each if isinstance(each, RunError) else dict(zip(names, each, strict=True)) for each in results]
+
+    def run_all(self, given: Sequence[Feed]) -> list[Results]:
+        """Raises RunError if any feed fails."""
+        results = self.run(given)
+        for failure in (each for each in results if isinstance(each, RunError)):
+            raise failure
+        return [each for each in results if not isinstance(each, RunError)]
+
+    def _typed(self, feed: Feed) -> Feed:
+        types = {name: fact.dtype.numpy() for name, fact in self.inputs.items() if fact.dtype}
+        return {name: np.asarray(datum, types[name]) if name in types else datum for name, datum in feed.items()}
+
+    def tolerance(self, name: str, stated: float | None, usual: float = 0) -> Tolerance:
+        step = judging.quantization_step(self.model, self.outputs[name])
+        return Tolerance(max(usual, self.usual), stated, step=step)
+
+    def seeded(
+        self, facts: Mapping[str, Fact] | None = None, run: judging.Run | None = None, many: bool = True
+    ) -> Runs:
+        """Seeded cases on which the model runs, with its results. RunError or UndecidedError if there are none.
+
+        With `many`, some have other sizes for the dynamic dims, such as 1, or 0 for a cache.
+        """
+        facts, run, inference = self.inputs if facts is None else facts, run or self.run, shapes.inference(self.model)
+        inputs = {
+            name: Input(fact, domains.of(self.model, self.model.tensor(name), inference, floats_too=True))
+            for name, fact in facts.items()
         }
-
-    def makers(self) -> dict[str, str]:
-        """Each tensor that the main graph computes, with its node as a message names it."""
-        return {
-            name: f"{node.name} ({node.op_type})" if node.name else f'{node.op_type} -> "{name}"'
-            for node in self.runnable.proto.graph.node
-            for name in node.output
-            if name
-        }
-
-    def exposing(self, tensors: Iterable[str]) -> Snapshot:
-        names = [name for name in dict.fromkeys(tensors) if name not in self.outputs]
-        return replace(self, runnable=self.runnable.exposing(names), outputs=self.outputs + names)
-
-    def probing(self, tensors: Iterable[str], probe: Probe) -> tuple[Snapshot, dict[str, str]]:
-        """With a summary of each tensor as a further output, whose names it returns too."""
-        summaries = {name: f"onnxrecipe probe {index}" for index, name in enumerate(tensors)}
-        probed = self.runnable.probing(summaries, probe)
-        return replace(self, runnable=probed, outputs=[*self.outputs, *summaries.values()]), summaries
-
-    def run(self, runtime: Runtime, used: Sequence[Feed]) -> list[dict[str, Any]]:
-        results = self.runnable.run(runtime, [self.feed(feed) for feed in used])
-        return [dict(zip(self.outputs, result, strict=True)) for result in results]
+        sizer = Sizer(facts.values(), input_dims.cache_names(self.model))
+        failure: Exception | None = None
+        for relation, sizes in sizer.starts(_FIRST_LENGTHS):
+            try:
+                plans = [(sizes, feeds.CAUTIOUS)]
+                if inputs and sizer.elements(sizes) < _ONE_FEED_FROM:
+                    plans.append((sizes, feeds.CAUTIOUS_POSITIVE))
+                runs = _runs([Case(feeds.make(inputs, *plan), "seeded inputs") for plan in plans], run)
+            except (RunError, UndecidedError) as error:
+                failure = failure or error
+                if isinstance(error, RunError) and error.is_final:
+                    break
+                continue
+            made = (inference[value] for node in self.model.graph for value in node.outputs)
+            others = sizer.aimed(relation, sizes, (), made)[:_MOST_SIZES] if many and sizer.symbols else []
+            with suppress(RunError, UndecidedError):
+                runs += _runs([Case(feeds.make(inputs, each, feeds.CAUTIOUS), "seeded inputs") for each in others], run)
+            return runs
+        assert failure is not None
+        raise failure
 
 
-def snapshot(model: Model, title: str = "the changed model") -> Snapshot:
-    inputs = {str(value.name): value for value in model.inputs}
-    weights = constants.all_stored(model)
-    casts = (node.attributes["to"].value for node in model.nodes_of([("", "Cast")]) if "to" in node.attributes)
-    types = {*(weight.dtype for weight in weights), *casts, *(value.dtype for value in inputs.values())}
-    return Snapshot(
-        title,
-        runnable.whole(model),
-        {name: value_info.declared(value) for name, value in inputs.items()},
-        feeds.integer_ranges(model, inputs, (0, 2)),
-        [str(value.name) for value in model.graph.outputs],
-        any(map(constants.is_random, model.nodes())),
-        FLOAT16 if ir.DataType.FLOAT16 in types else MODEL,
-        sum(weight.nbytes for weight in weights if weight.dtype != ir.DataType.STRING),
-    )
+def _runs(cases: Sequence[Case], run: judging.Run) -> Runs:
+    """The cases that run. Raises RunError if there are some, and none does."""
+    results = run([case.feed for case in cases]) if cases else []
+    runs = [(case, each) for case, each in zip(cases, results, strict=True) if not isinstance(each, RunError)]
+    if results and not runs and isinstance(results[0], RunError):
+        raise results[0]
+    return runs
 
 
-def first_run(
-    model: Snapshot, runtime: Runtime, inputs: Mapping[str, Fact] | None = None
-) -> tuple[list[Feed], list[dict[str, Any]]]:
-    """Seeded feeds on which the model runs, and its results. RunError or UndecidedError if there are none."""
-    inputs = model.inputs if inputs is None else inputs
-    failure: Exception | None = None
-    for sizes in feeds.size_choices(inputs.values()):
+@dataclass(frozen=True)
+class Pair:
+    """A model before and after a change."""
+
+    before: Subject
+    after: Subject
+    renamed: Mapping[str, str] = field(default_factory=dict)  # inputs and outputs
+    real: Sequence[Case] = ()  # the user's inputs, for the model before
+
+    def forcing(self) -> Iterator[Pair]:
+        """The same two, with their Ifs forced each way. Only for a change that leaves the Ifs as they are."""
+        for forced in self.before.branchings():
+            yield replace(self, before=replace(self.before, forced=forced), after=replace(self.after, forced=forced))
+
+    def common_inputs(self) -> dict[str, Fact]:
+        """Inputs that suit both models, by their names in the first."""
+        before, after, renamed = self.before, self.after, self.renamed
+        if not after.inputs.keys() <= {renamed.get(name, name) for name in before.inputs}:
+            raise UndecidedError("the two models have different inputs")
+        common: dict[str, Fact] = {}
+        pinned: dict[dims.Symbolic, int] = {}
+        for name, fact in before.inputs.items():
+            other = after.inputs.get(renamed.get(name, name), fact)
+            if fact._replace(dtype=None).contradicts(other._replace(dtype=None)):
+                raise UndecidedError(f'the input "{name}" is {fact} in one model and {other} in the other')
+            pairs = zip(fact.shape or (), other.shape or (), strict=False)
+            pinned |= {old: new for old, new in pairs if isinstance(new, int) and not isinstance(old, int)}
+            common[name] = fact if fact.shape is not None else other
+        return {name: fact.substitute(pinned) for name, fact in common.items()}
+
+    def original_runs(self, seeded: bool = True) -> Runs:
+        """On the user's inputs, and on seeded ones."""
         try:
-            used = [feeds.make(inputs, sizes, style, model.ranges) for style in _STYLES[:1]]
-            if sum(array.size for array in used[0].values()) < _ONE_FEED_FROM:
-                used += [feeds.make(inputs, sizes, style, model.ranges) for style in _STYLES[1:]]
-            return used, model.run(runtime, used)
-        except (RunError, UndecidedError) as error:
-            failure = failure or error
-            if isinstance(error, RunError) and error.loading:
-                break
-    assert failure is not None
-    raise failure
+            results = self.before.run_all([case.feed for case in self.real]) if self.real else []
+            runs = list(zip(self.real, results, strict=True))
+            try:
+                return runs + (self.before.seeded(self.common_inputs()) if seeded else [])
+            except (RunError, UndecidedError):
+                if runs:
+                    return runs
+                raise
+        except RunError as error:
+            raise UndecidedError(f"onnxruntime cannot run {self.before.title}: {error}") from None
+
+    def changed_results(self, cases: Sequence[Case]) -> list[Results]:
+        """By the names that the outputs had before."""
+        after, old_names = self.after, {new: old for old, new in self.renamed.items()}
+        fed = [{self.renamed.get(name, name): datum for name, datum in case.feed.items()} for case in cases]
+        try:
+            results = after.run([{name: feed[name] for name in after.inputs} for feed in fed])
+        except RunError as error:
+            results = [error] * len(cases)
+        for case, each in zip(cases, results, strict=True):
+            if isinstance(each, RunError) and each.unsupported:
+                raise UndecidedError(f"onnxruntime cannot run {after.title}: {each}")
+            if isinstance(each, RunError):
+                example = [] if each.loading else judging.shown_inputs(case)
+                raise ChangedError(f"{after.title} does not run: {each}", example, broken=True)
+        return [{old_names.get(k, k): v for k, v in each.items()} for each in results if not isinstance(each, RunError)]
+
+    def compare(self, runs: Runs, stated: float | None, usual: float = 0) -> Iterator[Outcome]:
+        """Each output that both models have, in each case."""
+        before, usual = self.before, max(usual, self.after.usual)
+        shared = [name for name in before.outputs if self.renamed.get(name, name) in self.after.outputs]
+        judge = Judge(before.run, {name: before.tolerance(name, stated, usual) for name in shared})
+        for (case, old), new in zip(runs, self.changed_results([case for case, _ in runs]), strict=True):
+            for name, difference in judge.differences(case, old, new).items():
+                yield Outcome(case, name, old[name], new[name], difference)
 
 
-def common_inputs(before: Snapshot, after: Snapshot, renamed: Mapping[str, str]) -> dict[str, Fact]:
-    """Inputs that suit both models, by their names in the first."""
-    if sorted(renamed.get(name, name) for name in before.inputs) != sorted(after.inputs):
-        raise UndecidedError("the two models have different inputs")
-    common: dict[str, Fact] = {}
-    pinned: dict[Any, int] = {}
-    for name, fact in before.inputs.items():
-        other = after.inputs[renamed.get(name, name)]
-        if fact._replace(dtype=None).contradicts(other._replace(dtype=None)):
-            raise UndecidedError(f'the input "{name}" is {fact} in one model and {other} in the other')
-        pinned |= {
-            a: b
-            for a, b in zip(fact.shape or (), other.shape or (), strict=False)
-            if isinstance(b, int) and not isinstance(a, int)
-        }
-        common[name] = fact if fact.shape is not None else other
-    return {name: fact.substitute(pinned) for name, fact in common.items()}
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    name: str
+    old: object
+    new: object
+    difference: Difference
+
+    def error(self) -> ChangedError:
+        example = judging.counterexample(self.case, self.name, self.old, self.new, self.difference)
+        return ChangedError(f'output "{self.name}": {self.difference.text}', example)
 
 
-def compare_outputs(
-    before: Snapshot,
-    after: Snapshot,
-    runtime: Runtime,
-    *,
-    renamed: Mapping[str, str],
-    tolerance: float | None = None,
-    given: Feed | None = None,
-) -> tuple[list[Feed], dict[str, Difference]]:
-    """The feeds that were used, and the difference at each output that both models have."""
-    try:
-        if given is None:
-            used, expected = first_run(before, runtime, common_inputs(before, after, renamed))
-        else:
-            used, expected = [given], before.run(runtime, [given])
-    except RunError as error:
-        raise UndecidedError(f"onnxruntime cannot run {before.title}: {error}") from None
-    try:
-        actual = after.run(runtime, [{renamed.get(name, name): array for name, array in feed.items()} for feed in used])
-    except RunError as error:
-        if error.unsupported:
-            raise UndecidedError(f"onnxruntime cannot run {after.title}: {error}") from None
-        raise ChangedError(f"{after.title} does not run: {error}", broken=True) from None
-    usual = max(before.usual, after.usual)
-    return used, {
-        name: worst(
-            [
-                compare(old[name], new[renamed.get(name, name)], tolerance, usual=usual)
-                for old, new in zip(expected, actual, strict=True)
-            ]
-        )
-        for name in before.outputs
-        if renamed.get(name, name) in after.outputs
-    }
-
-
-def require_loads(before: Snapshot, after: Snapshot, runtime: Runtime) -> str:
+def require_loads(pair: Pair) -> Finding:
     """The least that can be asked, and it needs no input."""
     try:
-        after.run(runtime, [])
+        pair.after.run([])
     except RunError as error:
         with suppress(RunError):
-            before.run(runtime, [])
+            pair.before.run([])
             if not error.unsupported:
                 raise ChangedError(f"the changed model does not load: {error}", broken=True) from None
         raise UndecidedError(f"onnxruntime cannot load it: {error}") from None
-    return "loads"
+    return Finding("ran", "loads")
 
 
-def require_same(
-    before: Snapshot, after: Snapshot, runtime: Runtime, renamed: Mapping[str, str], tolerance: float | None
-) -> str:
+def require_runs(pair: Pair, facts: Mapping[str, Fact] | None = None) -> Finding:
+    """The changed model has to run, if the original does."""
+    try:
+        [(case, _), *_] = pair.after.seeded(facts, many=False)
+    except RunError as error:
+        if error.unsupported or error.timed_out:
+            raise UndecidedError(f"onnxruntime cannot run it: {error}") from None
+        try:
+            pair.before.seeded(many=False)
+        except RunError as earlier:
+            raise UndecidedError(f"onnxruntime cannot run the original: {earlier}") from None
+        raise ChangedError(f"the changed model does not run: {error}", broken=True) from None
+    shown = [dims.show(np.shape(array)) for array in list(case.feed.values())[:3]]
+    return Finding("ran", f"runs on {', '.join(shown)}" if shown else "runs")
+
+
+def require_same(pair: Pair, tolerance: float | None, seeded: bool = True) -> Finding:
     """Say how close the two are, or raise ChangedError."""
-    _, differences = compare_outputs(before, after, runtime, renamed=renamed, tolerance=tolerance)
-    if not differences:
+    outcomes = list(pair.compare(pair.original_runs(seeded), tolerance))
+    if not outcomes:
         raise UndecidedError("the two models have no output in common")
-    for name, difference in differences.items():
-        if not difference.same:
-            raise ChangedError(f'output "{name}": {difference.text}')
-    text = f"same results, largest difference {max(each.largest for each in differences.values()):.2g}"
-    return text + (" (the model is random; both ran with one seed)" if before.random else "")
+    for outcome in outcomes:
+        if not outcome.difference.same:
+            raise outcome.error()
+    return Finding("same", agreement(pair, outcomes))
+
+
+def agreement(pair: Pair, outcomes: Sequence[Outcome]) -> str:
+    real = " on your inputs" if pair.real else ""
+    text = f"same results{real}, largest difference {max(each.difference.largest for each in outcomes):.2g}"
+    return text + (" (the model is random; both ran with one seed)" if pair.before.is_random else "")

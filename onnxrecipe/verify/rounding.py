@@ -1,54 +1,105 @@
-"""Checks a model whose precision changed."""
+"""Checks a model whose precision changed. Each of its nodes rounds as it would on a device; see `lowering`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import onnx
+import numpy as np
+import onnx_ir as ir
 
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.verify import models
-from onnxrecipe.verify.models import Snapshot
-from onnxrecipe.verify.runtime import RunError, Runtime
-from onnxrecipe.verify.samples import ChangedError
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.effects import ChangedPrecision
+from onnxrecipe.spec import dtypes
+from onnxrecipe.verify import layers, models
+from onnxrecipe.verify.compare import BFLOAT16, FLOAT16
+from onnxrecipe.verify.evidence import ChangedError, Finding
+from onnxrecipe.verify.judging import Case, Results
+from onnxrecipe.verify.models import Outcome, Pair, Subject
+from onnxrecipe.verify.runtime import Feed, RunError
 
-_LARGEST = 65504.0
-_STANDS_FOR_INFINITY = 1e9  # attention masks use such numbers, and any huge one does as well
-_USUAL_ERROR = 0.05
+_USUAL_ERROR = {ir.DataType.FLOAT16: 5 * FLOAT16, ir.DataType.BFLOAT16: 5 * BFLOAT16}
+_NOISY = 30  # decibels: from here down, a tensor has lost more than rounding once explains
 
 
-def require_close(before: Snapshot, after: Snapshot, runtime: Runtime, tolerance: float | None) -> str:
-    """Noise can sway a model far more than its real data does, so only a stated tolerance refuses."""
+def peaks(subject: Subject, real: Sequence[Case]) -> dict[str, float]:
+    """The largest finite magnitude of each float tensor of the main graph, on seeded inputs and the user's."""
+    model = subject.model
+    made = (value for node in model.graph for value in node.outputs if not constants.is_const(model, value))
+    floats = [value for value in (*model.inputs, *made) if shapes.fact(model, value).dtype == ir.DataType.FLOAT]
+
+    def run(given: Sequence[Feed]) -> list[Results | RunError]:
+        tracer = subject.tracer(given)
+        found: list[dict[str, float]] = [{} for _ in given]
+        for group in tracer.groups(floats):
+            for mine, result in zip(found, tracer.get(group, peaks=True), strict=True):
+                mine |= {} if isinstance(result, RunError) else {str(each.name): result[each] for each in result}
+        return [tracer.errors.get(index, each) for index, each in enumerate(found)]
+
     try:
-        return models.require_same(before, after, runtime, {}, tolerance or _USUAL_ERROR)
-    except ChangedError as error:
-        if error.broken or tolerance is not None:
-            raise
-        raise UndecidedError(f"on seeded inputs, {error}; try real data with `onnxrecipe verify --inputs`") from None
-
-
-def require_range(before: Snapshot, after: Snapshot, runtime: Runtime, tensors: Sequence[str]) -> str:
-    """On a CPU, onnxruntime computes much of float16 in float32, so an overflow would not show in the outputs."""
-    probed, peaks = before.probing(tensors, _peak)
-    try:
-        _, results = models.first_run(probed, runtime)
+        results = [each for each in run([case.feed for case in real]) if not isinstance(each, RunError)] if real else []
+        try:
+            results += [each for _, each in subject.seeded(run=run, many=False)]
+        except (RunError, UndecidedError):
+            if not results:
+                raise
     except RunError as error:
         raise UndecidedError(f"onnxruntime cannot run the original: {error}") from None
-    for name, peak in peaks.items():
-        if any(result[peak] > _LARGEST for result in results):
-            raise ChangedError(f"the result of node {before.makers()[name]} is too large for float16")
-    return "no tensor overflows"
+    return {name: max(each[name] for each in results) for name in results[0]}
 
 
-def _peak(name: str, stem: str) -> list[onnx.NodeProto]:
-    """Nodes that find the largest magnitude in a tensor, masks aside."""
-    make = onnx.helper.make_node
-    limit = onnx.helper.make_tensor("limit", onnx.TensorProto.FLOAT, [], [_STANDS_FOR_INFINITY])
-    return [
-        make("Constant", [], [f"{stem} limit"], value=limit),
-        make("Abs", [name], [f"{stem} size"]),
-        make("Less", [f"{stem} size", f"{stem} limit"], [f"{stem} counts"]),
-        make("Cast", [f"{stem} counts"], [f"{stem} factor"], to=onnx.TensorProto.FLOAT),
-        make("Mul", [f"{stem} size", f"{stem} factor"], [f"{stem} counted"]),
-        make("ReduceMax", [f"{stem} counted"], [stem], keepdims=0),
-    ]
+def require_range(pair: Pair, effect: ChangedPrecision, observed: Mapping[str, float]) -> Finding:
+    for name in effect.narrowed:
+        if observed.get(name, 0) > effect.dtype.max:
+            node = pair.before.model.tensor(name).producer()
+            what = f"the result of node {walk.title_with_op(node)}" if node else f'the input "{name}"'
+            raise ChangedError(f"{what} reaches {observed[name]:.3g}, too large for {dtypes.name(effect.dtype)}")
+    return Finding("ran", f"no tensor overflows on {'your inputs and ' if pair.real else ''}seeded inputs")
+
+
+def tolerance_for(effect: ChangedPrecision) -> float | None:
+    return effect.tolerance if effect.tolerance is not None else _USUAL_ERROR.get(effect.dtype)
+
+
+def require_close(pair: Pair, effect: ChangedPrecision) -> Finding:
+    """Lost outputs refuse. Outputs that merely move do so only under a stated tolerance, and are a doubt otherwise.
+
+    Noise can sway a model far more than its real data does, so the user's inputs decide if there are any.
+    """
+    outcomes = list(pair.compare(pair.original_runs(), tolerance_for(effect)))
+    for outcome in outcomes:
+        if loss := _loss(outcome):
+            raise ChangedError(
+                f'output "{outcome.name}" {loss}{_where_it_begins(pair, outcome)}', outcome.error().lines[1:]
+            )
+    judged = [each for each in outcomes if not pair.real or each.case.source]
+    moved = next((each for each in judged if not each.difference.same), None)
+    if moved is None:
+        return Finding("same", models.agreement(pair, judged))
+    if effect.tolerance is not None:
+        error = moved.error()
+        raise ChangedError(f"{error}{_where_it_begins(pair, moved)}", error.lines[1:])
+    guess = "this loss is acceptable" if pair.real else "real data fares better than noise"
+    remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
+    text = f"on {moved.case.text}, {moved.error()}{_where_it_begins(pair, moved)}"
+    return Finding("doubt", f"{text}. The guess is that {guess}; settle it with {remedy}")
+
+
+def _loss(outcome: Outcome) -> str | None:
+    old, new = outcome.old, outcome.new
+    if not isinstance(old, np.ndarray) or not isinstance(new, np.ndarray) or old.dtype.kind != "f":
+        return None
+    finite = np.isfinite(old) if old.shape == new.shape else np.isfinite(old).all()
+    if number := np.count_nonzero(finite & ~np.isfinite(new)):
+        return f"is infinite or no number in {number:,} of {new.size:,} values"
+    return "is all 0" if old.size > 1 and not outcome.difference.same and old.any() and not new.any() else None
+
+
+def _where_it_begins(pair: Pair, outcome: Outcome) -> str:
+    feeds = [outcome.case.feed]
+    for layer in layers.layers(pair, layers.by_name(pair), feeds, feeds, None):
+        if layer.decibels is not None and not layer.decibels > _NOISY and not layer.difference.same:
+            return f"; the loss begins at node {layer.node}"
+    node = pair.before.outputs[outcome.name].producer()
+    return f"; it comes from node {walk.title_with_op(node)}" if node else ""

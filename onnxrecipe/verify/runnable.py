@@ -1,171 +1,190 @@
-"""A model in a form that onnxruntime can be given, whole or cut out of a graph."""
+"""A model in a form that an engine can be given: whole, or cut out of a graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx.helper import make_node
 
-from onnxrecipe.errors import FitError, InputError
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis.inference import Inference
+from onnxrecipe.errors import InputError
 from onnxrecipe.files import protos, writing
 from onnxrecipe.files.store import Store
-from onnxrecipe.graph import editor, serialization, stash, walk
+from onnxrecipe.graph import serialization, stash, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import dtypes, ops, opsets
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.spec.opsets import FIRST_IR_WITHOUT_LISTED_WEIGHTS
-from onnxrecipe.verify.runtime import RunError, Runtime
+from onnxrecipe.verify import lowering
+from onnxrecipe.verify.lowering import Lowering
+from onnxrecipe.verify.runtime import Datum, Engine, Feed, Job, RunError, Runtime
 
-Probe = Callable[[str, str], list[onnx.NodeProto]]  # nodes that sum up a tensor, given the names of both
+_THROUGH_THE_PIPE = 16 << 20  # bytes of weights; more go into a file, which the engine can map
+_WIDELY_RUN = 21  # an opset. A later one is declared only where an op needs it, since onnxruntime lags behind onnx.
+_AS_FLOAT = " as float32"
 
-_SEEDED = ops.RANDOM | {"Dropout"}
-_MAX_BODY_DEPTH = 20
 
-
-@dataclass(frozen=True)
 class Runnable:
-    proto: onnx.ModelProto  # a skeleton
-    store: Store
-    spelled_out: onnx.ModelProto | None = None  # with declared ops as their bodies, for a runtime that lacks them
+    """It is tried in onnxruntime; then with its declared ops spelled out; then in onnx's reference evaluator."""
 
-    def run(self, runtime: Runtime, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-        """The outputs for each feed. Random ops get one seed, so that two models draw the same numbers."""
+    def __init__(self, build: Callable[[bool], onnx.ModelProto], store: Store, has_declared_ops: bool) -> None:
+        self._build, self._store, self._has_declared_ops = cache(build), store, has_declared_ops
+        self._inputs = {info.name for info in self._build(False).graph.input}
+        self._job: Job | None = None  # that has loaded
+
+    @property
+    def engine(self) -> Engine | None:
+        return self._job.engine if self._job else None
+
+    def run(self, runtime: Runtime, feeds: Sequence[Feed], peaks: Sequence[int] = ()) -> list[list[Datum] | RunError]:
+        fed = [self._own_part(feed) for feed in feeds]
+        if self._job:
+            return runtime.run(self._job, fed, peaks)
+        failure = None
+        for job in self._jobs(runtime):
+            try:
+                results = runtime.run(job, fed, peaks)
+                if results and all(isinstance(each, RunError) and each.unsupported for each in results):
+                    raise RunError(str(results[0]), loading=job.engine == "onnxruntime", unsupported=True)
+            except RunError as error:
+                if job.engine == "onnxruntime" and not error.unsupported:
+                    raise
+                failure = failure or error
+                continue
+            self._job = job
+            return results
+        assert failure is not None
+        raise failure
+
+    def in_reference(self, runtime: Runtime, feed: Feed) -> list[Datum] | RunError:
         try:
-            return self._run(self.proto, runtime, feeds)
+            return runtime.run([*self._jobs(runtime)][-1], [self._own_part(feed)])[0]
         except RunError as error:
-            if self.spelled_out is None or not error.unsupported:
-                raise
-            return self._run(self.spelled_out, runtime, feeds)
+            return error
 
-    def exposing(self, names: Sequence[str]) -> Runnable:
-        def copy(proto: onnx.ModelProto) -> onnx.ModelProto:
-            result = onnx.ModelProto.FromString(proto.SerializeToString())
-            result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-            return result
+    def _jobs(self, runtime: Runtime) -> Iterator[Job]:
+        yield Job(partial(self._source, runtime, False), "onnxruntime")
+        if self._has_declared_ops:
+            yield Job(partial(self._source, runtime, True), "onnxruntime")
+        yield Job(partial(self._source, runtime, self._has_declared_ops), "reference")
 
-        return Runnable(copy(self.proto), self.store, self.spelled_out and copy(self.spelled_out))
+    def _own_part(self, feed: Feed) -> Feed:
+        widened = {name + _AS_FLOAT: name for name in feed if name + _AS_FLOAT in self._inputs}
+        own = {name: datum for name, datum in feed.items() if name in self._inputs}
+        return own | {name: np.asarray(feed[original], np.float32) for name, original in widened.items()}
 
-    def probing(self, summaries: Mapping[str, str], probe: Probe) -> Runnable:
-        def copy(proto: onnx.ModelProto) -> onnx.ModelProto:
-            result = onnx.ModelProto.FromString(proto.SerializeToString())
-            result.graph.ClearField("node")
-            for node in proto.graph.node:  # each probe runs right after its node, so that no tensor has to be kept
-                probes = (each for name in node.output if name in summaries for each in probe(name, summaries[name]))
-                result.graph.node.extend([node, *probes])
-            result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in summaries.values())
-            return result
-
-        return Runnable(copy(self.proto), self.store, self.spelled_out and copy(self.spelled_out))
-
-    def _run(self, proto: onnx.ModelProto, runtime: Runtime, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-        opset = max((entry.version for entry in proto.opset_import if not entry.domain), default=0)
-        for scope in protos.parts(proto)[0]:
-            for node in scope.node:
-                seedable = node.op_type in _SEEDED and not node.domain and (node.op_type != "Dropout" or opset >= 12)
-                if seedable and not any(attribute.name == "seed" for attribute in node.attribute):
-                    node.attribute.append(onnx.helper.make_attribute("seed", 1 if node.op_type == "Dropout" else 1.0))
+    def _source(self, runtime: Runtime, spell_out: bool) -> bytes | Path:
+        proto, store = self._build(spell_out), self._store
+        skeleton = proto.SerializeToString()
+        lazy = map(store.blob, protos.tensors(proto)) if store.marker.encode() in skeleton else ()
+        if sum(len(blob) for blob in lazy if blob) <= _THROUGH_THE_PIPE:
+            return store.inlined(skeleton, _THROUGH_THE_PIPE + 1)
         path = runtime.folder / "model.onnx"
-        files = writing.model_files(proto.SerializeToString(), self.store, path, split=True)
         try:
-            writing.write(files)
-        except InputError as error:
-            raise RunError(error.message, loading=True, unsupported=True) from None
-        names = {info.name for info in proto.graph.input}
-        return runtime.run(path, [{name: array for name, array in feed.items() if name in names} for feed in feeds])
+            writing.write(writing.model_files(skeleton, store, path, split=True))
+        except InputError as error:  # a check that cannot be made for want of room must not pass as "not checked"
+            error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
+            raise
+        return path
 
 
-def whole(model: Model) -> Runnable:
-    proto = onnx.ModelProto.FromString(serialization.skeleton(model))
-    expansions = {
-        node.outputs[0].name: _nodes(model, [node], spell_out=True)
-        for node in model.nodes_of(model.declared)
-        if _body(model, node)
-    }
-    if not expansions:
-        return Runnable(proto, model.store)
-    other = onnx.ModelProto.FromString(proto.SerializeToString())
-    for scope in protos.parts(other)[0]:
-        nodes = [
-            each for node in scope.node for each in expansions.get(node.output[0] if node.output else None, [node])
-        ]
-        scope.ClearField("node")
-        scope.node.extend(nodes)
-    return Runnable(proto, model.store, other)
+def whole(model: Model, branches: Mapping[ir.Node, bool]) -> Runnable:
+    skeleton, rounds = serialization.skeleton(model), bool(constants.dtypes_in(model) & set(dtypes.HALVES))
+    declared = any(declaration.body and model.nodes_of([key]) for key, declaration in model.declared.items())
+    draws = model.nodes_of([("", name) for name in (*ops.RANDOM, "Dropout")])
+
+    def build(spell_out: bool) -> onnx.ModelProto:
+        proto = onnx.ModelProto.FromString(skeleton)
+        if rounds or spell_out or branches or draws:
+            lower = Lowering(model, shapes.inference(model), rounds, spell_out, branches)
+            lower.scope(model.graph, proto.graph)
+            for function, function_proto in zip(model.ir.functions.values(), proto.functions, strict=True):
+                lower.scope(function.graph, function_proto)
+        _widen_ends(proto.graph)
+        return proto
+
+    return Runnable(build, model.store, declared)
 
 
 def cut_out(
     model: Model,
     nodes: Sequence[ir.Node],
     inputs: Mapping[ir.Value, Fact],
-    weights: Collection[ir.Value],
     outputs: Sequence[ir.Value],
+    inference: Inference,
+    branches: Mapping[ir.Node, bool] | None = None,
 ) -> Runnable:
-    """A model of `nodes`, which are in order. Its outputs have no declared types, so a changed one shows."""
+    """A model of `nodes`, which are in order. What they read and is not among `inputs` has to be a weight.
+
+    Its outputs have no declared types, so a changed one shows. It is good until the next edit.
+    """
+    read = dict.fromkeys([*outputs, *(value for node in nodes for value in walk.reads(node))])
+    weights = [value for value in read if value.const_value is not None and value not in inputs]
+    inner = [each for node in nodes for each in walk.with_inner_nodes(node)]
+    calls = any(node.op_identifier() in model.ir.functions for node in inner)
+    types = {fact.dtype for fact in inputs.values()} | constants.dtypes_of(inner, weights)
 
     def build(spell_out: bool) -> onnx.ModelProto:
-        imports = {node.domain: model.opset(node.domain) or 1 for node in nodes} | dict(model.graph.opset_imports)
-        proto = onnx.ModelProto(ir_version=max(model.ir.ir_version, FIRST_IR_WITHOUT_LISTED_WEIGHTS))
-        proto.opset_import.extend(
-            onnx.helper.make_opsetid(*item) for item in ({"": model.opset() or 13} | imports).items()
-        )
-        graph = proto.graph
-        proto.graph.name = "match"
-        graph.node.extend(_nodes(model, nodes, spell_out))
-        graph.input.extend(
-            onnx.helper.make_value_info(
-                str(value.name), fact.to_proto(lambda dim: dim if isinstance(dim, int) else None)
-            )
-            for value, fact in inputs.items()
-        )
-        graph.initializer.extend(map(_tensor, weights))
+        proto = _empty_model(model, inner)
+        lower = Lowering(model, inference, not types.isdisjoint(dtypes.HALVES), spell_out, branches or {})
+        proto.graph.node.extend(lower.nodes(nodes, (_serialised(node, inference) for node in nodes)))
+        for value, fact in inputs.items():
+            type_ = fact.to_proto(lambda dim: dim if isinstance(dim, int) else None)
+            proto.graph.input.add(name=str(value.name), type=type_)
+        proto.graph.initializer.extend(map(lowering.tensor, weights))
         for index, value in enumerate(outputs):
-            graph.node.add(op_type="Identity", input=[str(value.name)], output=[f"onnxrecipe result {index}"])
-            graph.output.add(name=f"onnxrecipe result {index}")
-        if any(node.op_identifier() in model.ir.functions for node in nodes):
-            proto.functions.extend(map(ir.serde.serialize_function, model.ir.functions.values()))
+            name, dtype = f"onnxrecipe result {index}", inference[value].dtype if types - dtypes.IN_NUMPY else None
+            if dtype is None or dtype in dtypes.IN_NUMPY:
+                proto.graph.node.add(op_type="Identity", input=[str(value.name)], output=[name])
+            else:
+                proto.graph.node.append(make_node("Cast", [str(value.name)], [name], to=onnx.TensorProto.FLOAT))
+            proto.graph.output.add(name=name)
+        for function in model.ir.functions.values() if calls else ():
+            proto.functions.append(ir.serde.serialize_function(function))
+            lower.scope(function.graph, proto.functions[-1])
         stash.restore(proto)
+        _widen_ends(proto.graph)
         return proto
 
-    return Runnable(build(False), model.store, build(True) if any(_body(model, node) for node in nodes) else None)
+    declarations = (model.declaration_of(node) for node in inner) if model.declared else ()
+    return Runnable(build, model.store, any(each and each.body for each in declarations))
 
 
-def _tensor(value: ir.Value) -> onnx.TensorProto:
-    assert value.const_value is not None
-    proto = ir.serde.serialize_tensor(value.const_value)
-    proto.name = str(value.name)
+def _empty_model(model: Model, nodes: Sequence[ir.Node]) -> onnx.ModelProto:
+    opset = next((node.version for node in nodes if node.version), None) or model.opset() or _WIDELY_RUN
+    if opset > _WIDELY_RUN and all(map(model.has_schema, nodes)):
+        opset = max([_WIDELY_RUN, *(op.version for node in nodes if not node.domain and (op := model.op_of(node)))])
+    imports = {node.domain: model.opset(node.domain) or 1 for node in nodes} | {**model.graph.opset_imports, "": opset}
+    ir_version = min(model.ir.ir_version, opsets.ir_version_for(max(opset, _WIDELY_RUN)))
+    proto = onnx.ModelProto(ir_version=max(ir_version, opsets.FIRST_IR_WITHOUT_LISTED_WEIGHTS))
+    proto.opset_import.extend(onnx.helper.make_opsetid(*item) for item in imports.items())
+    proto.graph.name = "part"
     return proto
 
 
-def _body(model: Model, node: ir.Node) -> Any:
-    declaration = model.declaration_of(node)
-    return declaration and declaration.body
+def _serialised(node: ir.Node, inference: Inference) -> onnx.NodeProto:
+    """In a function, with the attributes that its caller gives."""
+    proto = ir.serde.serialize_node(node)
+    if any(attribute.is_ref() for attribute in node.attributes.values()):
+        proto.ClearField("attribute")
+        proto.attribute.extend(map(ir.serde.serialize_attribute, inference.attributes_of(node).values()))
+    return proto
 
 
-def _nodes(model: Model, nodes: Iterable[ir.Node], spell_out: bool, depth: int = 0) -> list[onnx.NodeProto]:
-    made = []
-    for node in nodes:
-        body = _body(model, node) if spell_out and depth < _MAX_BODY_DEPTH else None
-        if body is None:
-            made.append(ir.serde.serialize_node(node))
-            continue
-        fragment = None
-        try:
-            fragment, results = body(model, node)
-            editor.assign_names(model, fragment, "onnxrecipe body")
-            made += [
-                onnx.helper.make_node("Constant", [], [str(each.name)], value=_tensor(each))
-                for each in fragment.constants
-            ]
-            made += _nodes(model, fragment.nodes, spell_out, depth + 1)
-            pairs = zip(results, node.outputs, strict=False)
-            made += [onnx.helper.make_node("Identity", [str(new.name)], [old.name]) for new, old in pairs if old.name]
-        except FitError as error:
-            error.details.append(f"in the body of {node.op_type}, for node {walk.title(node)}")
-            raise
-        finally:
-            if fragment:
-                fragment.discard()
-    return made
+def _widen_ends(proto: onnx.GraphProto) -> None:
+    """Inputs and outputs of a type that numpy lacks, such as bfloat16, go in and out as float32."""
+    weights = {weight.name for weight in proto.initializer}
+    for is_input, infos in ((True, proto.input), (False, proto.output)):
+        for info_proto in infos:
+            name, dtype = info_proto.name, info_proto.type.tensor_type.elem_type
+            if dtype and dtype not in dtypes.IN_NUMPY and name not in weights:
+                info_proto.name, info_proto.type.tensor_type.elem_type = name + _AS_FLOAT, onnx.TensorProto.FLOAT
+                if is_input:
+                    proto.node.insert(0, make_node("Cast", [info_proto.name], [name], to=dtype))
+                else:
+                    proto.node.append(make_node("Cast", [name], [info_proto.name], to=onnx.TensorProto.FLOAT))

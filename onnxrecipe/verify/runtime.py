@@ -1,46 +1,75 @@
-"""onnxruntime, at arm's length."""
+"""onnxruntime and onnx's reference evaluator, at arm's length."""
 
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import pickle
 import re
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onnxrecipe import limits
-from onnxrecipe.errors import gist
+from onnxrecipe.errors import InputError, gist
+from onnxrecipe.verify import worker
+
+Engine = Literal["onnxruntime", "reference"]
+Datum = Any  # what an engine takes and gives for one input or output: an array, a list or a map of them, or None
+Feed = Mapping[str, Datum]
 
 MISSING = "onnxruntime is not installed (it comes with the extra `verify`)"
-_WORKER = Path(__file__).with_name("worker.py")
+_WORKER = Path(worker.__file__)
 _UNSUPPORTED = re.compile(
     "NOT_IMPLEMENTED|not a registered function/op|No Op registered|official "
     "released onnx opset|Unsupported model IR|No opset import"
 )
+_SHORTER = 10  # times less patience: with the reference, which is slow on large tensors, and after a first timeout
+_keys = itertools.count()
 
 
 class RunError(Exception):
     """A model did not load, or did not run."""
 
-    def __init__(self, message: str, *, loading: bool = False, unsupported: bool = False) -> None:
+    def __init__(
+        self, message: str, *, loading: bool = False, unsupported: bool = False, timed_out: bool = False
+    ) -> None:
         super().__init__(message)
         self.loading = loading
-        self.unsupported = unsupported  # the fault is the runtime's, not the model's
+        self.unsupported = unsupported  # the fault is the engine's, not the model's
+        self.timed_out = timed_out
+
+    @property
+    def is_final(self) -> bool:
+        """Whether other inputs are not worth trying."""
+        return self.loading or self.timed_out
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model for an engine."""
+
+    source: Callable[[], bytes | Path]  # asked for whenever the worker does not hold the model
+    engine: Engine
+    key: int = field(default_factory=lambda: next(_keys))
 
 
 class Runtime:
-    """A worker process, started when first needed, and a folder for the models that it gets."""
+    """A worker process, started when first needed, and a folder for the large models that it gets."""
 
     def __init__(self) -> None:
         self.available = importlib.util.find_spec("onnxruntime") is not None
         self._worker: subprocess.Popen[bytes] | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._loaded: deque[int] = deque(maxlen=worker.KEPT)
+        self._timeouts = 0
 
     def __enter__(self) -> Runtime:
         return self
@@ -52,7 +81,10 @@ class Runtime:
 
     @property
     def folder(self) -> Path:
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="onnxrecipe-", ignore_cleanup_errors=True)
+        try:
+            self._folder = self._folder or tempfile.TemporaryDirectory(prefix="onnxrecipe-", ignore_cleanup_errors=True)
+        except OSError as error:
+            raise InputError(f"cannot make a temporary folder: {error.strerror}") from None
         return Path(self._folder.name)
 
     def start(self) -> None:
@@ -63,41 +95,64 @@ class Runtime:
                 [sys.executable, "-P", _WORKER], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
             )
 
-    def run(self, path: Path, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-        """The outputs of the model for each feed."""
+    def run(self, job: Job, feeds: Sequence[Feed], peaks: Sequence[int] = ()) -> list[list[Datum] | RunError]:
+        """For each feed, the model's outputs or why there are none. Raises RunError if that holds for all.
+
+        For the outputs at the positions in `peaks`, only the largest finite magnitude comes back.
+        """
+        source = None if job.key in self._loaded else job.source()
+        seconds = limits.RUNTIME_SECONDS / (_SHORTER if job.engine == "reference" else 1)
+        seconds /= _SHORTER**self._timeouts
+        model = str(source) if isinstance(source, Path) else source
+        reply = self._ask((job.key, model, job.engine, list(feeds), list(peaks)), seconds)
+
+        def failure(message: str, loading: bool) -> RunError:
+            unsupported = job.engine == "reference" or bool(_UNSUPPORTED.search(message))
+            return RunError(_tidy(message), loading=loading, unsupported=unsupported)
+
+        if isinstance(reply, str):
+            raise failure(reply, loading=True)
+        if isinstance(source, bytes):
+            self._loaded.append(job.key)
+        return [failure(each, loading=False) if isinstance(each, str) else each for each in reply]
+
+    def _ask(self, request: object, seconds: float) -> str | list[list[Datum] | str]:
         self.start()
-        worker = self._worker
-        if worker is None or worker.stdin is None or worker.stdout is None:
+        process = self._worker
+        if process is None or process.stdin is None or process.stdout is None:
             raise RunError(MISSING, loading=True, unsupported=True)
-        timer = threading.Timer(limits.RUNTIME_SECONDS, worker.kill)
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()
+            process.kill()
+
+        timer = threading.Timer(seconds, give_up)
         timer.start()
         try:
-            pickle.dump((str(path), list(feeds)), worker.stdin)
-            worker.stdin.flush()
-            stage, reply = pickle.load(worker.stdout)
+            pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            reply: str | list[list[Datum] | str] = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            status = worker.wait()
+            status = process.wait()
             self._stop()
-            late = timer.finished.wait(0.1)
-            raise RunError(
-                f"onnxruntime took over {limits.RUNTIME_SECONDS} s"
-                if late
-                else f"onnxruntime crashed (status {status})"
-            ) from None
+            if late.is_set():
+                self._timeouts = 1
+                raise RunError(f"it took over {seconds:g} s", timed_out=True) from None
+            raise RunError(f"onnxruntime crashed (status {status})") from None
         finally:
             timer.cancel()
-        if stage == "done":
-            return list(reply)
-        raise RunError(_tidy(reply, path), loading=stage == "load", unsupported=bool(_UNSUPPORTED.search(reply)))
+        return reply
 
     def _stop(self) -> None:
+        self._loaded.clear()
         if self._worker is not None:
             self._worker.kill()
             with suppress(OSError), self._worker:  # closes the pipes, and waits
                 self._worker = None
 
 
-def _tidy(message: str, path: Path) -> str:
-    """onnxruntime's message without its codes, its source files and its C++ signatures."""
-    message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message.replace(f"Load model from {path} failed:", ""))
+def _tidy(message: str) -> str:
+    """onnxruntime's message without its codes, its files and its C++ signatures."""
+    message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
     return gist(re.sub(r"\S+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[with .*?\])? )?", "", message))

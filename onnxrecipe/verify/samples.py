@@ -1,178 +1,127 @@
-"""`--verify rules`: cuts a sample of the changes out of the graph, and runs each before and after."""
+"""Checks the replacements of one step, each by itself, and keeps count."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import shapes
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.errors import UndecidedError, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
-from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import feeds
-from onnxrecipe.verify.compare import FLOAT16, MATCH, compare, worst
-from onnxrecipe.verify.distinct import Distinct
-from onnxrecipe.verify.runnable import Runnable, cut_out
+from onnxrecipe.verify import context
+from onnxrecipe.verify.distinct import Distinct, Effort
+from onnxrecipe.verify.evidence import ChangedError, Check, Finding
+from onnxrecipe.verify.judging import Case
 from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
+from onnxrecipe.verify.search import Trial
+from onnxrecipe.verify.tracing import Tracer
 
-_MOST_WEIGHT_BYTES = 128 << 20
-
-
-@dataclass(frozen=True)
-class Check:
-    """What was verified about one subject; or, if nothing was, why not."""
-
-    subject: str
-    verified: bool
-    text: str
-
-
-class ChangedError(Exception):
-    """The results differ; or the changed model is `broken`, and does not run at all."""
-
-    def __init__(self, message: str, *, broken: bool = False) -> None:
-        super().__init__(message)
-        self.broken = broken
+_MOST_REAL = 2000  # replacements of one step that are run on the user's inputs
+_MAX_CALL_DEPTH = 20
 
 
 class Sampler:
-    """Watches the changes of one rule or step."""
-
-    def __init__(self, model: Model, runtime: Runtime, subject: str, tolerance: float | None) -> None:
-        self.subject = subject
-        self.model, self.runtime, self.tolerance = model, runtime, tolerance
+    def __init__(self, model: Model, runtime: Runtime, subject: str, any_size: bool) -> None:
+        self.model, self.runtime, self.subject, self.any_size = model, runtime, subject, any_size
+        self.compared = 0
         self._distinct = Distinct(model)
-        self._changes = self._compared = 0
+        self._seen = self._real = 0
         self._largest = 0.0
         self._skipped: Counter[str] = Counter()
 
-    def consider(self, change: Replacement) -> None:
-        self._changes += 1
-        if self.runtime.available and self._distinct.is_new(change):
+    def consider(self, replacement: Replacement, real: Sequence[Case], tracer: Tracer | None) -> None:
+        """`tracer` follows the `real` cases through the model."""
+        self._seen += 1
+        effort = self._distinct.effort(replacement) if self.runtime.available else Effort.NONE
+        is_reached = tracer and replacement.fragment.graph is self.model.graph and self._real < _MOST_REAL
+        if effort is Effort.NONE and not (is_reached and self.runtime.available):
+            return
+        try:
+            self._require_runnable_ops(replacement)
+            trial = self._trial(replacement)
+            is_compared = bool(tracer and is_reached) and self._compare_real(trial, real, tracer)
             try:
-                self._compare(change)
-            except UndecidedError as error:
-                self._skipped[error.message] += 1
+                if effort is not Effort.NONE:
+                    trial, is_compared = self._search(trial, effort), True
+            except UndecidedError:
+                if not is_compared:
+                    raise
+        except UndecidedError as error:
+            self._skipped[error.message] += 1
+            return
+        self.compared += is_compared
+        self._largest = max(self._largest, trial.largest)
 
     def checks(self) -> list[Check]:
-        found, subject = [], self.subject
-        if self._compared:
-            text = (
-                f"same results on {self._compared} of {count(self._changes, 'match')}, "
-                f"largest difference {self._largest:.2g}"
-            )
-            found.append(Check(subject, True, text))
-        if self._changes and not self.runtime.available:
-            found.append(Check(subject, False, MISSING))
+        found = []
+        if self.compared:
+            real = f", {self._real:,} on your inputs" if self._real else ""
+            matches = f"{self.compared:,} of {count(self._seen, 'match')}{real}"
+            found.append(Finding("same", f"same results on {matches}, largest difference {self._largest:.2g}"))
+        if self._seen and not self.runtime.available:
+            found.append(Finding("none", MISSING))
         if self._skipped:
-            share = f"{count(self._skipped.total(), 'match')}: " if self._compared else ""
-            found.append(Check(subject, False, share + next(iter(self._skipped))))
-        return found
+            share = f"{count(self._skipped.total(), 'match')}: " if self.compared else ""
+            found.append(Finding("none", share + next(iter(self._skipped))))
+        return [finding.about(self.subject) for finding in found]
 
-    def _cut_out(self, change: Replacement) -> tuple[dict[ir.Value, Fact], Runnable, Runnable]:
-        """The inputs of a change, and a model of it before and after. Constants come with what computes them."""
-        inside = {*change.nodes, *change.context, *change.fragment.nodes}
-        for node in (*change.nodes, *change.fragment.nodes):
+    def _require_runnable_ops(self, replacement: Replacement) -> None:
+        for node in (*replacement.nodes, *replacement.fragment.nodes):
             declaration = self.model.declaration_of(node)
             if declaration and not declaration.body and node.domain not in ("", "com.microsoft"):
                 raise UndecidedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")
 
-        def is_input(value: ir.Value) -> bool:
-            return value.producer() not in inside and not constants.is_const(self.model, value)
+    def _trial(self, replacement: Replacement, around: set[ir.Node] | None = None) -> Trial:
+        inference = _inference_in(self.model, replacement.fragment.graph)
+        return Trial(self.model, self.runtime, replacement, inference, around or (), self.any_size)
 
-        inference, sides = _inference_for(self.model, walk.home(change.nodes[0])), []
-        inputs: dict[ir.Value, Fact] = {}
-        for results in (list(change.takeover), list(change.takeover.values())):
-            nodes = list(walk.upstream(results, is_input))
-            read = dict.fromkeys([*results, *(value for node in nodes for value in walk.reads(node))])
-            inputs |= {value: _with_type(inference[value]) for value in read if is_input(value)}
-            weights = {v: v.const_value for v in read if v.const_value is not None and not is_input(v)}
-            if sum(tensor.nbytes for tensor in weights.values()) > _MOST_WEIGHT_BYTES:
-                raise UndecidedError("its weights are too large to read for a sample; use --verify full")
-            sides.append((nodes, weights, results))
-        before, after = (cut_out(self.model, nodes, inputs, weights, results) for nodes, weights, results in sides)
-        return inputs, before, after
-
-    def _compare(self, change: Replacement) -> None:
-        inputs, before, after = self._cut_out(change)
-        used, expected = self._run_before(before, inputs)
+    def _search(self, trial: Trial, effort: Effort) -> Trial:
+        """On any values first; and if that fails, on those that the graph can give. Returns the trial that passed."""
         try:
-            actual = after.run(self.runtime, used)
-        except RunError as error:
-            if error.unsupported:
-                raise UndecidedError(f"onnxruntime cannot run the replacement: {error}") from None
-            raise ChangedError(f"the replacement does not run: {error}", broken=True) from None
-        usual = FLOAT16 if any(fact.dtype == ir.DataType.FLOAT16 for fact in inputs.values()) else MATCH
-        for old, new in zip(expected[0], actual[0], strict=True):
-            if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.dtype != new.dtype:
-                raise ChangedError(f"the type was {old.dtype} and is {new.dtype}")
-        difference = worst(
-            [compare(old, new, self.tolerance, usual=usual) for old, new in zip(expected, actual, strict=True)]
-        )
-        if not difference.same:
-            raise ChangedError(difference.text)
-        self._compared += 1
-        self._largest = max(self._largest, difference.largest)
+            trial.search(effort)
+        except (ChangedError, UndecidedError) as error:
+            around = context.guarantees(self.model, trial.inputs, trial.strangers)
+            if trial.timed_out or not (around or trial.has_masks):
+                raise
+            try:
+                trial = self._trial(trial.replacement, around)
+                trial.search(Effort.FULL, respect_masks=True)
+            except UndecidedError:
+                raise error from None
+        return trial
 
-    def _run_before(
-        self, before: Runnable, inputs: dict[ir.Value, Fact]
-    ) -> tuple[list[dict[str, Any]], list[list[Any]]]:
-        """Feeds on which the match runs as it was, and its results for them."""
-        values = {str(value.name): value for value in inputs}
-        has_integers = any(fact.dtype and fact.dtype.is_integer() and fact.data is None for fact in inputs.values())
-        reason = ""
-        for facts in _with_ranks({str(value.name): fact for value, fact in inputs.items()}):
-            for sizes, fallback in itertools.product(
-                feeds.size_choices(facts.values()), [None, (1, 2)][: 1 + has_integers]
-            ):
-                try:
-                    ranges = feeds.integer_ranges(self.model, values, fallback)
-                    used = [feeds.make(facts, sizes, style, ranges) for style in _styles(facts, sizes)]
-                    return used, before.run(self.runtime, used)
-                except UndecidedError as error:
-                    reason = reason or error.message
-                except RunError as error:
-                    reason = reason or f"onnxruntime cannot run the match as it was: {error}"
-                    if error.loading:
-                        raise UndecidedError(reason) from None
-        raise UndecidedError(reason)
+    def _compare_real(self, trial: Trial, real: Sequence[Case], tracer: Tracer | None) -> bool:
+        assert tracer is not None
+        try:
+            reaching = tracer.get(trial.inputs)
+            cases = [
+                Case({str(value.name): datum for value, datum in tensors.items()}, f"the tensors that {case.text} give")
+                for case, tensors in zip(real, reaching, strict=True)
+                if not isinstance(tensors, RunError)
+            ]
+            trial.compare(cases, must_run=True)
+        except (RunError, UndecidedError):
+            return False
+        self._real += bool(cases)
+        return bool(cases)
 
 
-def _with_ranks(facts: dict[str, Fact]) -> Iterator[dict[str, Fact]]:
-    """A rule that matched without knowing a rank has to hold for any, so some are tried."""
-    unranked = [name for name, fact in facts.items() if fact.shape is None and fact.container is None]
-    for rank in (2, 3, 4) if unranked else (0,):
-        yield facts | {name: facts[name]._replace(shape=(2, 3, 8, 8)[:rank]) for name in unranked}
-
-
-def _styles(facts: dict[str, Fact], sizes: dict[Any, int]) -> tuple[str, ...]:
-    """A large input holds enough runs of negative values by itself; constants need only one run."""
-    fixed = [fact.substitute(sizes) for fact in facts.values() if fact.data is None]
-    elements = max((math.prod(fact.shape or ()) for fact in fixed if fact.is_static), default=0)
-    return feeds.STYLES[:1] if not fixed else ("large",) if elements > 1 << 20 else feeds.STYLES
-
-
-def _with_type(fact: Fact) -> Fact:
-    return fact if fact.dtype or fact.container else fact._replace(dtype=ir.DataType.FLOAT)
-
-
-def _inference_for(model: Model, graph: ir.Graph, depth: int = 0) -> Inference:
-    """Inside a function, tensors have types only for a caller: take the first."""
-    root = model.root_of(graph)
-    for key, function in model.ir.functions.items():
-        callers = model.nodes_of([key[:2]]) if function.graph is root and depth < 20 else []
-        if callers:
-            outer = _inference_for(model, walk.home(callers[0]), depth + 1)
-            return outer.inside(callers[0], outer.inputs_of(callers[0]))
-    return shapes.inference(model)
+def _inference_in(model: Model, graph: ir.Graph, depth: int = 0) -> Inference:
+    """Shapes in one run of a body or a function: for the first round of a Loop, and for the first caller."""
+    loops = []
+    while graph in model.owners:
+        loops += [model.owners[graph]] if model.owners[graph].op_type == "Loop" else []
+        graph = walk.home(model.owners[graph])
+    inference = shapes.inference(model)
+    if callers := model.callers(graph) if depth < _MAX_CALL_DEPTH else []:
+        outer = _inference_in(model, walk.home(callers[0]), depth + 1)
+        inference = outer.inside(callers[0], outer.inputs_of(callers[0]))
+    for loop in reversed(loops):
+        inference = inference.first_round(loop)
+    return inference

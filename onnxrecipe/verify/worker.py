@@ -1,14 +1,23 @@
-"""Runs models in onnxruntime, in a process of its own, so that a crash there is only a message.
+"""Runs models in a process of its own, so that a crash or an endless loop there is only a message.
 
-It is started as a script and imports nothing of the package, which keeps its start short.
+It is started as a script and imports nothing of the package, which keeps its start short. A request is a key, the
+model (its bytes, its path, or None if this key was sent before), the engine, the feeds, and the positions of the
+outputs of which only the peak is wanted. The reply is a text if the model does not load; or else, for each feed, its
+outputs or a text.
 """
 
 from __future__ import annotations
 
 import os
 import pickle
+import queue
 import sys
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
+
+KEPT = 2  # models that stay loaded: a match before and after
+Run = Callable[[Mapping[str, object]], list[Any]]
 
 
 def main() -> None:
@@ -17,32 +26,77 @@ def main() -> None:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    loaded: dict[int, Run] = {}
     while True:
-        try:
-            path, feeds = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            return
-        pickle.dump(_run(onnxruntime, path, feeds), replies)
+        pickle.dump(_answer(loaded, *requests.get()), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
 
-def _run(onnxruntime: Any, path: str, feeds: list[dict[str, Any]]) -> tuple[str, Any]:
+def _listen(requests: queue.SimpleQueue[Any]) -> None:
+    """The pipe closes when the parent ends, however it does. This process then ends too, even in mid-run."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def _answer(
+    loaded: dict[int, Run], key: int, model: bytes | str | None, engine: str, feeds: list[Any], peaks: list[int]
+) -> object:
+    try:
+        run = loaded[key] if model is None else _ENGINES[engine](model)
+    except Exception as error:  # the engines' errors share no base class
+        return str(error) or type(error).__name__
+    if isinstance(model, bytes):
+        loaded[key] = run
+        for old in list(loaded)[:-KEPT]:
+            del loaded[old]
+    return [_outputs(run, feed, peaks) for feed in feeds]
+
+
+def _outputs(run: Run, feed: Mapping[str, object], peaks: list[int]) -> object:
+    import numpy as np
+
+    try:
+        outputs = list(run(feed))
+        for index in peaks:
+            sizes = np.abs(outputs[index])
+            outputs[index] = np.asarray(sizes.max(initial=0, where=np.isfinite(sizes)))
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return outputs
+
+
+def _onnxruntime(model: bytes | str) -> Run:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     # The model is to be judged as it is written, and its weights are to stay mapped, not copied.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # as the nodes are listed
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory
     options.log_severity_level = 4
-    stage = "load"
-    try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        stage = "run"
-        return "done", [session.run(None, feed) for feed in feeds]
-    except Exception as error:  # onnxruntime's errors share no base class
-        return stage, str(error)
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    return lambda feed: list(session.run(None, feed))
 
+
+def _reference(model: bytes | str) -> Run:
+    import numpy as np
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    np.seterr(all="ignore")
+    evaluator = ReferenceEvaluator(onnx.load(model) if isinstance(model, str) else onnx.load_from_string(model))
+    return lambda feed: [
+        np.asarray(each) if isinstance(each, np.generic) else each for each in evaluator.run(None, dict(feed))
+    ]
+
+
+_ENGINES = {"onnxruntime": _onnxruntime, "reference": _reference}
 
 if __name__ == "__main__":
     main()

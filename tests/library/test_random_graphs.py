@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import assert_close, examples, feed, graph, run
 
 from onnxrecipe.runner import applying
+from onnxrecipe.verify.verifier import Options
 
 # Each takes {a} and {b}, both [N,4,6,6], and gives {y} of that shape. A pair is for old and new opsets.
 LAYERS = [
@@ -69,7 +70,7 @@ def recipes():
 def test_random_graphs_stay_valid_and_equal(recipes, runtime, model, chosen):
     result = model
     for name in chosen:
-        result = applying.run(recipes[name], result, None, "off", runtime).model
+        result = applying.run(recipes[name], result, None, Options("off"), runtime).model
     onnx.checker.check_model(result, full_check=True)
     assert [info.name for info in result.graph.output] == [info.name for info in model.graph.output]
     for flag in (True, False):

@@ -11,12 +11,13 @@ import onnxrecipe
 from onnxrecipe import bundle
 from onnxrecipe.lang.functions import FUNCTIONS
 from onnxrecipe.runner import applying
+from onnxrecipe.verify.verifier import Options
 
 
 def apply_text(path, text, runtime):
     path.write_text(text, encoding="utf-8")
     with contextlib.suppress(onnxrecipe.Error):  # any other exception fails the test
-        applying.run(applying.load_recipe(str(path), None), DETECTOR, None, "off", runtime)
+        applying.run(applying.load_recipe(str(path), None), DETECTOR, None, Options("off"), runtime)
 
 
 SPLINTERS = [

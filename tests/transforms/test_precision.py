@@ -9,7 +9,6 @@ from support import (
     feed,
     graph,
     ops,
-    refusal,
     run,
 )
 
@@ -38,9 +37,9 @@ def test_precision_with_exceptions():
     assert run(half, feed(half))[0].dtype == np.float16
 
 
-def test_precision_refuses_an_overflow():
+def test_what_would_overflow_stays_float32():
     model = graph("g (float[64] x) => (float[64] y) <float k = {60000}> { m = Mul(x, k) y = Mul(m, k) }")
-    assert "except_ops" in refusal("- precision: float16", model, verify="rules")
+    assert ops(apply("- precision: float16", model, verify="rules")) == ["Mul", "Mul"]
 
 
 def test_float16_leaves_the_scales_of_a_resize():

@@ -36,7 +36,11 @@ def test_changes_results_and_tolerance():
         ("y = Clip<min=0.0, max=6.0>(x)", "y = Clip(x, **_)", "y = Relu(x)"),
         ("y = Sqrt(x)", "y = Sqrt(x)", "y = Mul(Sqrt(x), 2)"),
         ("k = Constant<value=float{1e-5}>() y = Mul(x, k)", "y = Mul(x, k)", "y = Mul(x, 2 * k)"),
-        ("a = Elu<alpha=0.0>(x) b = Elu<alpha=0.0>(a) y = Elu<alpha=1.0>(b)", "y = Elu(x, **_)", "y = Relu(x)"),
+        (
+            "a = Elu<alpha=0.0>(x) b = Elu<alpha=0.0>(a) n = Neg(b) y = Elu<alpha=1.0>(n)",
+            "y = Elu(x, **_)",
+            "y = Relu(x)",
+        ),
     ],
 )
 def test_faults_that_plain_inputs_or_the_first_match_would_hide(body, match, replace):

@@ -10,7 +10,7 @@ from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
-from onnxrecipe.recipe.plan import Log, Part, Step
+from onnxrecipe.recipe.plan import Entry, Log, Part, Step
 from onnxrecipe.steps.export import records, table
 
 
@@ -22,7 +22,9 @@ def load(item: Item, context: Context) -> Sequence[Part]:
     inherited = recipe.entries[-1].parts if recipe.entries else ()
     if not inherited or not isinstance(base := inherited[-1], Export):
         raise parent.error(f"{recipe.name} does not end in an `export` step of its own")
-    return [*recipe.entries[:-1], *inherited[:-1], Export(table.load(item, context.scope, base.table))]
+    earlier = [*recipe.entries[:-1], *inherited[:-1]]
+    base_steps = Entry("export", item.key_place or item.place, earlier, recipe=recipe.name, strict=recipe.strict)
+    return [base_steps, Export(table.load(item, context.scope, base.table))]
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Mend:
     op_type: str = ""  # another op, without attributes, to take the node's place
     swap: Sequence[int] | None = None  # see Placement
     layouts: reshapes.Layouts = field(default_factory=dict)
+    guess: tuple[str, str] | None = None  # what it takes for granted, and how a recipe can settle that
 
 
 def _reshape(site: Site) -> list[Mend]:
@@ -73,7 +74,7 @@ def _reshape(site: Site) -> list[Mend]:
 def _resize(site: Site) -> list[Mend]:
     call, variables = site.call, site.variables
     shape, given = call.shape(), call.get("sizes") or []
-    following, fixed = list(given), list(given)
+    following, fixed, guess = list(given), list(given), None
     for index, (axis, size) in enumerate(zip(call.get("axes") or range(len(shape)), given, strict=False)):
         old = variables.was(shape[axis])
         if not isinstance(size, int) or not isinstance(old, int) or not variables.changes(shape[axis]):
@@ -87,11 +88,14 @@ def _resize(site: Site) -> list[Mend]:
             following[index] = alike[0]
         elif size % old == 0 or (old % size == 0 and size > 1):
             following[index] = dims.floor_div(shape[axis] * max(size // old, 1), max(old // size, 1))
+            guess = (
+                f"resizing {old} to {size} was taken for a ratio, and may be a fixed size",
+                "Give it scales with a `rewrite` before this step, or list it under `leave`",
+            )
         elif size > 1:
             raise AmbiguousError(f"it resizes {old} to {size}, which may be a fixed size or a ratio", "give it scales")
-    return [
-        Mend("" if list(sizes) == given else "sizes", sizes) for sizes in dict.fromkeys(map(tuple, (following, fixed)))
-    ]
+    options = {tuple(fixed): None, tuple(following): guess}
+    return [Mend("" if list(sizes) == given else "sizes", sizes, guess=options[sizes]) for sizes in reversed(options)]
 
 
 def _expand(site: Site) -> list[Mend]:

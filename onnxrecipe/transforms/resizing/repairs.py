@@ -8,10 +8,10 @@ from functools import reduce
 import onnx_ir as ir
 import sympy
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, control_flow, shapes
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import editor, value_info, walk
-from onnxrecipe.graph.effects import ChangedSizes, Effect, KeptResults
+from onnxrecipe.graph.effects import Assumption, ChangedSizes, Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, facts
 from onnxrecipe.spec.dims import Dim, Shape
@@ -36,10 +36,13 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     batch_axes = request.changed_batch(model, new)
     only_pinned = all(old == dim or dims.is_symbolic(old) for old, dim in _dim_pairs(model, new))
     faulty = {node for node in model.graph if shapes.outcome(model, node).conflict}
+    doomed = _conflicts_in_branches(model) if not only_pinned else {}
     had = {node: shapes.inputs_of(model, node) for node in model.graph}
     if not only_pinned:
         annotating.forget_trusted_sizes(model)
-    notes = _Repairer(model, trace.plan(model, new, leave)).repair()
+    plan = trace.plan(model, new, leave)
+    assumptions = [Assumption(walk.title(node), *mend.guess) for node, mend in plan.mends.items() if mend.guess]
+    notes = _Repairer(model, plan).repair()
     override(model, new)
     editor.sort(model)
     annotating.refresh(model, resized=not only_pinned)
@@ -53,20 +56,42 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
                 ],
                 hint=NOMINAL if node.op_type == "Reshape" and only_pinned else trace.ANOTHER_SIZE,
             )
-    return ChangedSizes(notes=notes, only_pinned=only_pinned, batch_axes=batch_axes)
+    for node, conflict in _conflicts_in_branches(model).items() if not only_pinned else ():
+        if node not in doomed:
+            raise FitError(
+                f"the new input shape does not fit node {walk.title_with_op(node)}, in a branch of an If",
+                details=[f"it would get {_shown(shapes.inputs_of(model, node))}", conflict],
+                hint=trace.ANOTHER_SIZE,
+            )
+    return ChangedSizes(notes=notes, assumptions=assumptions, only_pinned=only_pinned, batch_axes=batch_axes)
 
 
 def override(model: Model, new: Mapping[ir.Value, Shape]) -> None:
     """Declare the new shapes, and repair nothing."""
-    pairs = _dim_pairs(model, new)
+    pairs = {(dims.plain(old), dims.plain(dim)) for old, dim in _dim_pairs(model, new)}
     olds = [old for old, _ in pairs]
-    named = {old: dim for old, dim in pairs if dims.is_symbolic(old) and olds.count(old) == 1}
+    named = {dims.parse(old): dims.parse(dim) for old, dim in pairs if isinstance(old, str) and olds.count(old) == 1}
     for value, shape in new.items():
         editor.annotate(model, value, value_info.declared(value)._replace(shape=shape))
     for node in model.nodes() if named else ():
         for value in node.outputs:
             if isinstance(value.type, ir.TensorType) and value.shape is not None:
                 editor.annotate(model, value, value_info.declared(value).substitute(named))
+
+
+def _conflicts_in_branches(model: Model) -> dict[ir.Node, str]:
+    """The nodes that cannot run, in the branches that the values of the inputs can lead to."""
+    ifs = model.nodes_of([("", "If")])
+    data = constants.depending_on_values(model) if ifs else set()
+    reachable = {model.graph}
+    found: dict[ir.Node, str] = {}
+    for graph, owner in model.owners.items():  # the outer ones come first
+        inputs = shapes.inputs_of(model, owner)
+        is_decided = owner.op_type != "If" or owner.inputs[0] in data or (inputs[0] and inputs[0].is_concrete)
+        if owner.graph in reachable and is_decided and graph in control_flow.possible_bodies(owner, inputs):
+            reachable.add(graph)
+            found |= {node: conflict for node in graph if ifs and (conflict := shapes.outcome(model, node).conflict)}
+    return found
 
 
 def _dim_pairs(model: Model, new: Mapping[ir.Value, Shape]) -> set[tuple[Dim, Dim]]:

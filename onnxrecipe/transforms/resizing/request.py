@@ -11,7 +11,7 @@ from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, one_of
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
-from onnxrecipe.spec.dims import DimSpec, Shape, ShapeSpec
+from onnxrecipe.spec.dims import Dim, DimSpec, Shape, ShapeSpec
 from onnxrecipe.transforms import interface
 
 
@@ -41,12 +41,14 @@ class Request:
         return {value: shape for value, shape in new.items() if dims.show(shape) != dims.show(old.get(value))}
 
     def _with_named_dims(self, old: Mapping[ir.Value, Shape]) -> dict[ir.Value, Shape]:
-        symbols = {name: dim for shape in old.values() for dim in shape if isinstance(name := dims.plain(dim), str)}
-        for name in sorted(self.named.keys() - symbols.keys()):
-            hint = one_of(name, symbols) or "No input has a named dim; give a whole shape."
+        names = dict.fromkeys(
+            name for shape in old.values() for dim in shape if isinstance(name := dims.plain(dim), str)
+        )
+        for name in sorted(self.named.keys() - names.keys()):
+            hint = one_of(name, names) or "No input has a named dim; give a whole shape."
             raise FitError(f'no input has a dim "{name}"', hint=hint)
-        sizes = {symbols[name]: dims.parse(size) for name, size in self.named.items() if size is not None}
-        return {value: tuple(sizes.get(dim, dim) for dim in shape) for value, shape in old.items()}
+        sizes: dict[object, Dim] = {name: dims.parse(size) for name, size in self.named.items() if size is not None}
+        return {value: tuple(sizes.get(dims.plain(dim), dim) for dim in shape) for value, shape in old.items()}
 
     def changed_batch(self, model: Model, new: Mapping[ir.Value, Shape]) -> dict[str, int]:
         """The axis of the batch in each input, if nothing else changes."""

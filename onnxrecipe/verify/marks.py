@@ -1,0 +1,81 @@
+"""The constants of some nodes. What breaks a rule mostly lies at one of them, or just beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import ops
+
+_FEW = 4  # values, of which each is a mark. Of more, the least and the greatest are.
+_READ_UP_TO = 1 << 16  # bytes
+_MOST = 16
+_MASKING_OPS, _MASKING = ("Add", "Sub", "Mul", "Where", "ConstantOfShape", "Expand"), -1e4
+_TOO_LARGE = 1e12  # an input of that size overflows in the next product
+_CAST_MARKS = (127, 255, 2049, 70_000, 2**24 + 1, 2**31)  # where a type runs out of range or of digits
+
+
+@dataclass
+class Marks:
+    values: list[float] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    has_mask: bool = False  # a constant stands for minus infinity, so no input is meant to come near it
+
+
+def of(model: Model, nodes: Iterable[ir.Node]) -> Marks:
+    marks = Marks()
+    for node in (each for outer in nodes for each in walk.with_inner_nodes(outer)):
+        is_setting = node.op_type in (*ops.REARRANGING, *ops.WEIGHTED) and node.op_type != "Pad"
+        for number in _numbers(model, node):
+            if number <= _MASKING and node.op_type in _MASKING_OPS and isinstance(number, float):
+                marks.has_mask = True
+            elif math.isfinite(number) and abs(number) < _TOO_LARGE and not is_setting:
+                marks.values.append(number)
+            if math.isfinite(number) and number == int(number) and node.op_type != "Reshape":
+                marks.sizes.append(int(number))
+        if node.op_type in ("Cast", "CastLike") and _narrows(model, node):
+            marks.values += _CAST_MARKS
+    marks.values = list(dict.fromkeys(marks.values))[:_MOST]
+    return marks
+
+
+def _numbers(model: Model, node: ir.Node) -> Iterator[float]:
+    op = model.op_of(node)
+    settings = {name: each.default for name, each in op.attributes.items()} if op else {}
+    settings |= {name: ops.plain_attribute(attribute) for name, attribute in node.attributes.items()}
+    for setting in settings.values():
+        is_window = isinstance(setting, list)  # whole numbers elsewhere are axes, flags and types
+        yield from (each for each in (setting if is_window else [setting]) if isinstance(each, float))
+        yield from (each for each in (setting[:_FEW] if is_window else ()) if isinstance(each, int))
+    for value in node.inputs:
+        if value is not None and constants.is_const(model, value) and node.op_type not in ops.WEIGHTED:
+            yield from _of_constant(model, value)
+
+
+def _of_constant(model: Model, value: ir.Value) -> list[float]:
+    fact = shapes.fact(model, value)
+    if fact.nbytes > _READ_UP_TO or fact.dtype in (None, ir.DataType.STRING, ir.DataType.BOOL):
+        return []
+    try:
+        array = constants.read(model, value).ravel()
+    except UndecidedError:
+        return []
+    array = array if array.dtype.kind in "iu" else np.real(array).astype(np.float64)
+    found: list[float] = array.tolist() if array.size <= _FEW else [array.min().item(), array.max().item()]
+    return found
+
+
+def _narrows(model: Model, node: ir.Node) -> bool:
+    source, target = (shapes.fact(model, value).dtype for value in (walk.reads(node)[0], node.outputs[0]))
+    if not source or not target or ir.DataType.STRING in (source, target) or source == target:
+        return False
+    # What a float out of range becomes as a whole number is not defined.
+    return target.bitwidth <= source.bitwidth and not (source.is_floating_point() and target.is_integer())

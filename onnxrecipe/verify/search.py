@@ -1,0 +1,252 @@
+"""Looks for inputs on which a replacement gives other results than the nodes that it replaces."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants, input_dims
+from onnxrecipe.analysis.inference import Inference
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import value_info, walk
+from onnxrecipe.graph.fragment import Replacement
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.facts import Fact
+from onnxrecipe.verify import domains, feeds, judging, marks, runnable
+from onnxrecipe.verify.compare import FLOAT16, MATCH, Tolerance, compare
+from onnxrecipe.verify.distinct import Effort
+from onnxrecipe.verify.evidence import ChangedError
+from onnxrecipe.verify.feeds import Input, Style
+from onnxrecipe.verify.judging import Case, Judge, Results
+from onnxrecipe.verify.runnable import Runnable
+from onnxrecipe.verify.runtime import Feed, RunError, Runtime
+from onnxrecipe.verify.sizes import Relation, Sizer, Sizes
+
+_MOST_WEIGHT_BYTES = 128 << 20
+_FIRST_LENGTHS = (8, 12, 16)
+_GROUP_ELEMENTS = 1 << 20  # of the feeds that go to the engine in one request
+_SCALES = (1e-3, 1e2, 1e4)
+_SMALL_INPUT, _REPEATS = 16, 4  # an input of fewer values gets each ordinary style several times
+
+
+class Trial:
+    """A replacement, cut out of the graph with some nodes around it. Constants come with what computes them."""
+
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        replacement: Replacement,
+        inference: Inference,
+        around: Collection[ir.Node] = (),
+        any_size: bool = False,
+    ) -> None:
+        self.model, self.runtime, self.replacement, self.inference = model, runtime, replacement, inference
+        self.timed_out = False
+        inside = {*replacement.nodes, *replacement.context, *replacement.fragment.nodes, *around}
+        is_converted = any(node.version for node in replacement.nodes)
+
+        def is_input(value: ir.Value) -> bool:
+            if value.producer() in inside:
+                return False
+            # In mid-conversion, the nodes that compute a constant may be of the other opset. It is fed instead.
+            return not constants.is_const(model, value) or (is_converted and value.producer() is not None)
+
+        results = list(replacement.takeover), list(replacement.takeover.values())
+        self.nodes = [list(walk.upstream(side, is_input)) for side in results]
+        reads = [
+            [*ends, *(each for node in nodes for each in walk.reads(node))]
+            for ends, nodes in zip(results, self.nodes, strict=True)
+        ]
+        self.inputs = {value: self._fact(value) for side in reads for value in side if is_input(value)}
+        self.strangers = self.inputs.keys() - set(reads[0])
+        if not any_size and max(constants.weight_bytes(model, nodes) for nodes in self.nodes) > _MOST_WEIGHT_BYTES:
+            raise UndecidedError("its weights are too large to read for a sample; use --verify full")
+        self._fixed = {
+            str(each.name): constants.read(model, each) for each in self.inputs if constants.is_const(model, each)
+        }
+        self.before, self.after = (
+            runnable.cut_out(model, nodes, self.inputs, side, inference)
+            for nodes, side in zip(self.nodes, results, strict=True)
+        )
+        self._names = [str(value.name) for value in results[0]]
+        weights = [value for value in reads[0] if value.const_value is not None]
+        types = {fact.dtype for fact in self.inputs.values()} | constants.dtypes_of(self.nodes[0], weights)
+        self._usual = judging.usual_tolerance(types, MATCH)
+        tolerance = Tolerance(self._usual, replacement.effect.tolerance)
+        steps = (judging.quantization_step(model, value) for value in results[0])
+        tolerances = {name: replace(tolerance, step=step) for name, step in zip(self._names, steps, strict=True)}
+        self._judge = Judge(self._runner(self.before), tolerances)
+        self.largest = 0.0  # difference, on inputs of ordinary size
+
+    @property
+    def has_masks(self) -> bool:
+        return any(value.is_graph_input() and value_info.is_named_as_mask(value) for value in self.inputs)
+
+    def _fact(self, value: ir.Value) -> Fact:
+        """An unknown type is taken for float32, the likeliest."""
+        fact = self.inference[value]
+        if fact.shape is None and fact.container is None and not fact.contradicts(value_info.declared(value)):
+            fact = fact.filled_from(value_info.declared(value))
+        return fact if fact.dtype or fact.container else fact._replace(dtype=ir.DataType.FLOAT)
+
+    def _runner(self, side: Runnable) -> Callable[[Sequence[Feed]], list[Results | RunError]]:
+        def run(given: Sequence[Feed]) -> list[Results | RunError]:
+            results = side.run(self.runtime, [{**feed, **self._fixed} for feed in given])
+            return [
+                each if isinstance(each, RunError) else dict(zip(self._names, each, strict=True)) for each in results
+            ]
+
+        return run
+
+    def search(self, effort: Effort, respect_masks: bool = False) -> None:
+        """Raises ChangedError with a counterexample, or UndecidedError if nothing can be run."""
+        inputs, sizer, relation, sizes, first = self._start(respect_masks)
+        styles = self._styles(inputs, sizes, effort, first)
+        plans = [(sizes, style) for style in styles] if any(each.fact.data is None for each in inputs.values()) else []
+        made = (self.inference[value] for node in self.nodes[0] for value in node.outputs)
+        aimed = sizer.aimed(relation, sizes, self._marks.sizes, made) if sizer.symbols else []
+        turns = itertools.cycle([first, feeds.NEGATIVE if first is feeds.MIXED else first])
+        plans += list(zip(aimed, turns, strict=False))[: None if effort is Effort.FULL else 3]
+        for group in _grouped(self._cases(inputs, plans)):
+            self.compare(group, must_run=False)
+
+    def _start(self, respect_masks: bool) -> tuple[Mapping[str, Input], Sizer, Relation, Sizes, Style]:
+        """Finds inputs on which the old nodes run, and compares the results for those."""
+        free = {value: fact for value, fact in self.inputs.items() if str(value.name) not in self._fixed}
+        known = {value: domains.of(self.model, value, self.inference, respect_masks) for value in free}
+        has_integers = any(fact.dtype and fact.dtype.is_integer() and fact.data is None for fact in free.values())
+        styles = [feeds.MIXED, feeds.CAUTIOUS_POSITIVE, feeds.CAUTIOUS] if has_integers else [feeds.MIXED]
+        failure = None
+        for facts in _with_ranks(free):
+            inputs = {str(value.name): Input(fact, known[value]) for value, fact in facts.items()}
+            sizer = Sizer(facts.values(), input_dims.cache_names(self.model))
+            for (relation, sizes), style in itertools.product(sizer.starts(_FIRST_LENGTHS), styles):
+                try:
+                    self.compare([Case(feeds.make(inputs, sizes, style), style.text)], must_run=True)
+                except _NoRunError as error:
+                    failure = failure or error
+                    if error.is_final:
+                        raise UndecidedError(str(failure)) from None
+                else:
+                    return inputs, sizer, relation, sizes, style
+        raise UndecidedError(str(failure))
+
+    @cached_property
+    def _marks(self) -> marks.Marks:
+        return marks.of(self.model, dict.fromkeys(node for nodes in self.nodes for node in nodes))
+
+    def _styles(self, inputs: Mapping[str, Input], sizes: Sizes, effort: Effort, first: Style) -> Iterator[Style]:
+        found, in_halves = self._marks, self._usual >= FLOAT16
+        values = [each for each in found.values if not in_halves or abs(each) < 1000]
+        free = (each.fact.at(sizes) for each in inputs.values() if each.fact.data is None)
+        smallest = min((math.prod(fact.shape or ()) for fact in free), default=1)
+        ordinary = [feeds.NEGATIVE, feeds.LARGE, feeds.POSITIVE, feeds.TIES]
+        if effort is Effort.SHORT:
+            styles = [feeds.NEGATIVE, *itertools.islice(feeds.around(values, smallest), _REPEATS)]
+        else:
+            # An approximation is meant for values of ordinary size, and so is a mask. Those are all that halves hold.
+            is_limited = found.has_mask or in_halves or self.replacement.effect.tolerance is not None
+            again = range(1, _REPEATS if smallest < _SMALL_INPUT else 1)
+            styles = [*ordinary, feeds.ZEROS, *feeds.around(values, smallest)]
+            styles += [replace(style, seed=style.seed + 16 * turn) for turn in again for style in (first, *ordinary)]
+            styles += feeds.scaled(values, _SCALES[:1] if is_limited else _SCALES)
+        yield from styles
+        if first is not feeds.MIXED:  # the whole numbers have to be tame, and the floats need not
+            yield from (replace(style, integers=first.integers) for style in styles)
+
+    def _cases(self, inputs: Mapping[str, Input], plans: Iterable[tuple[Sizes, Style]]) -> Iterator[Case]:
+        for sizes, style in plans:
+            with suppress(UndecidedError):
+                yield Case(feeds.make(inputs, sizes, style), style.text, style.reach)
+
+    def compare(self, cases: Sequence[Case], must_run: bool) -> None:
+        """A case on which the old nodes fail shows nothing, and is left out."""
+        try:
+            expected = self._runner(self.before)([case.feed for case in cases])
+        except RunError as error:
+            expected = [error] * len(cases)
+        failures = [each for each in expected if isinstance(each, RunError)]
+        if failures and (must_run or failures[0].timed_out):
+            self.timed_out = failures[0].timed_out
+            raise _NoRunError(failures[0])
+        running = [
+            (case, old)
+            for case, old in zip(cases, expected, strict=True)
+            if not isinstance(old, RunError) and (must_run or not _is_degenerate(case, old))
+        ]
+        try:
+            actual = self._runner(self.after)([case.feed for case, _ in running]) if running else []
+        except RunError as error:
+            actual = [error] * len(running)
+        for (case, old), new in zip(running, actual, strict=True):
+            if not isinstance(new, RunError):
+                self._require_same(case, old, new)
+            elif not new.unsupported:
+                example = [] if new.loading else judging.shown_inputs(case)
+                raise ChangedError(f"the replacement does not run: {new}", example, broken=True)
+            elif must_run:
+                raise UndecidedError(f"onnxruntime cannot run the replacement: {new}")
+
+    def _require_same(self, case: Case, expected: Results, actual: Results) -> None:
+        for name, difference in self._judge.differences(case, expected, actual).items():
+            old, new = expected[name], actual[name]
+            if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.dtype != new.dtype:
+                raise ChangedError(f"the type was {old.dtype} and is {new.dtype}")
+            if not difference.same:
+                self._require_engines_agree(case, expected if self.before.engine == "onnxruntime" else actual)
+                raise ChangedError(difference.text, judging.counterexample(case, name, old, new, difference))
+            if case.reach <= feeds.USUAL_REACH:
+                self.largest = max(self.largest, difference.largest)
+
+    def _require_engines_agree(self, case: Case, from_onnxruntime: Results) -> None:
+        """If the two sides ran in different engines, the difference may be one between those."""
+        if self.before.engine != self.after.engine:
+            side = self.before if self.before.engine == "onnxruntime" else self.after
+            again = side.in_reference(self.runtime, {**case.feed, **self._fixed})
+            if not isinstance(again, RunError) and not compare([*from_onnxruntime.values()], again, Tolerance()).same:
+                raise UndecidedError("onnxruntime lacks an op of it, and disagrees with onnx's reference on the rest")
+
+
+class _NoRunError(UndecidedError):
+    def __init__(self, error: RunError) -> None:
+        super().__init__(f"onnxruntime cannot run the match as it was: {error}")
+        self.is_final = error.is_final
+
+
+def _is_degenerate(case: Case, results: Results) -> bool:
+    """Whether the old nodes give nothing at a size that was chosen for being small, as when a window does not fit."""
+    return any(_is_empty(each) for each in results.values()) and not any(map(_is_empty, case.feed.values()))
+
+
+def _is_empty(datum: object) -> bool:
+    return isinstance(datum, np.ndarray) and not datum.size
+
+
+def _with_ranks(facts: Mapping[ir.Value, Fact]) -> Iterator[dict[ir.Value, Fact]]:
+    """A rule that matched without knowing a rank has to hold for any, so some are tried."""
+    unranked = [value for value, fact in facts.items() if fact.shape is None and fact.container is None]
+    for rank in (2, 3, 4, 1) if unranked else (0,):
+        shape = tuple(dims.unknown() for _ in range(rank))
+        yield {**facts, **{value: facts[value]._replace(shape=shape) for value in unranked}}
+
+
+def _grouped(cases: Iterable[Case]) -> Iterator[list[Case]]:
+    group: list[Case] = []
+    elements = 0
+    for case in cases:
+        group.append(case)
+        elements += sum(array.size for array in case.feed.values())
+        if elements >= _GROUP_ELEMENTS:
+            yield group
+            group, elements = [], 0
+    if group:
+        yield group

@@ -1,0 +1,150 @@
+"""Sizes for the dynamic dims of some inputs: first some at which they run at all, and then those that break rules."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.dims import Symbolic
+from onnxrecipe.spec.facts import Fact
+
+Sizes = dict[Symbolic, int]
+Relation = Callable[[Sizes], Sizes]  # makes the sizes agree that have to, though their names do not say so
+
+_ARITHMETIC = re.compile(r"[\w ()]+((\+|-|\*|//?)[\w ()]+){1,8}")  # as in "past_sequence_length + 1"
+_SMALL = 8  # the sizes up to here are tried anyway
+_LARGEST_MARK = 1 << 14
+_MOST_ELEMENTS = 1 << 21  # in the inputs, at a size that is not needed to run at all
+_MOST_AIMED = 32
+_MOST_APART = 4  # dims that are each tried by themselves
+
+
+class Sizer:
+    """A dim is a batch, a cache that may be empty, or a length."""
+
+    def __init__(self, facts: Collection[Fact], caches: Collection[str]) -> None:
+        self._facts = facts
+        shapes = [fact.shape for fact in facts if fact.shape]
+        self._dims = list(dict.fromkeys(dim for shape in shapes for dim in shape if dims.is_symbolic(dim)))
+        every = (dim for fact in facts for dim in (*(fact.shape or ()), *(fact.data or ())))
+        self.symbols = list(dict.fromkeys(each for dim in every for each in sorted(dims.symbols(dim), key=str)))
+        leading = {shape[0] for shape in shapes if len(shape) > 1} - {dim for shape in shapes for dim in shape[2:]}
+        self._caches = [each for each in self.symbols if dims.plain(each) in caches]
+        self._batches = [each for each in self.symbols if each in leading and each not in self._caches]
+        self._lengths = [each for each in self.symbols if each not in (*self._caches, *self._batches)]
+        self._units = {each: self._unit(each) for each in self.symbols}
+
+    def _unit(self, symbol: Symbolic) -> tuple[int, int]:
+        """The least value of a symbol at which no dim is empty, and by how much it has to grow for all dims to grow.
+
+        For inputs of the size H // 32 - 1, that is 64 and 32.
+        """
+        own = [dim for dim in self._dims if dim != symbol and symbol in dims.symbols(dim)]
+        if not own:
+            return 1, 1
+
+        def at(value: int) -> list[int]:
+            sizes = dict.fromkeys(self.symbols, 1024) | {symbol: value}
+            return [dims.evaluate(dim, sizes) or 0 for dim in own]
+
+        least = next((value for value in (*range(1, 17), 32, 64, 128, 256, 512) if min(at(value)) > 0), 1)
+        grows = [far > near for near, far in zip(at(least), at(least + 1024), strict=True)]
+        for step in (1 << power for power in range(10)):
+            if all(far > near for near, far, can in zip(at(least), at(least + step), grows, strict=True) if can):
+                return least, step
+        return least, 1
+
+    def _plan(self, batch: int, lengths: Sequence[int], cache: int | None = None) -> Sizes:
+        """The numbers say which of the possible sizes to take: 1 for the least, 2 for the next."""
+        turns = dict.fromkeys(self._batches, batch) | dict(zip(self._lengths, itertools.cycle(lengths)))
+        turns |= dict.fromkeys(self._caches, lengths[-1] + 1 if cache is None else cache)
+        return {each: max(self._units[each][0] + self._units[each][1] * (turns[each] - 1), 0) for each in self.symbols}
+
+    def starts(self, first_lengths: Sequence[int]) -> Iterator[tuple[Relation, Sizes]]:
+        """Sizes to try until the inputs run, the most telling first."""
+        plans = [self._plan(2, first_lengths), self._plan(2, [8]), self._plan(2, [1], cache=3)]
+        plans += [self._plan(1, [length]) for length in (64, 224, 512, 1)] + [self._plan(2, [2], 0), self._audio()]
+        seen = set()
+        for plan, relation in itertools.product(plans, list(self._relations())):
+            sizes = relation(plan)
+            if (key := tuple(sizes.values())) not in seen:
+                seen.add(key)
+                yield relation, sizes
+
+    def _audio(self) -> Sizes:
+        """One long last axis, beside states whose dims are all the batch."""
+        shapes = [fact.shape for fact in self._facts if fact.shape]
+        batch = shapes[0][0] if shapes and isinstance(shapes[0][0], int) else 1
+        return {each: 512 if any(shape[-1] == each for shape in shapes) else batch for each in self.symbols}
+
+    def _relations(self) -> Iterator[Relation]:
+        yield self._by_name
+        # A decoder's total length is that of its cache plus that of its new tokens.
+        totals = sorted(self._lengths, key=lambda each: not re.search(r"total|\+", str(each)))
+        for total, new in itertools.permutations(totals[:_MOST_APART] if self._caches else (), 2):
+            yield partial(self._as_total, total, new)
+        yield self._aligned
+        yield lambda sizes: dict.fromkeys(sizes, max(sizes.values(), default=1) if len(sizes) < _MOST_APART else 2)
+
+    def _as_total(self, total: Symbolic, new: Symbolic, sizes: Sizes) -> Sizes:
+        return sizes | {total: sizes[self._caches[0]] + sizes[new]}
+
+    def _by_name(self, sizes: Sizes) -> Sizes:
+        """A dim that is named as a formula over other dims gets what that gives."""
+        named = {str(dims.plain(each)): size for each, size in sizes.items()}
+        return {each: _formula(str(dims.plain(each)), named) or size for each, size in sizes.items()}
+
+    def _aligned(self, sizes: Sizes) -> Sizes:
+        """Dims that broadcasting would line up get one size."""
+        sizes = dict(sizes)
+        lined_up: dict[int, int | None] = {}
+        for fact in self._facts:
+            for back, dim in enumerate(reversed(fact.shape or ())):
+                if (size := dims.evaluate(dim, sizes)) not in (None, 1) and (dim not in sizes or back not in lined_up):
+                    lined_up[back] = size
+        for fact in self._facts:
+            for back, dim in enumerate(reversed(fact.shape or ())):
+                if dim in sizes:
+                    sizes[dim] = lined_up.get(back) or sizes[dim]
+        return sizes
+
+    def aimed(self, relation: Relation, start: Sizes, marks: Collection[int], made: Iterable[Fact]) -> list[Sizes]:
+        """Sizes of 1, odd and even ones, an empty cache, and those on both sides of each mark.
+
+        None is so small that it leaves nothing of a tensor that is `made` from the inputs. onnxruntime lets much pass
+        there that ONNX rules out, such as a Concat with an empty operand of the wrong shape.
+        """
+        plans = [self._plan(3, [5, 7, 3]), self._plan(1, [1], 1), self._plan(2, [3, 4], 0), self._plan(1, [2], 2)]
+        plans += [self._plan(1, [4, 6], 0), self._plan(3, [3], 3), self._plan(2, [37, 9])]
+        apart = self.symbols[:_MOST_APART]
+        plans += [start | {each: self._units[each][0]} for each in apart]
+        plans += [start | {each: start[each] + self._units[each][1]} for each in apart]
+        modest = self._plan(1, [2], 2)
+        for mark in sorted({abs(each) for each in marks if _SMALL <= abs(each) <= _LARGEST_MARK}):
+            for each, turn in itertools.product(apart, (mark, mark + 1)):
+                plans.append(modest | {each: self._units[each][0] + self._units[each][1] * (turn - 1)})
+        distinct = {tuple(sizes.values()): sizes for sizes in map(relation, plans)}
+        limit = max(_MOST_ELEMENTS, 2 * self.elements(start))
+        inner = {dim for fact in made for dim in fact.shape or () if dims.is_symbolic(dim)}
+        inner = {dim for dim in inner if dims.symbols(dim).isdisjoint(self._caches) and dims.evaluate(dim, start)}
+        found = (each for each in distinct.values() if each != start and self.elements(each) <= limit)
+        return [each for each in found if all((dims.evaluate(dim, each) or 0) > 0 for dim in inner)][:_MOST_AIMED]
+
+    def elements(self, sizes: Sizes) -> int:
+        return sum(math.prod(dims.evaluate(dim, sizes) or 0 for dim in fact.shape or ()) for fact in self._facts)
+
+
+def _formula(text: str, sizes: Mapping[str, int]) -> int | None:
+    if len(text) > 200 or not _ARITHMETIC.fullmatch(text):
+        return None
+    try:
+        size = ir.SymbolicDim(text).evaluate(sizes)
+    except (ValueError, TypeError, ArithmeticError):
+        return None
+    return size if isinstance(size, int) and size > 0 else None

@@ -1,0 +1,140 @@
+"""The values that a model's tensors take on given inputs, worked out a piece at a time.
+
+Neither all weights nor all activations are ever in memory: a piece has a bounded share of each, and between pieces
+only the tensors that a later node reads are kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.spec.facts import Fact
+from onnxrecipe.verify import runnable
+from onnxrecipe.verify.runtime import Datum, Feed, RunError, Runtime
+
+PIECE_WEIGHTS = 64 << 20  # bytes
+_GROUP_ACTIVATIONS = 48 << 20
+_UNKNOWN_SIZE = 1 << 20  # what a tensor counts as where inference cannot tell
+
+
+class Tracer:
+    """It follows a model that is being edited, while the edits keep the results. Ask for tensors in graph order."""
+
+    def __init__(
+        self, model: Model, runtime: Runtime, feeds: Sequence[Feed], branches: Mapping[ir.Node, bool] | None = None
+    ) -> None:
+        self.model, self.runtime, self.branches = model, runtime, branches
+        self.errors: dict[int, RunError] = {}  # by the position of the feed
+        fed = [value for value in model.graph.inputs if feeds and value.name in feeds[0]]
+        self._known = [{value: feed[str(value.name)] for value in fed} for feed in feeds]
+        self._ready = set(fed)
+        self._done: set[ir.Node] = set()
+        self._sizes = [sizes_in(model, known) for known in self._known]
+
+    def get(self, values: Collection[ir.Value], peaks: bool = False) -> list[dict[ir.Value, Datum] | RunError]:
+        """For each feed, the tensors, or only their largest finite magnitudes. Raises RunError if no feed can run."""
+        wanted = dict.fromkeys(values)
+        found = [{value: known[value] for value in wanted if value in known} for known in self._known]
+        pieces = _pieces(self.model, walk.upstream(wanted, self._ready.__contains__))
+        pending = {node for piece in pieces for node in piece}
+        self._done -= pending
+        loose = [value for value in wanted if value.producer() is None and value not in self._ready]  # weights
+        for piece in pieces or ([[]] if loose else []):
+            self._run(
+                piece, [*loose, *(each for node in piece for each in node.outputs if each in wanted)], found, peaks
+            )
+            loose = []
+        if peaks:
+            found = [{value: _peak(datum) for value, datum in each.items()} for each in found]
+        return [self.errors.get(index, each) for index, each in enumerate(found)]
+
+    def groups(self, values: Iterable[ir.Value]) -> Iterator[list[ir.Value]]:
+        """`values` in groups that are small enough to be asked for at once."""
+        group: list[ir.Value] = []
+        total = 0.0
+        for value in values:
+            facts = (shapes.fact(self.model, value)._replace(data=None).at(sizes) for sizes in self._sizes)
+            size = sum(fact.nbytes if fact.is_static and fact.dtype else _UNKNOWN_SIZE for fact in facts)
+            if group and total + size > _GROUP_ACTIVATIONS:
+                yield group
+                group, total = [], 0
+            group.append(value)
+            total += size
+        if group:
+            yield group
+
+    def _is_awaited(self, value: ir.Value) -> bool:
+        readers = (self.model.outermost(node) for node in value.consumers() if node.graph is not None)
+        return any(node not in self._done for node in readers)
+
+    def _run(
+        self, nodes: Sequence[ir.Node], wanted: Sequence[ir.Value], found: list[dict[ir.Value, Datum]], peaks: bool
+    ) -> None:
+        model, alive = self.model, [index for index in range(len(self._known)) if index not in self.errors]
+        if not alive:
+            return
+        self._done.update(nodes)
+        made = {value: None for node in nodes for value in node.outputs if value.name}
+        awaited = dict.fromkeys(filter(self._is_awaited, made))
+        outputs = list({**dict.fromkeys(wanted), **awaited})
+        read = {
+            value: None for node in nodes for value in walk.reads(node) if value in self._ready and value not in made
+        }
+        inputs = {value: _type_of(model, value, self._known[alive[0]][value]) for value in read}
+        piece = runnable.cut_out(model, nodes, inputs, outputs, shapes.inference(model), self.branches)
+        feeds = [{str(value.name): self._known[index][value] for value in read} for index in alive]
+        summed_up = [position for position, value in enumerate(outputs) if peaks and value not in awaited]
+        for index, result in zip(alive, piece.run(self.runtime, feeds, summed_up), strict=True):
+            if isinstance(result, RunError):
+                self.errors[index] = result
+                continue
+            results = dict(zip(outputs, result, strict=True))
+            self._known[index] |= {value: results[value] for value in awaited}
+            found[index] |= {value: results[value] for value in wanted}
+        self._ready.update(awaited)
+        for value in [each for each in self._ready if not each.is_graph_input() and not self._is_awaited(each)]:
+            self._ready.remove(value)
+            for known in self._known:
+                known.pop(value, None)
+
+
+def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
+    pieces: list[list[ir.Node]] = []
+    total = 0
+    for node in nodes:
+        size = constants.weight_bytes(model, [node])
+        if not pieces or (size and total and total + size > PIECE_WEIGHTS):
+            pieces.append([])
+            total = 0
+        pieces[-1].append(node)
+        total += size
+    return pieces
+
+
+def sizes_in(model: Model, feed: Mapping[ir.Value, Datum]) -> dict[dims.Symbolic, int]:
+    arrays = {value: datum for value, datum in feed.items() if isinstance(datum, np.ndarray)}
+    pairs = (zip(shapes.fact(model, value).shape or (), array.shape, strict=False) for value, array in arrays.items())
+    return {dim: size for each in pairs for dim, size in each if dims.is_symbolic(dim)}
+
+
+def _type_of(model: Model, value: ir.Value, datum: Datum) -> Fact:
+    fact = shapes.fact(model, value)
+    if fact.container is not None or (fact.dtype and fact.dtype not in dtypes.IN_NUMPY):
+        return Fact(fact.dtype, container=fact.container)
+    if isinstance(datum, list):
+        element = Fact(dtypes.of(datum[0]) if datum else ir.DataType.FLOAT).to_proto()
+        return Fact(container=onnx.helper.make_sequence_type_proto(element).SerializeToString())
+    return Fact(dtypes.of(np.asarray(datum)))
+
+
+def _peak(datum: Datum) -> float:
+    sizes = np.abs(datum)
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
