@@ -17,8 +17,8 @@ let: |
 
 steps:
   - require:
-      where: not applied("image_input")
-      message: image_input was already applied to this model
+      where: not (applied("image_input") and dtype(image) == "uint8")
+      message: image_input was already applied to this model's input
   - require:
       where: |
         dtype(image) in ["float32", "float16", "float64"]

@@ -2,9 +2,10 @@ version: 1
 description: Change the batch size, or make it dynamic, and repair what the old one was baked into.
 params:
   batch: {type: dim, help: "A number, or a name such as N for a dynamic batch."}
+  tolerance: {type: float, default: null, help: How far a sample in a batch may be from the same sample alone.}
 
 steps:
-  - shapes: {batch: $batch}
+  - shapes: {batch: $batch, tolerance: $tolerance}
 
 tests:
   - name: a Reshape follows
