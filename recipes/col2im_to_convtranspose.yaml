@@ -11,6 +11,7 @@ steps:
       where:
         - is_const(image, block)
         - is_static(shape(x)[1])
+        - dtype(x) in ["float32", "float16", "float64"] or (dtype(x) == "bfloat16" and opset() >= 22)
       let: |
         n = len(image)
         k = prod(block)
@@ -44,6 +45,13 @@ tests:
     opset: 18
     model: |
       g (float[1,4,4] x, int64[2] image) => (float[1,1,H,W] y) <int64[2] block = {2, 2}> {
+        y = Col2Im (x, image, block)
+      }
+    expect: {unchanged: true}
+  - name: whole numbers stay, since no ConvTranspose takes them
+    opset: 18
+    model: |
+      g (int32[1,4,4] x) => (int32[1,1,3,3] y) <int64[2] image = {3, 3}, int64[2] block = {2, 2}> {
         y = Col2Im (x, image, block)
       }
     expect: {unchanged: true}

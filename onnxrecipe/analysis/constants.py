@@ -155,7 +155,7 @@ class _Constants(Cache):
             all(self.is_const(each) for each in node.inputs if each is not None)
             and not walk.bodies(node)
             and is_deterministic(self.model, node)
-            and not any(attribute.is_ref() for attribute in node.attributes.values())
+            and not any(attribute.is_ref() or stash.is_hidden(attribute) for attribute in node.attributes.values())
         )
 
     def read(self, value: ir.Value) -> Array:

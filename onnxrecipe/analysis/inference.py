@@ -167,6 +167,8 @@ class Inference:
         for name, attribute in attributes.items():
             if attribute.value is None:
                 return _nothing(node, gap=f"its attribute {name} is set by the caller of the function")
+            if stash.is_hidden(attribute):
+                return _nothing(node, gap=f"its attribute {name} cannot be read")
             key.append((name, attribute.value if isinstance(attribute.value, Hashable) else repr(attribute.value)))
         if op.base == "Constant":
             literal = literals.of_constant_node(attributes)

@@ -16,7 +16,7 @@ import sympy
 
 from onnxrecipe.analysis.shape_rules import ConflictError
 from onnxrecipe.errors import gist
-from onnxrecipe.spec import dims
+from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.facts import UNKNOWN, Fact
@@ -116,7 +116,7 @@ def _forget_names(type_: onnx.TypeProto) -> None:
 
 def ask_contrib(node: ir.Node, inputs: Sequence[Fact | None], opsets: Mapping[str, int]) -> list[Fact] | None:
     """None if the library does not know the op, or fails on it."""
-    if node.domain != "com.microsoft":
+    if node.domain != ops.CONTRIB_DOMAIN:
         return None
     import onnx_shape_inference as library  # slow to import, and seldom needed
 

@@ -104,13 +104,17 @@ def _window(call: Call) -> Shapes:
 
 
 def _conv_transpose(call: Call) -> Shapes:
-    shape, pads = call.shape(), call.get("pads")
+    shape = call.shape()
+    channels = call.shape(1)[1] * call.get("group")
+    if sizes := call.given("output_shape"):  # `pads` is then ignored
+        return [[shape[0], channels, *sizes[2 - len(shape) :]]]
+    pads = call.get("pads")
     settings = zip(shape[2:], call.extents(), call.get("strides"), call.get("output_padding"), strict=True)
     sizes = [
         dims.tidy(stride * (size - 1) + extra + extent - pads[axis] - pads[axis + len(pads) // 2])
         for axis, (size, extent, stride, extra) in enumerate(settings)
     ]
-    return [[shape[0], call.shape(1)[1] * call.get("group"), *sizes]]
+    return [[shape[0], channels, *sizes]]
 
 
 def _slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim | None:
@@ -203,6 +207,12 @@ def _flatten(call: Call) -> Shapes:
 
 def _range(call: Call) -> Shapes:
     start, limit, delta = (call.get(name) for name in ("start", "limit", "delta"))
+    if all(isinstance(item, float) for item in (start, limit, delta)):
+        with np.errstate(all="ignore"):
+            span = np.float32(limit) - np.float32(start)
+            counts = {np.ceil(each / delta) for each in (span, np.float64(span), np.float64(limit) - start)}
+        if len(counts) > 1:  # as from 0.1 to 3 by 0.1: the count depends on the type that it is worked out in
+            return [[None]]
     if not isinstance(delta, int) or delta < 1 or any(isinstance(item, float | list) for item in (start, limit)):
         raise UndecidedError("left to onnx")
     return [[dims.ceil_div(dims.maximum(dims.tidy(limit - start), 0), delta)]]

@@ -38,6 +38,6 @@ def tensors_in(
             sparse += graph.sparse_initializer
     for attribute in attributes:
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)

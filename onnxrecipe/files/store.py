@@ -55,6 +55,7 @@ class Store:
     def __init__(self) -> None:
         self.marker = f"#{secrets.token_hex(8)}:"
         self.has_external = False
+        self._has_settings = False
         self._files: dict[Path, InputFile] = {}
         self._blobs: dict[str, Blob] = {}
         self._spool = Spool()
@@ -76,6 +77,7 @@ class Store:
         key = f"{self.marker}{len(self._blobs)}"
         self._blobs[key] = replace(blob, located=located)
         self.has_external |= blob.external
+        self._has_settings |= _may_be_setting(tensor, blob)
         tensor.ClearField("external_data")
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=key)
@@ -158,12 +160,21 @@ class Store:
                 tensor.MergeFromString(wire.prefix(blob.field, blob.length) + blob.read())
 
     def inlined(self, skeleton: bytes, below: int) -> bytes:
-        """A serialised model with the data of its lazy tensors put in, where it is smaller than `below`."""
+        """A serialised model with the data of its lazy tensors put in, where it is smaller than `below`.
+
+        So is any that onnx's shape inference may want to read, such as the sizes of a Split into 600 parts.
+        """
 
         def resolve(tensor: onnx.TensorProto) -> tuple[int, bytes] | None:
             blob = self.blob(tensor)
-            if blob is None or blob.length >= below:
+            if blob is None or (blob.length >= below and not _may_be_setting(tensor, blob)):
                 return None
             return blob.field, self.unmark(tensor).read()
 
+        if below <= wire.LARGE and not self.has_external and not self._has_settings:
+            return skeleton
         return b"".join(wire.fill(skeleton, self.marker.encode(), resolve))
+
+
+def _may_be_setting(tensor: onnx.TensorProto, blob: Blob) -> bool:
+    return tensor.data_type == onnx.TensorProto.INT64 and len(tensor.dims) == 1 and blob.length <= _CHUNK

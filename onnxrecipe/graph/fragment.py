@@ -24,11 +24,13 @@ class Fragment:
         self.nodes: list[ir.Node] = []
         self.constants: list[ir.Value] = []
         self.hints: dict[ir.Value, str] = {}  # a word for each new tensor's name
+        self.overloads: Mapping[OpKey, str] = {}  # which function a call means, where several have one name
 
     def add_node(
         self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr] = (), outputs: int = 1
     ) -> Sequence[ir.Value]:
-        self.nodes.append(ir.Node(key[0], key[1], inputs, attributes, num_outputs=outputs))
+        overload = self.overloads.get(key, "")
+        self.nodes.append(ir.Node(key[0], key[1], inputs, attributes, overload=overload, num_outputs=outputs))
         return self.nodes[-1].outputs
 
     def add_initializer(self, tensor: ir.TensorProtocol, hint: str = "constant") -> ir.Value:

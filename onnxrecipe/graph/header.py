@@ -16,7 +16,6 @@ class Header:
 
     def __init__(self, proto: onnx.ModelProto) -> None:
         self._metadata_order = {entry.key: index for index, entry in enumerate(proto.metadata_props)}
-        self._training = list(proto.training_info)
         self._empty = {field.name: value for field, value in proto.ListFields() if not value and not field.is_repeated}
         self._had_to_list = proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
         weights = {weight.name for weight in proto.graph.initializer}
@@ -28,7 +27,6 @@ class Header:
 
     def restore(self, proto: onnx.ModelProto) -> None:
         proto.metadata_props.sort(key=lambda entry: self._metadata_order.get(entry.key, len(self._metadata_order)))
-        proto.training_info.extend(self._training)
         for name, value in self._empty.items():
             if not proto.HasField(name):
                 setattr(proto, name, value)

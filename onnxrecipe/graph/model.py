@@ -17,6 +17,7 @@ from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.index import Index
 from onnxrecipe.graph.journal import Entry, Event, Journal
+from onnxrecipe.graph.references import References
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.ops import Op, OpKey
 
@@ -32,9 +33,16 @@ class Declaration:
 
 class Model:
     def __init__(
-        self, loaded: ir.Model, header: Header, store: Store, original: bytes, declared: Mapping[OpKey, Declaration]
+        self,
+        loaded: ir.Model,
+        header: Header,
+        references: References,
+        store: Store,
+        original: bytes,
+        declared: Mapping[OpKey, Declaration],
     ) -> None:
         self.ir, self.graph, self.header = loaded, loaded.graph, header
+        self.references = references
         self.store = store
         self.original = original  # the skeleton as it was read
         self.declared = declared
@@ -51,9 +59,9 @@ class Model:
         return max(versions, default=None)
 
     def op(self, key: OpKey, opset: int | None = None) -> Op | None:
-        """What the op is in this model; None if it has neither a schema nor a declaration."""
+        """What the op is in this model; None if nothing is known of it."""
         op = ops.standard(key, opset or self.opset(key[0]) or ops.latest_opset(key[0]))
-        return self.declared[key].op if op is None and key in self.declared else op
+        return op or (self.declared[key].op if key in self.declared else ops.contrib(key))
 
     def op_of(self, node: ir.Node) -> Op | None:
         """A node has a version of its own only while it waits to be converted to the model's opset."""
@@ -145,7 +153,7 @@ class Model:
         return self.index.uses[value]
 
     def is_used(self, value: ir.Value) -> bool:
-        return self.index.uses[value] > 0 or value.is_graph_output()
+        return self.index.uses[value] > 0 or value.is_graph_output() or value in self.references.held
 
 
 class Cache(ABC):

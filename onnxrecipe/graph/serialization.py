@@ -16,6 +16,7 @@ from onnxrecipe.graph import editor, stash, walk
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.journal import Entry
 from onnxrecipe.graph.model import Cache, Declaration, Model
+from onnxrecipe.graph.references import References
 from onnxrecipe.spec.ops import OpKey
 
 # What these libraries log, the checks here report in the user's terms.
@@ -45,8 +46,9 @@ def reopen(model: Model, earlier: bytes) -> Model:
 
 def _from_skeleton(proto: onnx.ModelProto, store: Store, declared: Mapping[OpKey, Declaration]) -> Model:
     original, header = proto.SerializeToString(), Header(proto)
-    annotated = stash.hide(proto)
-    model = Model(ir.serde.deserialize_model(proto), header, store, original, declared)
+    references, annotated = References(proto), stash.hide(proto)
+    model = Model(ir.serde.deserialize_model(proto), header, references, store, original, declared)
+    references.resolve(model.graph)
     imports = model.graph.opset_imports
     if "ai.onnx" in imports:  # the default domain's other name
         imports[""] = imports.pop("ai.onnx")
@@ -67,6 +69,7 @@ def skeleton(model: Model) -> bytes:
     if cache.data is None:
         proto = ir.serde.serialize_model(model.ir)
         stash.restore(proto)
+        model.references.restore(proto, model.graph)
         model.header.restore(proto)
         cache.data = proto.SerializeToString()
     return cache.data

@@ -1,4 +1,4 @@
-"""onnx-ir drops map and opaque types, and sparse tensors. This keeps them aside, and puts them back.
+"""onnx-ir cannot hold map and opaque types, sparse tensors, or lists of bytes. This keeps them aside.
 
 `hide` disguises each as something that onnx-ir keeps, in the same spot, so that it follows renames
 and removals. `restore` takes the disguise off.
@@ -15,7 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTe
 from onnxrecipe.files import protos
 
 TYPE_KEY = "onnxrecipe.stashed_type"
-_SPARSE = "#sparse:"
+_SPARSE, _ATTRIBUTE = "#sparse:", "#attribute:"
 
 
 def hide(model: ModelProto) -> set[str]:
@@ -34,6 +34,9 @@ def hide(model: ModelProto) -> set[str]:
             attribute.t.CopyFrom(_disguise(attribute.sparse_tensor))
             attribute.type = AttributeProto.TENSOR
             attribute.ClearField("sparse_tensor")
+        elif _is_foreign_attribute(attribute):
+            tensor = _external(_ATTRIBUTE + attribute.SerializeToString().hex(), data_type=TensorProto.UINT8, dims=[0])
+            attribute.CopyFrom(AttributeProto(name=attribute.name, type=AttributeProto.TENSOR, t=tensor))
     return {info.name for scope in scopes for info in scope.value_info}
 
 
@@ -56,13 +59,20 @@ def restore(model: ModelProto) -> None:
             attribute.sparse_tensor.CopyFrom(_reveal(attribute.t))
             attribute.type = AttributeProto.SPARSE_TENSOR
             attribute.ClearField("t")
+        elif (location := _location(attribute.t)).startswith(_ATTRIBUTE):
+            attribute.ParseFromString(bytes.fromhex(location.removeprefix(_ATTRIBUTE)))
     for tensor in protos.tensors_in(scopes, attributes):
         # onnx-ir writes a tensor's metadata twice.
         del tensor.metadata_props[len({entry.key for entry in tensor.metadata_props}) :]
 
 
 def is_sparse(tensor: ir.TensorProtocol) -> bool:
-    return isinstance(tensor, ir.ExternalTensor) and str(tensor.location).startswith(_SPARSE)
+    """Whether it is a disguise, and so cannot be read."""
+    return isinstance(tensor, ir.ExternalTensor) and str(tensor.location).startswith((_SPARSE, _ATTRIBUTE))
+
+
+def is_hidden(attribute: ir.Attr) -> bool:
+    return isinstance(attribute.value, ir.ExternalTensor) and str(attribute.value.location).startswith(_ATTRIBUTE)
 
 
 def _value_infos(scopes: Iterable[GraphProto | FunctionProto]) -> Iterator[onnx.ValueInfoProto]:
@@ -79,19 +89,35 @@ def _is_foreign(type_: onnx.TypeProto) -> bool:
     return kind in ("map_type", "opaque_type")
 
 
+def _is_foreign_attribute(attribute: AttributeProto) -> bool:
+    is_text = all(each.decode(errors="ignore").encode() == each for each in attribute.strings)
+    return (
+        not is_text or bool(attribute.sparse_tensors) or any(map(_is_foreign, (attribute.tp, *attribute.type_protos)))
+    )
+
+
+def _external(location: str, data_type: int, dims: Iterable[int]) -> TensorProto:
+    tensor = TensorProto(data_type=data_type, dims=dims, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value=location)
+    return tensor
+
+
+def _location(tensor: TensorProto) -> str:
+    return tensor.external_data[0].value if tensor.external_data else ""
+
+
 def _disguise(sparse: SparseTensorProto) -> TensorProto:
-    tensor = TensorProto(name=sparse.values.name, data_type=sparse.values.data_type, dims=sparse.dims)
-    tensor.data_location = TensorProto.EXTERNAL
-    tensor.external_data.add(key="location", value=_SPARSE + sparse.SerializeToString().hex())
+    tensor = _external(_SPARSE + sparse.SerializeToString().hex(), sparse.values.data_type, sparse.dims)
+    tensor.name = sparse.values.name
     return tensor
 
 
 def _is_disguised(tensor: TensorProto) -> bool:
-    return bool(tensor.external_data) and tensor.external_data[0].value.startswith(_SPARSE)
+    return _location(tensor).startswith(_SPARSE)
 
 
 def _reveal(tensor: TensorProto) -> SparseTensorProto:
-    sparse = SparseTensorProto.FromString(bytes.fromhex(tensor.external_data[0].value[len(_SPARSE) :]))
+    sparse = SparseTensorProto.FromString(bytes.fromhex(_location(tensor).removeprefix(_SPARSE)))
     if tensor.name:
         sparse.values.name = tensor.name
     return sparse

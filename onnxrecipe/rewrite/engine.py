@@ -20,6 +20,7 @@ from onnxrecipe.rewrite.binding import tensors_in
 from onnxrecipe.rewrite.matcher import Match, Miss
 from onnxrecipe.rewrite.picture import Picture, picture
 from onnxrecipe.rewrite.rule import Found, Rule, Search
+from onnxrecipe.spec import ops
 from onnxrecipe.transforms.builder import Builder
 
 _WIDELY_SHARED = 32  # one reader more or less of such a tensor opens no new match
@@ -112,6 +113,8 @@ class _Rewriter:
         if shared := obstacles.outside_use(rule, match):
             return found.miss(rule.query, *shared)
         builder = Builder(self.model, walk.home(match.nodes[0]))
+        if self.model.ir.functions:
+            builder.overloads = {ops.key_of(node): node.overload for node in reversed(match.nodes)}
         takeover = self._build(found, builder)
         if isinstance(takeover, Error):
             builder.discard()
@@ -197,7 +200,7 @@ class _Rewriter:
         for node in reversed(nodes):
             old = namesake if node is heir and namesake and namesake.graph is None else gone.pop(node.op_type, None)
             if old:
-                editor.inherit(model, node, old)
+                editor.inherit(model, node, old, documentation=old.op_type == node.op_type)
         if heir and namesake:
             editor.set_label(model, heir, label)
             output = namesake.outputs[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 OpKey = tuple[str, str]  # domain and name
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml")
+CONTRIB_DOMAIN = "com.microsoft"
 COMMUTATIVE = frozenset(
     ("", name) for name in "Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split()
 )
@@ -72,6 +74,7 @@ class Op:
     version: int = 1
     base: str = ""  # the standard op whose implied defaults it has
     schema: onnx.defs.OpSchema | None = field(default=None, repr=False)
+    is_open: bool = False  # it may have any attributes
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -138,6 +141,22 @@ def standard(key: OpKey, opset: int) -> Op | None:
     }
     inputs, outputs = tuple(map(_slot, schema.inputs)), tuple(map(_slot, schema.outputs))
     return Op(domain, name, inputs, attributes, outputs, opset, "" if domain else name, schema)
+
+
+def undescribed(key: OpKey, input_names: Sequence[str] = ()) -> Op:
+    slots = (*(Slot(name, optional=True) for name in input_names), Slot("inputs", optional=True, variadic=True))
+    return Op(key[0], key[1], slots, {}, (), is_open=True)
+
+
+def contrib(key: OpKey) -> Op | None:
+    """One of onnxruntime's own ops. Only the names of its inputs are known."""
+    return _contrib_ops().get(key[1]) if key[0] == CONTRIB_DOMAIN else None
+
+
+@cache
+def _contrib_ops() -> dict[str, Op]:
+    _, *lines = Path(__file__).with_name("contrib_inputs.txt").read_text(encoding="utf-8").splitlines()
+    return {name: undescribed((CONTRIB_DOMAIN, name), inputs) for name, *inputs in map(str.split, lines)}
 
 
 @cache

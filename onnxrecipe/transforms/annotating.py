@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import onnx_ir as ir
 
 from onnxrecipe.analysis import shapes
@@ -32,6 +34,20 @@ def refresh(model: Model, *, resized: bool = False) -> None:
             editor.annotate(model, value, fact.filled_from(old))
         elif resized and old.container is not None:
             editor.annotate(model, value, old)
+
+
+def withdraw(model: Model, rival: Mapping[str, Sequence[int | None]]) -> None:
+    """Leave open each size that other shapes, by name, dispute.
+
+    Before opset 22, onnx counts a last window of a `ceil_mode` pool that runtimes drop. Its checker then rejects the
+    true size, and the other would be a lie.
+    """
+    for value in (each for node in model.nodes() for each in node.outputs):
+        fact, other = value_info.declared(value), rival.get(str(value.name), ())
+        if fact.shape and len(fact.shape) == len(other):
+            pairs = zip(fact.shape, other, strict=True)
+            shape = (dims.unknown() if isinstance(dim, int) and size not in (None, dim) else dim for dim, size in pairs)
+            editor.annotate(model, value, fact._replace(shape=tuple(shape)))
 
 
 def forget_trusted_sizes(model: Model) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -85,7 +86,9 @@ class Builder(Fragment):
         if op is None:
             if ops.history(key):
                 raise NewerOpsetError(key[1], ops.history(key)[0].version, self.model.opset())
-            op = Op(key[0], key[1], (Slot("inputs", True, True),), dict.fromkeys(given, ops.Attribute(None)), ())
+            op = ops.undescribed(key)
+        if op.is_open:
+            op = replace(op, attributes={name: ops.Attribute(None) for name in given if name not in op.positions})
         operands, attributes = self._sort_out(op, arguments, given, outputs)
         for index, slot in enumerate(op.inputs):
             if not slot.optional and (index >= len(operands) or operands[index] is None):

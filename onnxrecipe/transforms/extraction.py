@@ -31,8 +31,9 @@ def extract(model: Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value
         annotating.for_interface(model, value)
     editor.set_interface(model, outputs=outputs)
     editor.set_interface(model, inputs=[each if each.is_graph_input() else _cut(model, each) for each in remaining])
+    notes = ["dropped `training_info`, which was for the whole model"] if editor.drop_training(model) else []
     editor.remove_all_dead(model)
-    return ChangedInterface()
+    return ChangedInterface(notes=notes)
 
 
 def _cut(model: Model, value: ir.Value) -> ir.Value:

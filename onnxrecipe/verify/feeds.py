@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -158,6 +159,16 @@ def _mask(shape: Sequence[int], pads: bool) -> Array:
     if pads:
         kept[rows > 1 :] = 1 + (length // 2 + np.arange(rows - (rows > 1))) % max(length - 1, 1)
     return np.asarray(np.arange(length) < kept[:, None]).reshape(shape)
+
+
+def equal_to(table: Array, feed: Mapping[str, Array], inputs: Mapping[str, Input]) -> dict[str, Array]:
+    """`feed`, with the table in place of each input that may take any value and has room for it."""
+    equal = dict(feed)
+    for name, array in feed.items():
+        if inputs[name].domain == Domain() and inputs[name].fact.data is None and array.dtype.kind in "fi":
+            with suppress(ValueError):
+                equal[name] = np.broadcast_to(table, array.shape).astype(array.dtype)
+    return equal
 
 
 def nudged(feed: Mapping[str, Array], by: float, seed: int) -> dict[str, Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,11 +15,13 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.dtypes import Array
 
 _FEW = 4  # values, of which each is a mark. Of more, the least and the greatest are.
 _READ_UP_TO = 1 << 16  # bytes
 _MOST = 16
 _MASKING_OPS, _MASKING = ("Add", "Sub", "Mul", "Where", "ConstantOfShape", "Expand"), -1e4
+_THRESHOLDING = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Sub", "Min", "Max")
 _TOO_LARGE = 1e12  # an input of that size overflows in the next product
 _CAST_MARKS = (127, 255, 2049, 70_000, 2**24 + 1, 2**31)  # where a type runs out of range or of digits
 
@@ -27,6 +30,7 @@ _CAST_MARKS = (127, 255, 2049, 70_000, 2**24 + 1, 2**31)  # where a type runs ou
 class Marks:
     values: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
+    tables: list[Array] = field(default_factory=list)  # of thresholds, which an input can equal only as a whole
     has_mask: bool = False  # a constant stands for minus infinity, so no input is meant to come near it
 
 
@@ -41,9 +45,11 @@ def of(model: Model, nodes: Iterable[ir.Node]) -> Marks:
                 marks.values.append(number)
             if math.isfinite(number) and number == int(number) and node.op_type != "Reshape":
                 marks.sizes.append(int(number))
+        if node.op_type in _THRESHOLDING:
+            marks.tables += [array for value in walk.reads(node) if (array := _small(model, value)).size > 1]
         if node.op_type in ("Cast", "CastLike") and _narrows(model, node):
             marks.values += _CAST_MARKS
-    marks.values = list(dict.fromkeys(marks.values))[:_MOST]
+    marks.values, marks.tables = list(dict.fromkeys(marks.values))[:_MOST], marks.tables[:_FEW]
     return marks
 
 
@@ -55,22 +61,19 @@ def _numbers(model: Model, node: ir.Node) -> Iterator[float]:
         is_window = isinstance(setting, list)  # whole numbers elsewhere are axes, flags and types
         yield from (each for each in (setting if is_window else [setting]) if isinstance(each, float))
         yield from (each for each in (setting[:_FEW] if is_window else ()) if isinstance(each, int))
-    for value in node.inputs:
-        if value is not None and constants.is_const(model, value) and node.op_type not in ops.WEIGHTED:
-            yield from _of_constant(model, value)
+    for value in filter(None, node.inputs if node.op_type not in ops.WEIGHTED else ()):
+        array = _small(model, value).ravel()
+        yield from array.tolist() if array.size <= _FEW else [array.min().item(), array.max().item()]
 
 
-def _of_constant(model: Model, value: ir.Value) -> list[float]:
-    fact = shapes.fact(model, value)
-    if fact.nbytes > _READ_UP_TO or fact.dtype in (None, ir.DataType.STRING, ir.DataType.BOOL):
-        return []
-    try:
-        array = constants.read(model, value).ravel()
-    except UndecidedError:
-        return []
-    array = array if array.dtype.kind in "iu" else np.real(array).astype(np.float64)
-    found: list[float] = array.tolist() if array.size <= _FEW else [array.min().item(), array.max().item()]
-    return found
+def _small(model: Model, value: ir.Value) -> Array:
+    """The numbers of a small constant; for any other tensor, none."""
+    fact = shapes.fact(model, value) if constants.is_const(model, value) else None
+    if fact and fact.nbytes <= _READ_UP_TO and fact.dtype not in (None, ir.DataType.STRING, ir.DataType.BOOL):
+        with suppress(UndecidedError):
+            array = constants.read(model, value)
+            return array if array.dtype.kind in "iu" else np.real(array).astype(np.float64)
+    return np.empty(0)
 
 
 def _narrows(model: Model, node: ir.Node) -> bool:

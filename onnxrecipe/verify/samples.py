@@ -74,7 +74,7 @@ class Sampler:
     def _require_runnable_ops(self, replacement: Replacement) -> None:
         for node in (*replacement.nodes, *replacement.fragment.nodes):
             declaration = self.model.declaration_of(node)
-            if declaration and not declaration.body and node.domain not in ("", "com.microsoft"):
+            if declaration and not declaration.body and node.domain not in ("", ops.CONTRIB_DOMAIN):
                 raise UndecidedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")
 
     def _trial(self, replacement: Replacement, around: set[ir.Node] | None = None) -> Trial:

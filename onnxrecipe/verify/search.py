@@ -116,7 +116,9 @@ class Trial:
         aimed = sizer.aimed(relation, sizes, self._marks.sizes, made) if sizer.symbols else []
         turns = itertools.cycle([first, feeds.NEGATIVE if first is feeds.MIXED else first])
         plans += list(zip(aimed, turns, strict=False))[: None if effort is Effort.FULL else 3]
-        for group in _grouped(self._cases(inputs, plans)):
+        ties = (feeds.equal_to(table, feeds.make(inputs, sizes, first), inputs) for table in self._marks.tables)
+        tied = (Case(feed, "the values of a constant") for feed in ties)
+        for group in _grouped(itertools.chain(self._cases(inputs, plans), tied)):
             self.compare(group, must_run=False)
 
     def _start(self, respect_masks: bool) -> tuple[Mapping[str, Input], Sizer, Relation, Sizes, Style]:

@@ -33,6 +33,9 @@ def check(model: Model) -> list[str]:
     if _STALE_ANNOTATION.search(complaint) and complaint != old_complaint():
         annotating.refresh(model)
         complaint = _ask_checker(model)
+    if _STALE_ANNOTATION.search(complaint) and complaint != old_complaint():
+        annotating.withdraw(model, _inferred_by_onnx(model))
+        complaint = _ask_checker(model)
     faults = {}
     if complaint or model.node_count() <= _NODE_BY_NODE_UP_TO:
         # A branch that is never taken may hold sizes that do not fit.
@@ -79,6 +82,30 @@ def _blame(model: Model, node: ir.Node, fault: str) -> FitError:
 
 def _ask_checker(model: Model) -> str:
     """What onnx's full check has against the model."""
+    try:
+        onnx.checker.check_model(_for_onnx(model), full_check=True)
+    except libraries.ONNX_ERRORS as error:
+        return gist(error)
+    return ""
+
+
+def _inferred_by_onnx(model: Model) -> dict[str, list[int | None]]:
+    """The shapes that onnx finds from the inputs alone. For a few ops they are not those that run."""
+    proto = onnx.ModelProto.FromString(_for_onnx(model))
+    for scope_proto in protos.parts(proto)[0]:
+        scope_proto.ClearField("value_info")
+        for info_proto in scope_proto.output if isinstance(scope_proto, onnx.GraphProto) else ():
+            if info_proto.type.HasField("tensor_type"):
+                info_proto.type.tensor_type.ClearField("shape")
+    try:
+        scopes = protos.parts(onnx.shape_inference.infer_shapes(proto))[0]
+    except libraries.ONNX_ERRORS:
+        return {}
+    infos = (info for each in scopes if isinstance(each, onnx.GraphProto) for info in (*each.value_info, *each.output))
+    return {info.name: [dim.dim_value or None for dim in info.type.tensor_type.shape.dim] for info in infos}
+
+
+def _for_onnx(model: Model) -> bytes:
     data = serialization.skeleton(model)
     if any(_is_stray(model, ops.parse_name(name)) for name in model.op_counts()):
         proto = onnx.ModelProto.FromString(data)
@@ -89,13 +116,7 @@ def _ask_checker(model: Model) -> str:
         for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
             imports.add(domain=_UNKNOWN_DOMAIN, version=1)
         data = proto.SerializeToString()
-    try:
-        onnx.checker.check_model(
-            model.store.inlined(data, wire.LARGE) if model.store.has_external else data, full_check=True
-        )
-    except libraries.ONNX_ERRORS as error:
-        return gist(error)
-    return ""
+    return model.store.inlined(data, wire.LARGE)
 
 
 def _is_stray(model: Model, key: ops.OpKey) -> bool:

@@ -5,7 +5,7 @@ edit in the journal, and an edit that changes nothing is none. Before an edit th
 tells the journal's observer.
 """
 
-from onnxrecipe.graph.editor.header import set_field, set_opset, set_property, use_model_opset
+from onnxrecipe.graph.editor.header import drop_training, set_field, set_opset, set_property, use_model_opset
 from onnxrecipe.graph.editor.moving import absorb, inline_branch
 from onnxrecipe.graph.editor.naming import assign_names, inherit, rename, set_label
 from onnxrecipe.graph.editor.nodes import (
@@ -26,6 +26,7 @@ __all__ = [
     "add_output",
     "annotate",
     "assign_names",
+    "drop_training",
     "inherit",
     "inline_branch",
     "insert",

@@ -32,6 +32,14 @@ def set_property(model: Model, key: str, text: str | None) -> bool:
     return True
 
 
+def drop_training(model: Model) -> bool:
+    """Returns whether the model had any `training_info`."""
+    had_some = model.references.drop_training()
+    if had_some:
+        model.journal.record(Event.HEADER)
+    return had_some
+
+
 def set_opset(model: Model, target: int) -> list[ir.Node]:
     """Import another version of ONNX's own domain, and return the nodes whose op is another there.
 

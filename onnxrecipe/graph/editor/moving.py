@@ -49,6 +49,7 @@ def absorb(model: Model, other: Model, new_name: Callable[[ir.Value | ir.Node], 
     for key, function in other.ir.functions.items():
         if model.ir.functions.setdefault(key, function) is function:
             nodes.enter(model, list(function))
+    model.references.absorb(other.references)
     moved, weights = _empty(other.graph)
     for weight in weights:
         model.graph.register_initializer(weight)

@@ -149,6 +149,7 @@ def _redirect(model: Model, old: ir.Value, new: ir.Value, spare: Container[ir.No
     for node, index in old.uses():
         if node not in spare:
             _link(model, node, index, new)
+    model.references.follow(old, new)
     if old.is_graph_output():
         replace_output(model, old, new)
 

@@ -47,7 +47,7 @@ def to_float32(model: Model, is_excepted: Callable[[ir.Node], bool]) -> Plan:
             continue
         if is_excepted(node) and not is_call and not walk.bodies(node):
             plan.left["excepted"] += 1
-        elif node.op_type == "BitCast" or not (is_call or model.has_schema(node) or node.domain == "com.microsoft"):
+        elif node.op_type == "BitCast" or not (is_call or model.has_schema(node) or node.domain == ops.CONTRIB_DOMAIN):
             plan.left["BitCast, and ops without a schema"] += 1
         else:
             plan.nodes[node] = None
