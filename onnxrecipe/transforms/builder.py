@@ -263,7 +263,7 @@ def _as_this_opset_has_them(
 
 def _settle_rivals(op: Op, attributes: dict[str, ir.Attr], operands: Sequence[object], outputs: int) -> None:
     """ONNX allows only one of `auto_pad` and `pads`, and wants exactly one of Split's `split` and `num_outputs`."""
-    if "auto_pad" in attributes and "pads" in attributes:
+    if all(name in attributes and not attributes[name].is_ref() for name in ("auto_pad", "pads")):
         if attributes["auto_pad"].value in ("NOTSET", "VALID"):
             del attributes["auto_pad"]
         elif not any(attributes["pads"].value):
