@@ -28,6 +28,8 @@ _BEFORE_IT_EXISTED = {
     ("Upsample", "coordinate_transformation_mode"): "asymmetric",
     ("Upsample", "nearest_mode"): "floor",
     ("RoiAlign", "coordinate_transformation_mode"): "output_half_pixel",
+    ("HammingWindow", "alpha"): ops.shortest(25 / 46),
+    ("HammingWindow", "beta"): ops.shortest(21 / 46),
 }
 # Defaults that the specification gives in prose only.
 _STATED_IN_PROSE: dict[tuple[str, str], object] = {
@@ -36,6 +38,7 @@ _STATED_IN_PROSE: dict[tuple[str, str], object] = {
     ("Dropout", "training_mode"): False,
     ("Trilu", "k"): 0,
     ("DFT", "axis"): -2,
+    ("Concat", "axis"): 1,  # before opset 4, which requires it
     ("ConstantOfShape", "value"): np.zeros(1, np.float32),
 }
 

@@ -29,6 +29,8 @@ def convert(model: Model, target: int) -> KeptResults:
         for node in model.nodes_of({("", name) for name in _RETIRED} - model.declared.keys()):
             blocked[f"{node.op_type} was retired in opset {_RETIRED_IN}"].append(walk.title(node))
     for node in editor.set_opset(model, target):
+        if node.graph is None:  # it was in the body of a node whose last reader has gone
+            continue
         builder = Builder(model, walk.home(node))
         try:
             _convert_node(builder, node, target)

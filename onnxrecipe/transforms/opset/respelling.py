@@ -1,198 +1,161 @@
 """Respells a node for another opset, or says why that cannot be done.
 
-Most changes between opsets only move a setting between attribute and input, or add one, and the
-builder knows those. The few ops that changed their meaning are dealt with here.
+Most changes between opsets only move a setting between attribute and input, add a setting, or add a type. The schemas
+tell all of those. What they do not tell is in the tables here, and in an adapter for each op that needs one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, settings, shapes
-from onnxrecipe.analysis.shape_rules import RULES
+from onnxrecipe.analysis import constants, settings
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import walk
-from onnxrecipe.spec import dtypes, ops
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import calls, literals, ops
 from onnxrecipe.spec.calls import Call
-from onnxrecipe.spec.ops import Op
 from onnxrecipe.spec.opsets import FIRST_WITH_NEGATIVE_AXES, OLDEST
-from onnxrecipe.transforms.builder import Builder
+from onnxrecipe.transforms.builder import Builder, NewerOpsetError
+from onnxrecipe.transforms.opset import adapters, constraints, legacy, numerics, sampling
+from onnxrecipe.transforms.opset.draft import Adapter, Draft, Results
 
-Settings = dict[str, object]  # attributes and inputs by name
-
+# Ops that go by another name from an opset on, or before it.
 _SUCCESSORS = {"Upsample": ("Resize", 10), "Scatter": ("ScatterElements", 11)}
-_SOFTMAXES, _SOFTMAX_BY_AXIS = ("Softmax", "LogSoftmax", "Hardmax"), 13
-_INCOMPATIBLE = {"Scan": 9, "GroupNormalization": 21}  # no spelling crosses these versions
-_GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}  # renamed in opset 20
+_PREDECESSORS = {"Resize": ("Upsample", 10), "ScatterElements": ("Scatter", 11), "CastLike": ("Cast", 15)}
+_INCOMPATIBLE = {"Scan": 9, "Tile": 6}  # no spelling crosses these versions
+# Settings whose default is not the same in all versions.
+_CHANGED_DEFAULTS = {
+    "DFT": ("axis",),
+    "HammingWindow": ("alpha", "beta"),
+    "Resize": ("coordinate_transformation_mode", "nearest_mode"),
+    "RoiAlign": ("coordinate_transformation_mode",),
+    "Selu": ("alpha", "gamma"),
+}
 # Values of a setting that exist in some opsets only: from, and up to.
+_SCATTERS = ("ScatterND", "ScatterElements")
 _VALUES = {
     ("Pad", "mode", "wrap"): (19, 999),
     ("Resize", "mode", "cubic"): (11, 999),
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): (19, 999),
     ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): (11, 12),
-    **{(op, "reduction", mode): (18, 999) for op in ("ScatterND", "ScatterElements") for mode in ("min", "max")},
+    **{(op, "reduction", mode): (18, 999) for op in _SCATTERS for mode in ("min", "max")},
+    **{(op, "reduction", "mean"): (29, 999) for op in _SCATTERS},
 }
 
 
-def respell(builder: Builder, node: ir.Node, target: int) -> Sequence[ir.Value] | None:
+def respell(builder: Builder, node: ir.Node, target: int) -> Results | None:
     """Build `node` anew for the model's new opset, `target`. None if it can stay as it is.
 
     FitError says why it cannot be converted.
     """
-    call = shapes.call_of(builder.model, node)
-    old = call.op
-    name = old.name
-    if name in _SUCCESSORS and target >= _SUCCESSORS[name][1]:
-        name = _SUCCESSORS[name][0]
+    model, old = builder.model, builder.model.op_of(node)
+    assert old is not None
+    name = _name_at(old.name, target)
     new = ops.standard(("", name), target)
     if new is None:
-        raise FitError(f"{name} exists from opset {ops.history(('', name))[0].version} on")
-    if _crosses(old, new, _INCOMPATIBLE.get(name, 0)):
+        raise FitError(f"{old.name} exists from opset {ops.history(('', old.name))[0].version} on")
+    if _is_handed_on(model, node):
+        return None  # it is removed with its last reader
+    draft = Draft(builder, node, old, new, target)
+    if draft.crosses(_INCOMPATIBLE.get(name, 0)):
         raise FitError(f"{name} changed its meaning in opset {_INCOMPATIBLE[name]}")
-    if name == "Dropout" and _crosses(old, new, 12) and any(map(builder.model.is_used, node.outputs[1:])):
-        raise FitError("the mask of a Dropout at inference is defined only from opset 12 on")
-    if name == "Constant" and new.version < old.version:  # older ones hold only a tensor, and at first only of floats
-        return [builder.constant(constants.read(builder.model, node.outputs[0]))]
-    if new.version < old.version:
-        _check_types(node, call, new)
-    if name in _SOFTMAXES and _crosses(old, new, _SOFTMAX_BY_AXIS):
-        return [_softmax(builder, node, call, new)]
-    given: Settings = {**settings.stated(node, old)}
-    edited = _settings(call, given, new, target)
-    if walk.bodies(node) or (edited == given and _reads_the_same(node, old, new)):
+    try:
+        results = _adapt(draft)
+    except UndecidedError as error:
+        raise FitError(f"{old.name} differs at opset {target}, and {error.message}") from None
+    if results is None and not walk.bodies(node) and not _can_stay(draft):
+        results = draft.build()
+    if results is None:
+        if not constraints.only_widen(old, new):
+            constraints.check(model, builder.graph, node, new, node.outputs)
         return None
-    data = [edited.pop(slot.name, None) for slot in old.inputs[:1] if not slot.variadic]
-    outputs = max(index for index, value in enumerate(node.outputs) if index == 0 or value.name) + 1
-    if new.output_at(outputs - 1) is None:
-        raise FitError(f"{name} has fewer outputs at opset {target}")
-    return builder.add(("", name), data, edited, outputs)
+    # Inference tells nothing of a node that breaks its constraints, so the old outputs stand in for the new ones.
+    originals = dict(zip(results, node.outputs, strict=False))
+    for each in builder.nodes:
+        op = model.op_of(each)
+        assert op is not None
+        constraints.check(model, builder.graph, each, op, [originals.get(value, value) for value in each.outputs])
+    return results
 
 
-def _crosses(old: Op, new: Op, version: int) -> bool:
-    return (old.version < version) != (new.version < version)
+def _name_at(name: str, target: int) -> str:
+    if name in _SUCCESSORS and target >= _SUCCESSORS[name][1]:
+        return _SUCCESSORS[name][0]
+    if name in _PREDECESSORS and target < _PREDECESSORS[name][1]:
+        return _PREDECESSORS[name][0]
+    return name
 
 
-def _check_types(node: ir.Node, call: Call, new: Op) -> None:
-    for index in range(len(node.inputs)):
-        fact, slot = call.input(index), call.op.input_at(index)
-        there = new.inputs[new.positions[slot.name]] if slot and slot.name in new.positions else None
-        if fact and fact.dtype and there and there.dtypes and fact.dtype not in there.dtypes:
-            raise FitError(f"{new.name} does not take {dtypes.name(fact.dtype)} there")
+def _adapt(draft: Draft) -> Results | None:
+    old, new = draft.old, draft.new
+    for (op, name, value), (first, last) in _VALUES.items():
+        is_lost = op == old.name and first <= old.version <= last and not first <= draft.target <= last
+        if is_lost and value in draft.each(name):
+            raise FitError(f'{op} has no {name}="{value}" at opset {draft.target}')
+    draft.drop(*(name for name in draft.settings if not new.spelling(name) and draft.call.has_no_effect(name)))
+    blank = Call(new, {}, draft.call.input, 0, 1)
+    for name in _CHANGED_DEFAULTS.get(new.name, ()):
+        if not draft.is_stated(name) and not calls.same_setting(draft.call.default(name), blank.default(name)):
+            draft.settings[name] = draft.get(name)
+    if old.version < OLDEST:
+        legacy.adapt(draft)
+    return _ADAPTERS[old.name](draft) if old.name in _ADAPTERS else None
 
 
-def _reads_the_same(node: ir.Node, old: Op, new: Op) -> bool:
-    """Whether the node, as it is written, is a node of the new version too."""
-    forms = [[(slot.name, slot.optional) for slot in op.inputs[: len(old.inputs)]] for op in (old, new)]
-    if old.name != new.name or forms[0] != forms[1] or not node.attributes.keys() <= new.attributes.keys():
+def _can_stay(draft: Draft) -> bool:
+    """Whether the node, as it is written, is a node of the new version too, and what the draft asks for."""
+    node, old, new = draft.node, draft.old, draft.new
+    stated = settings.stated(node, old)
+    if old.name != new.name or stated.keys() != draft.settings.keys():
         return False
-    if new.version < FIRST_WITH_NEGATIVE_AXES <= old.version and node.attributes.keys() & {"axis", "axes"}:
+    if any(item is not stated[name] and not isinstance(stated[name], list) for name, item in draft.settings.items()):
+        return False
+    written = len(node.inputs)
+    if [slot.name for slot in old.inputs[:written]] != [slot.name for slot in new.inputs[:written]]:
+        return False
+    required = [slot.name for slot in new.inputs if not slot.optional and not slot.variadic]
+    required += [name for name, spec in new.attributes.items() if spec.required]
+    if not stated.keys() >= set(required):
+        return False
+    if any(name not in new.attributes or draft.changes_type(name) for name in node.attributes):
+        return False
+    if any(value.name for value in node.outputs[draft.outputs :]) or new.output_at(len(node.outputs) - 1) is None:
+        return False
+    if draft.falls_below(FIRST_WITH_NEGATIVE_AXES) and node.attributes.keys() & {"axis", "axes"}:
         return False
     return new.name != "Split" or "num_outputs" not in new.attributes
 
 
-def _settings(call: Call, given: Settings, new: Op, target: int) -> Settings:
-    """`given`, changed so that it means at the new opset what it meant at the old one."""
-    edited = {name: item for name, item in given.items() if new.spelling(name) or not call.has_no_effect(name)}
-    for (op, name, value), (first, last) in _VALUES.items():
-        if op == call.op.name and not first <= target <= last and call.get(name) == value:
-            raise FitError(f'{op} has no {name}="{value}" at opset {target}')
-    if call.op.version < OLDEST:
-        obsolete = {"consumed_inputs", "is_test"} | (set() if "axis" in edited else {"broadcast"})
-        edited = {name: item for name, item in edited.items() if name not in obsolete}
-    if new.name in _ADAPTERS:
-        _ADAPTERS[new.name](call, edited, new)
-    return edited
+def _constant(draft: Draft) -> Results | None:
+    """Older ones hold only a tensor, and at first only of floats. An initializer has no such limits."""
+    model, [value] = draft.model, draft.node.outputs
+    if draft.new.version > draft.old.version:
+        return None
+    if "sparse_value" in draft.settings:
+        if "sparse_value" not in draft.new.attributes:
+            raise NewerOpsetError("a sparse Constant", 11, draft.target)
+        return None
+    if constants.is_const(model, value):
+        return [draft.builder.constant(constants.read(model, value))]
+    # Its value comes from the caller of a function.
+    if draft.settings.keys() <= draft.new.attributes.keys():
+        return None
+    if not draft.call.attributes or any(each.is_ref() for each in draft.call.attributes.values()):
+        raise NewerOpsetError("a Constant with a number or a list from the caller of the function", 12, draft.target)
+    return [draft.builder.constant(literals.as_array(literals.of_constant_node(draft.call.attributes)))]
 
 
-def _keep_defaults(call: Call, edited: Settings, new: Op, *names: str) -> None:
-    """Spell out the defaults that differ between the two versions."""
-    blank = Call(new, {}, call.input, 0, 1)
-    edited |= {
-        name: call.default(name) for name in names if name not in edited and call.default(name) != blank.default(name)
-    }
+def _is_handed_on(model: Model, node: ir.Node) -> bool:
+    """Whether a Constant refers to the caller's attribute, and all its readers will do that themselves in its place."""
+    if node.op_type != "Constant" or not any(each.is_ref() for each in node.attributes.values()):
+        return False
+    [value] = node.outputs
+    for reader, index in value.uses():
+        old, new = model.op_of(reader), model.op(ops.key_of(reader))
+        slot = old.input_at(index) if old else None
+        if slot is None or new is None or new.spelling(slot.name) not in new.attributes:
+            return False
+    return bool(value.uses()) and not value.is_graph_output()
 
 
-def _resize(call: Call, edited: Settings, new: Op) -> None:
-    _keep_defaults(call, edited, new, "coordinate_transformation_mode", "nearest_mode")
-    if call.get("mode") != "nearest":
-        edited.pop("nearest_mode", None)
-    elif _crosses(call.op, new, 11):
-        _nearest_across_11(call, edited, new)
-
-
-def _grid_sample(call: Call, edited: Settings, new: Op) -> None:
-    if _crosses(call.op, new, 20):
-        renames = _GRID_MODES if new.version >= 20 else {later: earlier for earlier, later in _GRID_MODES.items()}
-        edited["mode"] = renames.get(call.get("mode"), call.get("mode"))
-        if new.version < 20 and len(call.shape()) != 4:
-            raise FitError("GridSample takes only images before opset 20")
-
-
-def _dropout(call: Call, edited: Settings, new: Op) -> None:
-    if new.version < 12:
-        edited.pop("seed", None)
-
-
-def _split(call: Call, edited: Settings, new: Op) -> None:
-    if new.version < 18 <= call.op.version and "split" not in edited:  # the parts had to be equal, or stated
-        if not isinstance(call.shape()[call.get("axis")], int):
-            raise FitError("a Split of a dynamic dim may be uneven, which needs opset 18")
-        edited["split"] = [shape[call.get("axis")] for shape in RULES["Split"](call)]
-
-
-def _modulo(call: Call, edited: Settings, new: Op) -> None:
-    fact = call.input(0)
-    if (
-        new.version <= 13 < call.op.version
-        and not call.get("fmod")
-        and fact
-        and fact.dtype
-        and fact.dtype.is_floating_point()
-    ):
-        raise FitError("Mod of floats needs fmod=1 there")
-
-
-def _variadic(call: Call, edited: Settings, new: Op) -> None:
-    if new.version < 8 and len({call.shape(index) for index in range(call.inputs)}) > 1:
-        raise FitError(f"{new.name} broadcasts only from opset 8 on")
-
-
-_ADAPTERS: dict[str, Callable[[Call, Settings, Op], None]] = {
-    "DFT": lambda *arguments: _keep_defaults(*arguments, "axis"),
-    "Dropout": _dropout,
-    "GridSample": _grid_sample,
-    "Mod": _modulo,
-    "Resize": _resize,
-    "RoiAlign": lambda *arguments: _keep_defaults(*arguments, "coordinate_transformation_mode"),
-    "Split": _split,
-    **dict.fromkeys(("Max", "Min", "Sum", "Mean"), _variadic),
-}
-
-
-def _nearest_across_11(call: Call, edited: Settings, new: Op) -> None:
-    """Before opset 11, onnxruntime rounds down when it enlarges, and up when it shrinks."""
-    try:
-        scales = call.get("scales") or []
-    except UndecidedError:
-        return
-    if any(isinstance(scale, float) and scale < 1 for scale in scales):
-        if new.version < 11 or any(scale > 1 for scale in scales):
-            raise FitError("a nearest Resize that shrinks rounds differently before opset 11")
-        edited["nearest_mode"] = "ceil"
-
-
-def _softmax(builder: Builder, node: ir.Node, call: Call, new: Op) -> ir.Value:
-    """Before opset 13 it runs over all axes from `axis` on; since then, over `axis` alone."""
-    source, axis, fact = node.inputs[0], call.get("axis"), call.input(0)
-    shape = fact.shape if fact else None
-    if axis == -1 or (shape is not None and all(size == 1 for size in shape[axis % len(shape) + 1 :])):
-        return builder.op(new.name, source, axis=axis)
-    if new.version >= _SOFTMAX_BY_AXIS:
-        flat = builder.op(new.name, builder.op("Flatten", source, axis=axis), axis=-1)
-        return builder.op("Reshape", flat, builder.op("Shape", source))
-    swap = list(range(len(call.shape())))
-    swap[axis], swap[-1] = swap[-1], swap[axis]
-    moved = builder.op(new.name, builder.op("Transpose", source, perm=swap), axis=len(swap) - 1)
-    return builder.op("Transpose", moved, perm=swap)
+_ADAPTERS: dict[str, Adapter] = {**adapters.ADAPTERS, **numerics.ADAPTERS, **sampling.ADAPTERS, "Constant": _constant}
