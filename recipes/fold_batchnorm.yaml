@@ -11,9 +11,10 @@ steps:
           c = Conv(x, w, optional(b), **attrs)
           y = BatchNormalization(c, gamma, beta, mean, var, epsilon=eps, momentum=_)
         where: &inference_with_constants
-          - is_const(w, b, gamma, beta, mean, var)
-          - len(producer(y).outputs) == 1       # before opset 14, more outputs mean training
-          - not any(node.op_type == "DequantizeLinear" for node in upstream(w))     # a quantized weight stays so
+          - &constants is_const(w, b, gamma, beta, mean, var)
+          - &inference len(producer(y).outputs) == 1        # before opset 14, more outputs mean training
+          # A quantized weight stays so.
+          - &unquantized not any(node.op_type == "DequantizeLinear" for node in upstream(w))
         let: |
           k = gamma / sqrt(var + eps)
         replace: |
@@ -38,7 +39,11 @@ steps:
         match: |
           c = Gemm(x, w, optional(b), beta=b_scale, transB=transposed, **attrs)
           y = BatchNormalization(c, gamma, beta, mean, var, epsilon=eps, momentum=_)
-        where: *inference_with_constants
+        where:
+          - *constants
+          - *inference
+          - *unquantized
+          - opset() < 29 or rank(x) == 2        # at any other rank, the channels are not the columns of w
         let: |
           k = gamma / sqrt(var + eps)
           w2 = w * reshape(k, [-1, 1] if transposed else [1, -1])
@@ -75,6 +80,15 @@ tests:
     model: |
       g (float[1,2,3,3] x, float[4,2,1,1] w, float[4] s, float[4] t, float[4] m, float[4] v) => (float[1,4,3,3] c, float[1,4,3,3] y) {
         c = Conv (x, w)
+        y = BatchNormalization (c, s, t, m, v)
+      }
+    weights: *weights
+    expect: {unchanged: true}
+  - name: a Gemm of a batch of matrices, whose rows are the channels, stays
+    opset: 29
+    model: |
+      g (float[2,4,3] x, float[3,4] w, float[4] s, float[4] t, float[4] m, float[4] v) => (float[2,4,4] y) {
+        c = Gemm (x, w)
         y = BatchNormalization (c, s, t, m, v)
       }
     weights: *weights

@@ -8,6 +8,7 @@ steps:
       match: y = Gemm(x, w, optional(b), alpha=alpha, beta=beta, transA=trans_a, transB=trans_b)
       where:
         - is_const(w, b) and dtype(x) in ["float32", "float16"]
+        - opset() < 29 or rank(x) == 2                                  # since then, x may have any rank
         - all([n.op_type != "DequantizeLinear" for n in upstream(w)])   # reading it would undo the quantization
         - not b or rank(b) < 2 or shape(b)[0] == 1                      # a Conv adds the same bias to each row
       let: |
@@ -61,4 +62,13 @@ tests:
         w = DequantizeLinear (q, scale)
         y = Gemm (x, w)
       }
+    expect: {unchanged: true}
+  - name: a batch of matrices and a vector stay
+    opset: 29
+    model: |
+      g (float[2,5,3] x, float[3] v, float[3,4] w) => (float[2,5,4] y, float[4] z) {
+        y = Gemm (x, w)
+        z = Gemm (v, w)
+      }
+    weights: [w]
     expect: {unchanged: true}

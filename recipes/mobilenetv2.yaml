@@ -18,6 +18,7 @@ steps:
       where: |
         not is_const(target)
         [node.op_type for node in consumers(flat)] == ["Gemm"]
+        opset() < 29 or rank(flat) == 2
       replace: flat = Reshape(pooled, shape(pooled)[:2])
 
   - use: pimcomp

@@ -135,7 +135,7 @@ steps:
 
         pimcomp.Gemm: &fc
           op: OP_FC
-          where: attr.alpha == 1 and attr.beta == 1 and attr.transA == 0
+          where: attr.alpha == 1 and attr.beta == 1 and attr.transA == 0 and rank(attr.A) == 2
           fields:
             <<: *flags
             param:
@@ -240,6 +240,12 @@ tests:
           - {name: f, provider: [c]}
           - {name: y, param: {num_input: 48, num_output: 5}}
         reshape_info: {name: y, input_dim: [1, 3, 4, 4], output_dim: [1, 48]}
+  - name: a Gemm of a batch of matrices is no FC
+    opset: 29
+    model: |
+      g (float[1,2,3] x, float[3,4] w) => (float[1,2,4] y) { y = Gemm (x, w) }
+    weights: [w]
+    expect: {refused: Gemm}
   - name: Mul is refused
     model: |
       g (float[1,4] x) => (float[1,4] y) { y = Mul (x, x) }
