@@ -88,7 +88,7 @@ def guarded(subject: object) -> Iterator[None]:
     """The last resort, for a model so odd that no check foresaw it. ONNXRECIPE_DEBUG=1 shows the traceback."""
     try:
         yield
-    except (Error, BrokenPipeError):
+    except Error:
         raise
     except Exception as error:
         if os.environ.get("ONNXRECIPE_DEBUG"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import io
 import signal
@@ -11,7 +12,7 @@ from typing import Annotated
 import typer
 
 from onnxrecipe.cli import deferred, models, recipes
-from onnxrecipe.errors import Error
+from onnxrecipe.errors import Error, InputError
 from onnxrecipe.report import terminal
 
 app = typer.Typer(
@@ -55,11 +56,20 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleaned up
+    for number in signal.valid_signals():
+        if getattr(number, "name", "") in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)  # so that drafts are cleaned up
     try:
         app(prog_name="onnxrecipe")
     except Error as error:
         terminal.error(error)
         sys.exit(error.exit_status)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:  # as from printing the help, which does not go through `terminal`
+            raise
+        terminal.give_up(error)
+        sys.exit(InputError.exit_status)
+    except SystemExit as stop:
+        sys.exit(stop.code or (InputError.exit_status if terminal.lost_output() else 0))
     finally:
         gc.freeze()  # and no last scan on the way out

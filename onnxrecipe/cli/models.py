@@ -47,7 +47,7 @@ def inspect(
             return
         found = inspecting.summary(model, inspecting.overrides(inputs or [], dims or [], batch), shapes)
         if as_json:
-            typer.echo(json.dumps(found, indent=2))
+            terminal.write(json.dumps(found, indent=2))
         else:
             text.inspected(found)
 

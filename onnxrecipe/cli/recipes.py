@@ -121,8 +121,11 @@ def apply(
     if report:
         files.write(report, loaded, outcomes)
     statuses = [outcome.exit_status for _, outcome in outcomes if isinstance(outcome, Error)]
+    summary = f"{len(models) - len(statuses)} done, {len(statuses)} failed"
     if len(models) > 1:
-        terminal.say(f"{len(models) - len(statuses)} done, {len(statuses)} failed")
+        terminal.say(summary)
+    if terminal.lost_output():
+        terminal.say(f"standard output is closed or full, so the report is lost: {summary}", "red", err=True)
     raise typer.Exit(max(statuses, default=0))
 
 

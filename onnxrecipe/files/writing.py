@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import onnx
@@ -81,13 +83,28 @@ def write(files: Mapping[Path, Pieces], progress: OnBytes | None = None) -> None
                         done += file.write(chunk)
                         if progress:
                             progress(done, total)
-        _swap_in(drafts)
+        with _alone_in(next(iter(files)).parent) if len(files) > 1 else nullcontext():
+            _swap_in(drafts)
     except OSError as error:
         raise InputError(f"cannot write {list(files)[-1]}: {error.strerror}") from None
     finally:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Keeps two runs from mixing their renames, which would leave the model of one beside the data of the other."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):  # some network drives have no locks
+                handle = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 def _swap_in(drafts: Mapping[Path, Path]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 
@@ -25,7 +27,31 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
     line = safe(text)
     if colour and not os.environ.get("NO_COLOR"):
         line = typer.style(line, bold=True) if colour == "bold" else typer.style(line, fg=colour)
-    typer.echo(line, err=err)
+    write(line, err=err)
+
+
+def write(text: str, *, err: bool = False) -> None:
+    """A stream that is full or closed does not stop the work."""
+    try:
+        if sys.stdout is None and not err:
+            raise OSError(errno.EBADF, "it is closed")
+        typer.echo(text, err=err)
+    except OSError as problem:
+        give_up(problem, err=err)
+
+
+def give_up(problem: OSError, *, err: bool = False) -> None:
+    """Send the rest of a stream nowhere, and say so; but a reader that has seen enough, as `head`, is no fault."""
+    nowhere = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
+    if old := sys.stderr if err else sys.stdout:
+        os.dup2(nowhere.fileno(), old.fileno())  # what it still holds is flushed at the exit
+    setattr(sys, "stderr" if err else "stdout", nowhere)
+    if not err and not isinstance(problem, BrokenPipeError):
+        say(f"cannot write to standard output: {problem.strerror}", "red", err=True)
+
+
+def lost_output() -> bool:
+    return getattr(sys.stdout, "name", None) == os.devnull
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:

@@ -199,6 +199,7 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     with at(session.last_change):
         inherited = validity.check(model)
         session.verifier.finish()
+    warnings += session.verifier.warnings
     return Warnings(warnings, [f"the input has a fault, which the result keeps: {fault}" for fault in inherited])
 
 

@@ -24,6 +24,7 @@ Run = Callable[[Sequence[Feed]], Sequence[Results | RunError]]
 # To see how sensitive the original is, its inputs are nudged by 256 units in the last place. An eighth of what that
 # does is allowed: enough for rounding that is amplified, and too little for a jump, as at a tie.
 _NUDGE, _NUDGE_OF_HALVES, _NUDGE_SHARE, _NUDGES = 2.0**-15, 2.0**-5, 1 / 8, 4
+_LARGE_FEED = 1 << 21  # elements; a model of so large an input takes seconds for each run
 _NEAR_TIES = 0.005  # the share of indices and truth values that rounding may flip on tiny or huge noise
 _SHOWN = 8
 
@@ -68,7 +69,8 @@ class Judge:
     def _sensitivity(self, case: Case, expected: Results, in_halves: bool) -> dict[str, Array]:
         nudge = _NUDGE_OF_HALVES if in_halves else _NUDGE
         slack: dict[str, Array] = {}
-        for seed in range(_NUDGES):
+        is_large = sum(np.size(each) for each in case.feed.values() if isinstance(each, np.ndarray)) > _LARGE_FEED
+        for seed in range(1 if is_large else _NUDGES):
             try:
                 [moved] = self.original([feeds.nudged(case.feed, nudge, seed)])
             except RunError:

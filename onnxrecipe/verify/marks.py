@@ -30,6 +30,7 @@ _CAST_MARKS = (127, 255, 2049, 70_000, 2**24 + 1, 2**31)  # where a type runs ou
 class Marks:
     values: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
+    channels: list[int] = field(default_factory=list)  # the dims of weights, which an input may have to match
     tables: list[Array] = field(default_factory=list)  # of thresholds, which an input can equal only as a whole
     has_mask: bool = False  # a constant stands for minus infinity, so no input is meant to come near it
 
@@ -45,6 +46,8 @@ def of(model: Model, nodes: Iterable[ir.Node]) -> Marks:
                 marks.values.append(number)
             if math.isfinite(number) and number == int(number) and node.op_type != "Reshape":
                 marks.sizes.append(int(number))
+        weights = (shapes.fact(model, value) for value in walk.reads(node) if constants.is_const(model, value))
+        marks.channels += [dim for fact in weights for dim in fact.shape or () if isinstance(dim, int) and dim > 1]
         if node.op_type in _THRESHOLDING:
             marks.tables += [array for value in walk.reads(node) if (array := _small(model, value)).size > 1]
         if node.op_type in ("Cast", "CastLike") and _narrows(model, node):

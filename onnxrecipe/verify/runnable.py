@@ -71,7 +71,8 @@ class Runnable:
         yield Job(partial(self._source, runtime, False), "onnxruntime")
         if self._has_declared_ops:
             yield Job(partial(self._source, runtime, True), "onnxruntime")
-        yield Job(partial(self._source, runtime, self._has_declared_ops), "reference")
+        if not _misleads_reference(self._build(self._has_declared_ops)):
+            yield Job(partial(self._source, runtime, self._has_declared_ops), "reference")
 
     def _own_part(self, feed: Feed) -> Feed:
         widened = {name + _AS_FLOAT: name for name in feed if name + _AS_FLOAT in self._inputs}
@@ -91,6 +92,16 @@ class Runnable:
             error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
             raise
         return path
+
+
+def _misleads_reference(proto: onnx.ModelProto) -> bool:
+    """The reference broadcasts as numpy does, though opsets before 7 align some operands otherwise."""
+    if not any(not each.domain and each.version < opsets.OLDEST for each in proto.opset_import):
+        return False
+    nodes = (node for scope in protos.parts(proto)[0] for node in scope.node)
+    return any(
+        node.op_type == "PRelu" or {"broadcast", "axis"} <= {each.name for each in node.attribute} for node in nodes
+    )
 
 
 def whole(model: Model, branches: Mapping[ir.Node, bool]) -> Runnable:

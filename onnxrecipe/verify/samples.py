@@ -29,9 +29,9 @@ _MAX_CALL_DEPTH = 20
 class Sampler:
     def __init__(self, model: Model, runtime: Runtime, subject: str, any_size: bool) -> None:
         self.model, self.runtime, self.subject, self.any_size = model, runtime, subject, any_size
-        self.compared = 0
+        self.compared = self.on_real = 0
         self._distinct = Distinct(model)
-        self._seen = self._real = 0
+        self._seen = 0
         self._largest = 0.0
         self._skipped: Counter[str] = Counter()
 
@@ -39,7 +39,7 @@ class Sampler:
         """`tracer` follows the `real` cases through the model."""
         self._seen += 1
         effort = self._distinct.effort(replacement) if self.runtime.available else Effort.NONE
-        is_reached = tracer and replacement.fragment.graph is self.model.graph and self._real < _MOST_REAL
+        is_reached = tracer and replacement.fragment.graph is self.model.graph and self.on_real < _MOST_REAL
         if effort is Effort.NONE and not (is_reached and self.runtime.available):
             return
         try:
@@ -58,10 +58,14 @@ class Sampler:
         self.compared += is_compared
         self._largest = max(self._largest, trial.largest)
 
+    def cover_skipped(self) -> None:
+        """The whole model was compared, and that includes the replacements that could not be run by themselves."""
+        self._skipped.clear()
+
     def checks(self) -> list[Check]:
         found = []
         if self.compared:
-            real = f", {self._real:,} on your inputs" if self._real else ""
+            real = f", {self.on_real:,} on your inputs" if self.on_real else ""
             matches = f"{self.compared:,} of {count(self._seen, 'match')}{real}"
             found.append(Finding("same", f"same results on {matches}, largest difference {self._largest:.2g}"))
         if self._seen and not self.runtime.available:
@@ -108,7 +112,7 @@ class Sampler:
             trial.compare(cases, must_run=True)
         except (RunError, UndecidedError):
             return False
-        self._real += bool(cases)
+        self.on_real += bool(cases)
         return bool(cases)
 
 

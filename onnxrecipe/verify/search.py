@@ -33,6 +33,7 @@ from onnxrecipe.verify.sizes import Relation, Sizer, Sizes
 _MOST_WEIGHT_BYTES = 128 << 20
 _FIRST_LENGTHS = (8, 12, 16)
 _GROUP_ELEMENTS = 1 << 20  # of the feeds that go to the engine in one request
+_MOST_ELEMENTS_TRIED = 1 << 22  # once the first sizes have failed
 _SCALES = (1e-3, 1e2, 1e4)
 _SMALL_INPUT, _REPEATS = 16, 4  # an input of fewer values gets each ordinary style several times
 
@@ -126,12 +127,15 @@ class Trial:
         free = {value: fact for value, fact in self.inputs.items() if str(value.name) not in self._fixed}
         known = {value: domains.of(self.model, value, self.inference, respect_masks) for value in free}
         has_integers = any(fact.dtype and fact.dtype.is_integer() and fact.data is None for fact in free.values())
-        styles = [feeds.MIXED, feeds.CAUTIOUS_POSITIVE, feeds.CAUTIOUS] if has_integers else [feeds.MIXED]
+        styles = [feeds.MIXED, feeds.CAUTIOUS_POSITIVE, feeds.CAUTIOUS][: 3 if has_integers else 2]
         failure = None
         for facts in _with_ranks(free):
             inputs = {str(value.name): Input(fact, known[value]) for value, fact in facts.items()}
             sizer = Sizer(facts.values(), input_dims.cache_names(self.model))
-            for (relation, sizes), style in itertools.product(sizer.starts(_FIRST_LENGTHS), styles):
+            starts = sizer.starts(_FIRST_LENGTHS, self._marks.channels)
+            for (relation, sizes), style in itertools.product(starts, styles):
+                if failure and not self._may_run(facts, sizer, sizes):
+                    continue
                 try:
                     self.compare([Case(feeds.make(inputs, sizes, style), style.text)], must_run=True)
                 except _NoRunError as error:
@@ -141,6 +145,12 @@ class Trial:
                 else:
                     return inputs, sizer, relation, sizes, style
         raise UndecidedError(str(failure))
+
+    def _may_run(self, facts: Mapping[ir.Value, Fact], sizer: Sizer, sizes: Sizes) -> bool:
+        """Inference rules out most sizes far sooner than a run does."""
+        inference = Inference(self.model, {value: fact.at(sizes) for value, fact in facts.items()})
+        is_small = sizer.elements(sizes) <= _MOST_ELEMENTS_TRIED
+        return is_small and not any(inference.outcome(node).conflict for node in self.nodes[0])
 
     @cached_property
     def _marks(self) -> marks.Marks:

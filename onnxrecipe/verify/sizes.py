@@ -66,10 +66,12 @@ class Sizer:
         turns |= dict.fromkeys(self._caches, lengths[-1] + 1 if cache is None else cache)
         return {each: max(self._units[each][0] + self._units[each][1] * (turns[each] - 1), 0) for each in self.symbols}
 
-    def starts(self, first_lengths: Sequence[int]) -> Iterator[tuple[Relation, Sizes]]:
-        """Sizes to try until the inputs run, the most telling first."""
+    def starts(self, first_lengths: Sequence[int], channels: Sequence[int] = ()) -> Iterator[tuple[Relation, Sizes]]:
+        """Sizes to try until the inputs run, the most telling first. A dim that inference lost may be `channels`."""
         plans = [self._plan(2, first_lengths), self._plan(2, [8]), self._plan(2, [1], cache=3)]
         plans += [self._plan(1, [length]) for length in (64, 224, 512, 1)] + [self._plan(2, [2], 0), self._audio()]
+        lost = [each for each in self.symbols if dims.is_unknown(each)][:_MOST_APART]
+        plans += [plans[1] | {each: size} for size in list(dict.fromkeys(channels))[:_MOST_APART] for each in lost]
         seen = set()
         for plan, relation in itertools.product(plans, list(self._relations())):
             sizes = relation(plan)

@@ -85,7 +85,7 @@ class Verifier:
         self._step = _Step(None, "", options.strict, 0, {})
         self._stretch: _Moment | None = None
         self._unproven: Place | None = None  # the last step that changed the results on purpose
-        self._changed = False
+        self._changed = self._compared_real = False
         self._tolerance: float | None = None  # the largest that any step was granted
         self._strict_at_end = options.strict
         if options.mode != "off":
@@ -94,6 +94,14 @@ class Verifier:
     @property
     def checks(self) -> list[Check]:
         return [check for each in self._found for check in ([each] if isinstance(each, Check) else each.checks())]
+
+    @property
+    def warnings(self) -> list[str]:
+        is_used = self._compared_real or any(each.on_real for each in self._samplers.values())
+        if is_used or not self.options.inputs or not self._changed:
+            return []
+        why = "--verify is off" if self.options.mode == "off" else "--expect gives results to hold it against"
+        return [f"nothing was compared on your inputs; {why}"]
 
     # What the session and the editor call, in this order
 
@@ -203,7 +211,9 @@ class Verifier:
         check = partial(self._compare, before=before, hint=effect.hint)
         match effect:
             case KeptResults():
-                check(effect.subject or self._step.name, partial(models.require_same, tolerance=effect.tolerance))
+                same = partial(models.require_same, tolerance=effect.tolerance)
+                if check(effect.subject or self._step.name, same).verified and self._step.key in self._samplers:
+                    self._samplers[self._step.key].cover_skipped()
             case ChangedSizes(batch_axes=axes) if axes:
                 by_sample = partial(batches.require_same_samples, axes=axes, tolerance=effect.tolerance)
                 check("the new batch", by_sample, each_branch=True)
@@ -276,6 +286,7 @@ class Verifier:
         except ChangedError as error:
             message = f"the check of {subject} failed"
             raise FitError(message, details=error.lines, hint="" if error.broken else hint) from None
+        self._compared_real |= bool(before.real) and finding.evidence != "ran"
         return self._add(finding.about(subject))
 
     # Bookkeeping

@@ -123,6 +123,26 @@ def _reduce(draft: Draft) -> Results | None:
     return None if has_axes or not draft.get(name) else [draft.builder.op("Identity", draft.input("data"))]
 
 
+def _reshape(draft: Draft) -> None:
+    """Without `allowzero`, a 0 in the target copies the input's dim. That matters where a dim may be 0, as a cache."""
+    if not draft.falls_below(14) or "allowzero" not in draft.settings or not draft.get("allowzero"):
+        return
+    target, shape = draft.fact(draft.input("shape")).data, draft.fact(draft.input("data")).shape or ()
+    if target is None or 0 in target or not all(size == -1 or dims.is_nonnegative(size) for size in target):
+        return
+    draft.drop("allowzero")
+    open_axes = [axis for axis, size in enumerate(target) if size != -1 and not dims.is_nonnegative(size - 1)]
+    if -1 in target or all(shape[axis : axis + 1] == (target[axis],) for axis in open_axes):
+        return  # ONNX allows no 0 beside a -1; or the dim that is copied is 0 too
+    if len(open_axes) == 1:
+        is_open = np.arange(len(target)) == open_axes[0]
+        kept = draft.builder.op("Mul", draft.settings["shape"], (~is_open).astype(np.int64))
+        draft.settings["shape"] = draft.builder.op("Sub", kept, is_open.astype(np.int64))  # -1 works it out
+    else:
+        guess = f"{target[open_axes[0]]} is taken never to be 0, which Reshape cannot say before opset 14"
+        draft.assume(guess, "Pin that dim with `shapes`, or keep opset 14")
+
+
 def _scatter_elements(draft: Draft) -> None:
     if draft.new.name == "Scatter":
         if set(draft.each("reduction")) != {"none"}:
@@ -190,6 +210,7 @@ ADAPTERS: dict[str, Adapter] = {
     "If": _if,
     "Loop": _loop,
     "OneHot": _one_hot,
+    "Reshape": _reshape,
     "ScatterElements": _scatter_elements,
     "Shape": _shape,
     "Split": _split,

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, settings
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import walk
+from onnxrecipe.graph.effects import Assumption
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import calls, literals, ops
 from onnxrecipe.spec.calls import Call
@@ -43,10 +44,10 @@ _VALUES = {
 }
 
 
-def respell(builder: Builder, node: ir.Node, target: int) -> Results | None:
+def respell(builder: Builder, node: ir.Node, target: int, assumed: list[Assumption]) -> Results | None:
     """Build `node` anew for the model's new opset, `target`. None if it can stay as it is.
 
-    FitError says why it cannot be converted.
+    FitError says why it cannot be converted. What had to be guessed is added to `assumed`.
     """
     model, old = builder.model, builder.model.op_of(node)
     assert old is not None
@@ -56,7 +57,7 @@ def respell(builder: Builder, node: ir.Node, target: int) -> Results | None:
         raise FitError(f"{old.name} exists from opset {ops.history(('', old.name))[0].version} on")
     if _is_handed_on(model, node):
         return None  # it is removed with its last reader
-    draft = Draft(builder, node, old, new, target)
+    draft = Draft(builder, node, old, new, target, assumed)
     if draft.crosses(_INCOMPATIBLE.get(name, 0)):
         raise FitError(f"{name} changed its meaning in opset {_INCOMPATIBLE[name]}")
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 
 import onnx_ir as ir
@@ -12,16 +12,17 @@ from onnxrecipe.analysis import constants, control_flow, shapes
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import editor, value_info, walk
 from onnxrecipe.graph.effects import Assumption, ChangedSizes, Effect, KeptResults
+from onnxrecipe.graph.fragment import Basis
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, facts
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.transforms import annotating
 from onnxrecipe.transforms.builder import Builder
-from onnxrecipe.transforms.resizing import trace
+from onnxrecipe.transforms.resizing import sample_indices, trace
 from onnxrecipe.transforms.resizing.menders import TO_THE_END, Mend
 from onnxrecipe.transforms.resizing.request import Request
 
-_FIRST_WITH_EXPAND = 8
+_FIRST_WITH_EXPAND, _FIRST_WITH_UNEQUAL_BRANCHES = 8, 11
 NOMINAL = (
     "If the model is dynamic in name only, pin it to the size that it was exported at first; "
     "a second `shapes` step then repairs it."
@@ -41,9 +42,12 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     if not only_pinned:
         annotating.forget_trusted_sizes(model)
     plan = trace.plan(model, new, leave)
+    if notes := sample_indices.release(model, plan, leave):
+        plan = trace.plan(model, new, leave)
     assumptions = [Assumption(walk.title(node), *mend.guess) for node, mend in plan.mends.items() if mend.guess]
-    notes = _Repairer(model, plan).repair()
+    notes += _Repairer(model, plan).repair()
     override(model, new)
+    notes += _take_lone_branches(model)
     editor.sort(model)
     annotating.refresh(model, resized=not only_pinned)
     for node in model.graph:
@@ -77,6 +81,18 @@ def override(model: Model, new: Mapping[ir.Value, Shape]) -> None:
         for value in node.outputs:
             if isinstance(value.type, ir.TensorType) and value.shape is not None:
                 editor.annotate(model, value, value_info.declared(value).substitute(named))
+
+
+def _take_lone_branches(model: Model) -> Iterator[str]:
+    """Before opset 11, both branches of an If have to give the same shapes, even if one can no longer be taken."""
+    for node in model.nodes_of([("", "If")]) if (model.opset() or 0) < _FIRST_WITH_UNEQUAL_BRANCHES else ():
+        if node.graph is None:
+            continue
+        first, second = ([shapes.fact(model, value) for value in body.outputs] for body in walk.bodies(node))
+        branch, *others = control_flow.possible_bodies(node, shapes.inputs_of(model, node))
+        if not others and any(map(facts.Fact.contradicts, first, second)):
+            yield f"{walk.title(node)}: the branch that is taken at this size replaces the If"
+            editor.inline_branch(model, node, branch, KeptResults(), Basis.INFERENCE)
 
 
 def _conflicts_in_branches(model: Model) -> dict[ir.Node, str]:

@@ -1,0 +1,80 @@
+"""The process that runs models, and the folder that it reads large ones from."""
+
+import errno
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support import graph, refusal, result_of, rule, save, saved_recipe
+
+import onnxrecipe
+from onnxrecipe import limits
+from onnxrecipe.verify import runnable, runtime
+
+ENDLESS = graph("""g (float[N] x) => (float[N] y) <bool yes = {1}> {
+    n = Neg(x)
+    y = Loop( , yes, n) <body = b (int64 i, bool go, float[N] v) => (bool on, float[N] w) {
+      on = Identity(go) w = Neg(v) }> }""")
+
+
+def test_an_endless_loop_costs_the_time_limit_once(monkeypatch):
+    waits, ask = [], runtime.Runtime._ask
+
+    def counted(self, request, seconds):
+        try:
+            return ask(self, request, seconds)
+        except runtime.RunError:
+            waits.append(seconds)
+            raise
+
+    monkeypatch.setattr(limits, "RUNTIME_SECONDS", 4)
+    monkeypatch.setattr(runtime.Runtime, "_ask", counted)
+    check, *_ = result_of("- opset: 18", ENDLESS, verify="rules").checks
+    assert (check.evidence, "took over 4 s" in check.text) == ("none", True)
+    assert waits.count(4) == 1
+    assert sum(waits) < 5
+
+
+def is_running(process):
+    status = Path(f"/proc/{process}/stat")
+    return status.exists() and status.read_text().split()[2] != "Z"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGKILL"])
+def test_the_worker_ends_with_its_parent(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    command = [sys.executable, "-m", "onnxrecipe", "apply", saved_recipe("- opset: 18"), save("m.onnx", ENDLESS)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as parent:
+        [worker] = wait_for(lambda: Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split())
+        wait_for(lambda: int(Path(f"/proc/{worker}/stat").read_text().split()[13]) > 100)  # it has looped for a while
+        parent.send_signal(getattr(signal, name))
+    wait_for(lambda: not is_running(worker))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "r.yaml"]
+
+
+def test_a_full_temporary_folder_does_not_turn_the_check_off(monkeypatch):
+    def full(*arguments, **keywords):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model = graph("g (float[1,512] x) => (float[1,512] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((512, 512), np.float32), "w"))
+    wrong, directory = rule("y = MatMul(x, w)", "y = Neg(x)"), tempfile.TemporaryDirectory
+    monkeypatch.setattr(tempfile, "TemporaryDirectory", lambda **named: full() if named else directory())
+    assert "changed the result" in refusal(wrong, model, verify="rules")
+    monkeypatch.setattr(runnable, "_THROUGH_THE_PIPE", 1000)
+    assert "No space left" in refusal(wrong, model, onnxrecipe.InputError, verify="rules")
