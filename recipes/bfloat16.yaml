@@ -43,3 +43,7 @@ tests:
       }
     weights: [w]
     expect: {dtypes: {c: bfloat16}, where: opset() == 22}
+  - name: whole numbers are left alone
+    model: |
+      g (int64[4] x) => (int64[4] y) { y = Neg (x) }
+    expect: {unchanged: true}

@@ -72,7 +72,7 @@ def verify(
         list[Path] | None,
         typer.Option(metavar="FILE.npz", help="Arrays by input name. Repeat it for several. Default: seeded values."),
     ] = None,
-    tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-3, or 1e-2 with float16.")] = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-3; more with float16.")] = None,
     layers: Annotated[
         bool, typer.Option("--layers", help="Show the error, cosine and signal-to-noise ratio of every shared tensor.")
     ] = False,

@@ -12,6 +12,7 @@ from onnxrecipe.verify.runtime import Datum
 
 # The usual tolerances. Rounding adds up from layer to layer.
 MATCH, MODEL, FLOAT16, BFLOAT16 = 1e-4, 1e-3, 1e-2, 8e-2
+ACROSS_TYPES = 5  # times more for a whole model in halves, against float32
 MASK = 1e9  # from here on, a value stands for infinity and says nothing of the others
 _SMALLEST_SCALE = 1e-6  # below this, values are rounding noise around zero
 _CHANNEL = 16  # values; fewer say too little of their typical size
@@ -91,9 +92,9 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
             at = _position(np.where(wrong, gaps, 0))[: old.ndim]
             return Difference(False, largest, f"{text}, in {number:,} of {a.size:,} values", at)
     if tolerance.stated is None and not is_whole and largest > _SMALLEST_SCALE:
-        return next(
-            _lost_channels(a, gaps - tolerance.slack - tolerance.step, largest), Difference(True, largest, text)
-        )
+        share = min(max(4 * allowed, 0.1), 0.5)
+        lost = _lost_channels(a, gaps - tolerance.slack - tolerance.step, share, largest)
+        return next(lost, Difference(True, largest, text))
     return Difference(True, largest, text) if largest else EQUAL
 
 
@@ -117,13 +118,13 @@ def _typical(sizes: Array) -> Array:
     return np.asarray(typical / 10)
 
 
-def _lost_channels(a: Array, gaps: Array, largest: float) -> Iterator[Difference]:
-    """Small values of one sign, such as scores, are no rounding noise. Most of them must not be off by over half."""
-    far = gaps > np.maximum(np.abs(a) / 2, _SMALLEST_SCALE)
+def _lost_channels(a: Array, gaps: Array, share: float, largest: float) -> Iterator[Difference]:
+    """Small values of one sign, such as scores, are no rounding noise. Most of them must not be off by that share."""
+    far = gaps > np.maximum(np.abs(a) * share, _SMALLEST_SCALE)
     for axis, others in _channel_axes(a) if far.any() else ():
         one_signed = (a.min(others) > 0) | (a.max(others) < 0)
         if (lost := one_signed & (far.mean(others) > 0.5)).any():
-            text = f"{lost.sum():,} of {lost.size:,} channels along axis {axis} have lost their values"
+            text = f"{lost.sum():,} of {lost.size:,} channels along axis {axis} are far off, for their size"
             yield Difference(False, largest, text, _position(np.where(np.expand_dims(lost, others), gaps, 0)))
 
 

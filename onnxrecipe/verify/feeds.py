@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -32,6 +32,8 @@ class Style:
     reach: float = USUAL_REACH  # about the largest magnitude
     pads: bool = True  # whether a mask has padding
     seed: int = 0
+    is_plain: bool = False  # a setting gets the value that the graph expects
+    spans: bool = False  # indices and narrow whole numbers go over their whole range
 
 
 def _spread(noise: Array, low: int, high: int) -> Array:
@@ -50,15 +52,17 @@ def _halves(noise: Array, _: int) -> Array:
 
 # A fault may show only on negative values (zero padding under a MaxPool), on large ones (a lost Clip), on halves
 # (rounding), or on positive ones (where a Sqrt or a Log turns the rest into NaN).
-MIXED = Style("mixed values", lambda noise, _: noise, _whole(-9, 9), pads=False)
+MIXED = Style("mixed values", lambda noise, _: noise, _whole(-9, 9), pads=False, is_plain=True, spans=True)
 NEGATIVE = Style("negative values", lambda noise, _: -abs(noise), _whole(-9, -1), seed=1)
-LARGE = Style("large values and halves", _halves, _whole(-99, 99), seed=2)
+LARGE = Style("large values and halves", _halves, _whole(-99, 99), seed=2, spans=True)
 POSITIVE = Style("positive values", lambda noise, _: abs(noise), _whole(1, 9), seed=3)
 ZEROS = Style("zeros", lambda noise, _: np.zeros_like(noise), _whole(0, 0))
 TIES = Style("values with ties", _whole(-1, 2), _whole(-1, 2), seed=4)
 # Whole numbers that no op can mistake for a wild index or length.
-CAUTIOUS = Style("mixed values", MIXED.floats, _whole(0, 1), pads=False)
-CAUTIOUS_POSITIVE = Style("positive values", POSITIVE.floats, _whole(1, 1), seed=3)
+CAUTIOUS = Style("mixed values", MIXED.floats, _whole(0, 1), is_plain=True, spans=True)
+CAUTIOUS_POSITIVE = Style("positive values", POSITIVE.floats, _whole(1, 1), pads=False, seed=3, spans=True)
+# An input of a few floats is a setting, such as the speed of a voice. Near 0, it could make a run take for ever.
+SETTINGS_NEAR_1 = replace(CAUTIOUS, floats=lambda noise, _: noise if noise.size > 4 else 1 + np.tanh(noise) / 4)
 
 
 def around(marks: Collection[float], smallest_input: int) -> Iterator[Style]:
@@ -141,11 +145,11 @@ def _values(drawn: Array, position: int, dtype: ir.DataType, input_: Input, styl
         return np.clip(values, dtype.min, dtype.max).astype(dtype.numpy()) if dtype.is_floating_point() else values
     domain, values = input_.domain, style.integers(drawn, position)
     low, high = domain.bounds or (int(dtype.min), min(int(dtype.max), 2**62))
-    if domain.preferred is not None and not style.pads:
+    if domain.preferred is not None and style.is_plain:
         values = np.full_like(values, domain.preferred)
     elif style is NEGATIVE and domain.from_the_end:
         values = _spread(drawn, -high - 1, -1)
-    elif (domain.bounds or dtype.bitwidth <= 8) and style in (MIXED, LARGE, CAUTIOUS, CAUTIOUS_POSITIVE):
+    elif (domain.bounds or dtype.bitwidth <= 8) and style.spans:
         values = _spread(drawn, low, high)
     else:
         values = np.clip(abs(values) if low >= 0 else values, low, high)

@@ -14,6 +14,7 @@ from onnxrecipe.errors import FitError, InputError, gist, some
 from onnxrecipe.spec import dims, literals
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.verify.compare import ACROSS_TYPES, MODEL
 from onnxrecipe.verify.evidence import ChangedError, Finding
 from onnxrecipe.verify.judging import Case, Judge
 from onnxrecipe.verify.models import Outcome, Subject
@@ -94,7 +95,9 @@ def require_expected(subject: Subject, expected: Arrays, stated: float | None) -
         [actual] = subject.run_all([case.feed])
     except RunError as error:
         raise ChangedError(f"the result does not run on these inputs: {error}", broken=True) from None
-    judge = Judge(subject.run, {name: subject.tolerance(name, stated) for name in wanted if name in subject.outputs})
+    usual = subject.usual * (ACROSS_TYPES if subject.usual > MODEL else 1)  # the arrays may come from float32
+    tolerances = {name: subject.tolerance(name, stated, usual) for name in wanted if name in subject.outputs}
+    judge = Judge(subject.run, tolerances)
     differences = judge.differences(case, wanted, actual)
     for name, difference in differences.items():
         if not difference.same:

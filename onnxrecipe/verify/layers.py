@@ -46,7 +46,6 @@ def layers(
 ) -> Iterator[Layer]:
     """In the order of `counterparts`. It ends early where either model cannot run."""
     old_tracer, new_tracer = pair.before.tracer(before), pair.after.tracer(after)
-    usual = max(pair.before.usual, pair.after.usual)
     for group in old_tracer.groups(counterparts):
         try:
             results = old_tracer.get(group), new_tracer.get([each for value in group for each in counterparts[value]])
@@ -56,7 +55,7 @@ def layers(
         if old_tracer.errors or new_tracer.errors:
             return
         for value in group:
-            tolerance = Tolerance(usual, stated, step=judging.quantization_step(pair.before.model, value))
+            tolerance = Tolerance(pair.usual, stated, step=judging.quantization_step(pair.before.model, value))
             options = [
                 _layer(value, [each[value] for each in olds], [each[other] for each in news], tolerance)
                 for other in counterparts[value]

@@ -17,7 +17,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import domains, feeds, judging, runnable, tracing
-from onnxrecipe.verify.compare import MODEL, Difference, Tolerance
+from onnxrecipe.verify.compare import ACROSS_TYPES, MODEL, Difference, Tolerance
 from onnxrecipe.verify.evidence import ChangedError, Finding
 from onnxrecipe.verify.feeds import Input
 from onnxrecipe.verify.judging import Case, Judge, Results
@@ -125,11 +125,13 @@ class Subject:
             for name, fact in facts.items()
         }
         sizer = Sizer(facts.values(), input_dims.cache_names(self.model))
+        is_heavy = self.weight_bytes > tracing.PIECE_WEIGHTS
+        style = feeds.SETTINGS_NEAR_1 if is_heavy else feeds.CAUTIOUS
         failure: Exception | None = None
         for relation, sizes in sizer.starts(_FIRST_LENGTHS):
             try:
-                plans = [(sizes, feeds.CAUTIOUS)]
-                if inputs and sizer.elements(sizes) < _ONE_FEED_FROM:
+                plans = [(sizes, style)]
+                if inputs and not is_heavy and sizer.elements(sizes) < _ONE_FEED_FROM:
                     plans.append((sizes, feeds.CAUTIOUS_POSITIVE))
                 runs = _runs([Case(feeds.make(inputs, *plan), "seeded inputs") for plan in plans], run)
             except (RunError, UndecidedError) as error:
@@ -140,7 +142,7 @@ class Subject:
             made = (inference[value] for node in self.model.graph for value in node.outputs)
             others = sizer.aimed(relation, sizes, (), made)[:_MOST_SIZES] if many and sizer.symbols else []
             with suppress(RunError, UndecidedError):
-                runs += _runs([Case(feeds.make(inputs, each, feeds.CAUTIOUS), "seeded inputs") for each in others], run)
+                runs += _runs([Case(feeds.make(inputs, each, style), "seeded inputs") for each in others], run)
             return runs
         assert failure is not None
         raise failure
@@ -215,9 +217,14 @@ class Pair:
                 raise ChangedError(f"{after.title} does not run: {each}", example, broken=True)
         return [{old_names.get(k, k): v for k, v in each.items()} for each in results if not isinstance(each, RunError)]
 
+    @property
+    def usual(self) -> float:
+        low, high = sorted((self.before.usual, self.after.usual))
+        return high if low == high else high * ACROSS_TYPES
+
     def compare(self, runs: Runs, stated: float | None, usual: float = 0) -> Iterator[Outcome]:
         """Each output that both models have, in each case."""
-        before, usual = self.before, max(usual, self.after.usual)
+        before, usual = self.before, max(usual, self.usual)
         shared = [name for name in before.outputs if self.renamed.get(name, name) in self.after.outputs]
         judge = Judge(before.run, {name: before.tolerance(name, stated, usual) for name in shared})
         for (case, old), new in zip(runs, self.changed_results([case for case, _ in runs]), strict=True):

@@ -13,13 +13,13 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import ChangedPrecision
 from onnxrecipe.spec import dtypes
 from onnxrecipe.verify import layers, models
-from onnxrecipe.verify.compare import BFLOAT16, FLOAT16
+from onnxrecipe.verify.compare import ACROSS_TYPES, BFLOAT16, FLOAT16
 from onnxrecipe.verify.evidence import ChangedError, Finding
 from onnxrecipe.verify.judging import Case, Results
 from onnxrecipe.verify.models import Outcome, Pair, Subject
 from onnxrecipe.verify.runtime import Feed, RunError
 
-_USUAL_ERROR = {ir.DataType.FLOAT16: 5 * FLOAT16, ir.DataType.BFLOAT16: 5 * BFLOAT16}
+_USUAL = {ir.DataType.FLOAT16: FLOAT16, ir.DataType.BFLOAT16: BFLOAT16}
 _NOISY = 30  # decibels: from here down, a tensor has lost more than rounding once explains
 
 
@@ -58,16 +58,12 @@ def require_range(pair: Pair, effect: ChangedPrecision, observed: Mapping[str, f
     return Finding("ran", f"no tensor overflows on {'your inputs and ' if pair.real else ''}seeded inputs")
 
 
-def tolerance_for(effect: ChangedPrecision) -> float | None:
-    return effect.tolerance if effect.tolerance is not None else _USUAL_ERROR.get(effect.dtype)
-
-
 def require_close(pair: Pair, effect: ChangedPrecision) -> Finding:
     """Lost outputs refuse. Outputs that merely move do so only under a stated tolerance, and are a doubt otherwise.
 
     Noise can sway a model far more than its real data does, so the user's inputs decide if there are any.
     """
-    outcomes = list(pair.compare(pair.original_runs(), tolerance_for(effect)))
+    outcomes = list(pair.compare(pair.original_runs(), effect.tolerance, ACROSS_TYPES * _USUAL.get(effect.dtype, 0)))
     for outcome in outcomes:
         if loss := _loss(outcome):
             raise ChangedError(

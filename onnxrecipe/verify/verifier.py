@@ -168,8 +168,6 @@ class Verifier:
         self._require_strong([*own, *self._auditor.checks()], step.strict)
         self._changed, self._strict_at_end = True, self._strict_at_end or step.strict
         self._tolerance = _larger(self._tolerance, effect.tolerance)
-        if isinstance(effect, ChangedPrecision):
-            self._tolerance = _larger(self._tolerance, rounding.tolerance_for(effect))
         if self._stretch:
             self._stretch.changed = True
             self._stretch.tolerance = _larger(self._stretch.tolerance, effect.tolerance)

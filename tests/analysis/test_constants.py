@@ -14,3 +14,11 @@ def test_constants_behind_identity_and_constant_of_shape():
 def test_a_random_tensor_is_no_constant():
     model = graph("g (float[2] x) => (float[2] y) { k = RandomNormal<shape=[2]>() y = Div(x, k) }")
     assert "Div" in ops(apply(rule("y = Div(x, k)", "y = Mul(x, 1 / k)") + "- fold: {}", model))
+
+
+def test_a_dequantized_weight_can_be_read_at_opset_13():
+    text = """g (float[2,2] x) => (float[2,2] y) <int8[2,2] q = {1,2,3,4}, float[2] s = {0.5, 2}, int8[2] z = {1, 0}> {
+        w = DequantizeLinear<axis=0>(q, s, z) y = Mul(x, w) }"""
+    result = apply(rule("y = Mul(x, w)", "y = Mul(x, array(w) * 1)", where="is_const(w)"), graph(text, 13))
+    assert ops(result) == ["Mul"]
+    assert_same(graph(text, 13), result)

@@ -99,3 +99,14 @@ def test_a_terminal_gets_colour_and_progress(tmp_path, variables, coloured):
             shown += os.read(ours, 1 << 16)
     assert (b"\x1b[32mverified" in shown) == coloured
     assert b"detector.onnx: " in shown
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+@pytest.mark.parametrize("redirection", ["> /dev/full", ">&-", "| true"])
+def test_a_lost_stdout_is_a_message_and_skips_no_model(tmp_path, redirection):
+    models = [shutil.copy(DETECTOR, tmp_path / name) for name in ("a.onnx", "b.onnx")]
+    command = [sys.executable, "-m", "onnxrecipe", "apply", "fold_batchnorm", *models, "--verify", "off"]
+    script = f'set -o pipefail; "$@" {redirection}'
+    done = subprocess.run(["bash", "-c", script, "bash", *command], capture_output=True, text=True, check=False)
+    assert (done.returncode, "the report is lost: 2 done, 0 failed" in done.stderr) == (2, True)
+    assert ("Traceback" in done.stderr, len(list(tmp_path.iterdir()))) == (False, 4)

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tempfile
+import threading
 import zipfile
 from pathlib import Path
 
@@ -202,3 +203,21 @@ def test_an_input_that_is_replaced_meanwhile_is_an_error(tmp_path, in_place):
     source.write_bytes(other)
     with pytest.raises(onnxrecipe.InputError, match="has changed since it was opened"):
         _ = result.model
+
+
+def test_two_runs_that_write_one_output_leave_one_whole_pair(tmp_path, monkeypatch):
+    def write(content):
+        writing.write({tmp_path / "m.data": [content], tmp_path / "m": [content]})
+
+    rival, rename = threading.Thread(target=write, args=[b"second"]), Path.replace
+
+    def let_the_rival_in(self, target):
+        if target.name == "m" and rival.ident is None:  # between the two renames of the first run
+            rival.start()
+            rival.join(0.5)
+        return rename(self, target)
+
+    monkeypatch.setattr(Path, "replace", let_the_rival_in)
+    write(b"first")
+    rival.join()
+    assert contents(tmp_path) == {"m": b"second", "m.data": b"second"}

@@ -52,3 +52,9 @@ def test_a_let_runs_only_when_it_is_needed():
 def test_a_let_that_cannot_be_worked_out_is_no_match_whoever_needs_it():
     for where in ("rank(x) == 1", "c > 0"):
         assert not result_of(rule("y = Abs(x)", "y = Mul(x, c)", let="n, c = shape(x)", where=where), SHARED).changed
+
+
+def test_a_name_of_the_recipes_let_still_captures_with_a_warning():
+    model = graph("g (float[2,3] x) => (float[2,3] y) { y = Softmax<axis=0>(x) }")
+    result = result_of(rule("y = Softmax(x, axis=last)", "y = Hardmax(x, axis=last)"), model, header="let: last = 1")
+    assert (result.changed, '"last" captures anything here' in result.warnings[0]) == (True, True)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, assert_close, bundled, dims, feed, graph, needs_shared, op_counts, real, run
+from support import ROOT, SHARED, assert_close, bundled, dims, feed, graph, needs_shared, op_counts, real, run
 
 import onnxrecipe
 from onnxrecipe import bundle
@@ -74,6 +74,20 @@ def test_an_op_goes_the_results_stay_and_a_second_run_changes_nothing(recipe, na
 @pytest.mark.parametrize(("name", "onnxslim"), [("mobilenetv3_small_opset13", 142), ("convnext_small_opset13", 167)])
 def test_simplify_ends_near_onnxslim(name, onnxslim):
     assert len(bundled("simplify", real(name), "off").model.graph.node) <= 1.05 * onnxslim
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["vit_dynamo_qdq", "bert_len12_legacy", "gpt2_len12_dynamo", "llama_decode_dynamo"])
+def test_a_new_batch_is_verified_with_quantization_and_padded_masks(name):
+    checks = bundled("set_batch", SHARED / f"exports/{name}.onnx", batch=3).checks
+    assert [check.evidence for check in checks] == ["same"]
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["llama_kv_legacy", "llama_kv_dynamo", "llama_kv_opset23"])
+def test_a_decoder_with_a_cache_can_be_run(name):
+    checks = bundled("simplify", SHARED / f"exports/{name}.onnx", "full").checks
+    assert ({check.evidence for check in checks}, checks[-1].subject) == ({"same"}, "the whole model")
 
 
 @needs_shared

@@ -273,3 +273,17 @@ def test_new_names_never_collide():
     result = apply(rule("y = Abs(x)", "n = Neg(x); y = Max(x, n)"), model)
     assert len(set(names(result.graph.node))) == 3
     assert_same(model, result)
+
+
+def test_the_inputs_of_a_com_microsoft_op_go_by_name():
+    text = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g (float[1,2,4] x, float[4,12] w, float[12] b, float[1,1,2,2] m) => (float[1,2,4] y) {
+          n = Neg(m) y = com.microsoft.Attention<num_heads=1>(x, w, b, , , n) }"""
+    model = graph(text, weights="w b")
+    steps = rule(
+        "y = com.microsoft.Attention(x, w, attention_bias=Neg(m), **rest)",
+        "y = com.microsoft.Attention(x, w, attention_bias=Mul(m, -1), **rest)",
+    )
+    result = apply(steps, model, verify="rules")
+    assert (ops(result), len(result.graph.node[1].input)) == (["Mul", "Attention"], 6)
+    assert_same(model, result)

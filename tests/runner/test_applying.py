@@ -3,7 +3,7 @@
 import json
 
 import onnx
-from support import graph, result_of, rule
+from support import apply, bundled, graph, result_of, rule, save
 
 import onnxrecipe
 
@@ -43,3 +43,26 @@ def test_the_python_api(tmp_path):
         == tmp_path / "m.set_batch.onnx"
     )
     assert onnx.load(tmp_path / "m.set_batch.onnx") == result.model
+
+
+def history(model):
+    return json.loads({entry.key: entry.value for entry in model.metadata_props}["onnxrecipe.applied"])
+
+
+def test_a_use_that_was_skipped_is_not_recorded():
+    steps = "- {use: float16, when: opset() < 5}\n- use: remove_noops\n" + EDIT
+    assert history(apply(steps, graph(TEXT)))[0]["uses"] == ["remove_noops"]
+
+
+def test_a_recipe_may_be_applied_to_each_input():
+    model = graph("g (float[1,3,2,2] left, float[1,3,2,2] right) => (float[1,3,2,2] y) { y = Add(left, right) }")
+    second = bundled("image_input", bundled("image_input", model, input="left").model, input="right")
+    assert (second.warnings, [each["params"]["input"] for each in history(second.model)]) == ([], ["left", "right"])
+
+
+def test_the_hash_covers_a_merged_model(tmp_path):
+    hashes = set()
+    for op in ("Abs", "Neg"):
+        other = save(tmp_path / "other.onnx", graph(f"g (float[1,64] a) => (float[1,64] b) {{ b = {op}(a) }}"))
+        hashes.add(history(apply(f"- merge: {{model: {other}}}", graph(TEXT)))[0]["sha256"])
+    assert len(hashes) == 2

@@ -31,3 +31,9 @@ def test_a_test_can_fail(cli, replace, expect, expected):
     )
     outcome = cli("test", saved_recipe(rule("y = Abs(x)", replace), tests))
     assert (outcome.status, expected in outcome.out) == (1, True)
+
+
+def test_a_misspelt_op_in_an_expectation_is_a_mistake(cli):
+    tests = "tests:\n- model: g (float[4] x) => (float[4] y) { y = Abs(x) }\n  expect: {ops: {ReLU: 0}}"
+    outcome = cli("check", saved_recipe(rule("y = Abs(x)", "y = Max(x, Neg(x))"), tests))
+    assert (outcome.status, 'unknown op "ReLU"' in outcome.err) == (2, True)

@@ -123,6 +123,13 @@ def test_merge_chains_models_whose_names_and_opsets_differ(tmp_path, position):
     assert_close(run(result, feed(CHAIN)), run(second, {"x": run(first, feed(CHAIN))[0]}))
 
 
+def test_merge_with_nothing_to_connect_sets_two_models_side_by_side(tmp_path):
+    onnx.save(graph("g (float[2] a) => (float[2] b) { b = Neg(a) }"), tmp_path / "other.onnx")
+    steps = f"- merge: {{model: {tmp_path / 'other.onnx'}, connect: {{}}}}"
+    result = apply(steps, graph("g (float[2] x) => (float[2] y) { y = Abs(x) }"), verify="rules")
+    assert (names(result.graph.input), names(result.graph.output)) == (["x", "a"], ["y", "b"])
+
+
 def test_metadata():
     steps = "- metadata: {doc_string: hello, model_version: 3, props: {a: 1.10, b: 2}}\n- metadata: {props: {b: null}}"
     result = apply(steps, CHAIN)

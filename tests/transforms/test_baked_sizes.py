@@ -40,3 +40,17 @@ def test_an_unknown_dim_is_never_0():
     model = graph(text, weights="w")
     assert dims(apply("- expose: [c]", model).graph.output[1]) == ["N", 8, "T - 2", 80]
     assert dims(apply("- shapes: {input: [1, 8, 80]}", model).graph.output[0]) == [1, 8, 6, 80]
+
+
+@pytest.mark.parametrize("batch", [3, "N"])
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "<int64[1,1,3,2] pairs = {0,0, 0,1, 0,2}> { y = GatherND(mask, pairs) }",
+        "<int64[1,1,3] at = {0, 1, 2}, int64[1] flat = {-1}> { list = Reshape(mask, flat) y = Gather(list, at) }",
+    ],
+)
+def test_a_mask_that_is_indexed_by_sample(lookup, batch):
+    result = apply(f"- shapes: {{batch: {batch}}}", graph(f"g (int64[1,3] mask) => (int64[1,1,3] y) {lookup}"))
+    mask = np.tri(3, dtype=np.int64)
+    assert_close(run(result, {"mask": mask}), [mask[:, None]])

@@ -22,7 +22,7 @@ from onnxrecipe.spec.dtypes import Array
 _STATISTICS = "norm statistics"
 _POSITIONS = "arithmetic on positions, lengths and phases"
 _CONSTANT = "a constant does not fit"
-_RANGE = "a tensor comes near the end of the range"
+_RANGE = "a tensor comes near an end of the range"
 
 _NORMS = frozenset(
     """LayerNormalization RMSNormalization InstanceNormalization GroupNormalization LpNormalization LRN
@@ -45,7 +45,7 @@ def find(
     finder = _Finder(model, dtype, data)
     finder.visit(model.graph, 0)
     for name, peak in peaks.items():
-        if peak * _HEADROOM > dtype.max:
+        if peak * _HEADROOM > dtype.max or 0 < peak < _SMALLEST:
             value = model.tensor(name)
             for node in filter(None, (value.producer(), *value.consumers())):
                 finder.kept.setdefault(node, _RANGE)

@@ -1,0 +1,206 @@
+"""How many wrong rules does the default check refuse?
+
+    python benchmarks/strength.py [RECIPE...] [--models FOLDER]...
+
+Each rule of the bundled recipes is mutated, and applied without a check to the models of its tests and to real models
+that the recipe changes. A search that shares no code with the check then tells whether the result is wrong. Exits 1
+if a bundled rule is refused, or if under 98% of the wrong results are.
+"""
+
+import argparse
+import functools
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import mutations
+import numpy as np
+import onnx
+import onnxruntime
+import yaml
+
+from onnxrecipe import Error, bundle
+from onnxrecipe.runner import applying, testing
+from onnxrecipe.verify.runtime import Runtime
+from onnxrecipe.verify.verifier import Options
+
+TARGET = 0.98
+REAL_MODELS = 3  # for each recipe: the smallest that it changes
+RUNS_OF_A_TEST, RUNS_OF_A_REAL_MODEL = 600, 12
+WRONG_FROM = 2e-3  # of the tensor's largest value
+SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 31, 32, 48, 64]
+SCALES = [1, 10, 0.1, 100, 3, 1e-3, 1e3]
+onnxruntime.set_default_logger_severity(4)
+
+
+class Search:
+    """Runs whole models in onnxruntime, and compares every tensor that they have by one name."""
+
+    def __init__(self, original, right, runs):
+        self.original, self.runs = original, runs
+        self.run_original, self.run_right = runner(original), runner(right)
+
+    @functools.cache  # noqa: B019
+    def case(self, seed):
+        """The feed, and the tensors on which the bundled rule agrees with the original: those show no rounding."""
+        feed = random_feed(self.original, seed)
+        try:
+            old, right = self.run_original(feed), self.run_right(feed)
+        except Exception:
+            return feed, None
+        return feed, {name: each for name, each in old.items() if gap(each, right.get(name, each)) < WRONG_FROM / 20}
+
+    def finds_fault_in(self, model):
+        try:
+            run = runner(model)
+        except Exception as error:
+            return "NOT_IMPLEMENTED" not in str(error)
+        for feed, expected in map(self.case, range(self.runs)):
+            try:
+                actual = run(feed) if expected else {}
+            except Exception:
+                return True
+            if any(gap(expected[name], actual[name]) > WRONG_FROM for name in actual.keys() & (expected or {}).keys()):
+                return True
+        return False
+
+
+def runner(model):
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    inner = {name for node in model.graph.node for name in node.output if name}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(inner - names(model.graph.output)))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.intra_op_num_threads = (
+        onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
+        1,
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    outputs = [info.name for info in model.graph.output]
+    return lambda feed: dict(zip(outputs, session.run(None, feed), strict=True))
+
+
+def names(infos):
+    return {info.name for info in infos}
+
+
+def random_feed(model, seed):
+    random, sizes, feed = np.random.default_rng(seed), {}, {}
+    for info in model.graph.input:
+        if info.name in names(model.graph.initializer):
+            continue
+        dims = info.type.tensor_type.shape.dim
+        drawn = [int(random.choice(SIZES[:3] if not axis else SIZES)) for axis in range(len(dims))]
+        shape = [
+            dim.dim_value if dim.dim_value > 0 else sizes.setdefault(dim.dim_param or object(), size)
+            for dim, size in zip(dims, drawn, strict=True)
+        ]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        values = random.standard_normal(shape) * SCALES[seed % len(SCALES)]
+        values = [values, values, np.round(values), abs(values), -abs(values)][seed % 5]
+        if dtype.kind != "f":
+            values = random.integers(*[(0, 2), (0, 10), (-5, 5)][0 if "mask" in info.name else seed % 3], shape)
+        feed[info.name] = np.asarray(values).astype(dtype)
+    return feed
+
+
+def gap(old, new):
+    if not isinstance(old, np.ndarray) or old.dtype == object:
+        return 0
+    if np.shape(new) != old.shape or new.dtype != old.dtype:
+        return np.inf
+    old, new = old.astype(np.float64), new.astype(np.float64)
+    counts = np.isfinite(old)
+    with np.errstate(all="ignore"):
+        errors = np.nan_to_num(abs(old - new)[counts], nan=np.inf)
+    return errors.max(initial=0) / max(abs(old[counts]).max(initial=0), 1e-6)
+
+
+def outcome(recipe, model, mode, runtime):
+    """The result without its history, or None if it is refused."""
+    try:
+        result = applying.run(recipe, model, None, Options(mode), runtime).model
+    except Error:
+        return None
+    result.ClearField("metadata_props")
+    return result
+
+
+def subjects(name, folders, runtime):
+    """Each model to try, with its title, the recipe's parameters and the length of the search."""
+    for case in testing.cases(name):
+        model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
+        yield f"test: {case.name}", model, case.item.entries("with"), RUNS_OF_A_TEST
+    recipe, found = applying.load_recipe(name, {}), 0
+    for path in sorted(
+        (path for each in folders for path in each.glob("*.onnx")), key=lambda path: path.stat().st_size
+    ):
+        result = outcome(recipe, path, "off", runtime) if found < REAL_MODELS else None
+        model = onnx.load(path)
+        if result and [node.op_type for node in result.graph.node] != [node.op_type for node in model.graph.node]:
+            found += 1
+            yield path.name, model, {}, RUNS_OF_A_REAL_MODEL
+
+
+def measure(name, folders):
+    """For each new result of each mutant: its kind, what it is, whether it is wrong, and whether it is refused."""
+    rows, refused = [], []
+    data = yaml.safe_load(bundle.recipes()[name].read_text(encoding="utf-8"))
+    mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}))
+    if not mutants or any("export" in step for step in data["steps"]):
+        return rows, refused
+    with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
+        for number, (_, _, mutant) in enumerate(mutants):
+            Path(folder, f"{number}.yaml").write_text(yaml.safe_dump(mutant, sort_keys=False), encoding="utf-8")
+        loaded = {}
+        for title, model, params, runs in subjects(name, folders, runtime):
+            recipe = applying.load_recipe(name, params)
+            right = outcome(recipe, model, "off", runtime)
+            if right and not outcome(recipe, model, "rules", runtime):
+                refused.append(f"{name} on {title}")
+            try:
+                search = Search(model, right or model, runs)
+            except Exception:  # onnxruntime cannot load the original
+                continue
+            for number, (kind, change, _) in enumerate(mutants):
+                key = number, repr(recipe.values)
+                if key not in loaded:
+                    try:
+                        loaded[key] = applying.load_recipe(str(Path(folder, f"{number}.yaml")), params)
+                    except Error:
+                        loaded[key] = None
+                result = loaded[key] and outcome(loaded[key], model, "off", runtime)
+                if result and result != right and result.graph != model.graph:
+                    is_refused = not outcome(loaded[key], model, "rules", runtime)
+                    rows.append((kind, f"{name}: {change}", title, search.finds_fault_in(result), is_refused))
+    return rows, refused
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("recipes", nargs="*", default=list(bundle.recipes()))
+    parser.add_argument("--models", type=Path, action="append", default=[])
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(2) as pool:
+        measured = list(pool.map(functools.partial(measure, folders=arguments.models), arguments.recipes))
+    rows, refused = ([item for each in side for item in each] for side in zip(*measured, strict=True))
+    wrong = [row for row in rows if row[3]]
+    for _, mutant, title, is_wrong, is_refused in rows:
+        if is_wrong != is_refused:
+            print("survives:" if is_wrong else "refused, though the search finds nothing:", mutant, "| on", title)
+    for line in refused:
+        print("a bundled rule is refused:", line)
+    print("| Mistake | Wrong results | Refused |\n|---|--:|--:|")
+    caught = Counter(row[0] for row in wrong if row[4])
+    for kind, number in sorted(Counter(row[0] for row in wrong).items()):
+        print(f"| {kind.capitalize()} | {number:,} | {caught[kind]:,} |")
+    share = caught.total() / max(len(wrong), 1)
+    escaped = {row[1] for row in wrong if not row[4]}
+    print(f"| All | {len(wrong):,} | {caught.total():,} ({share:.1%}) |")
+    print(f"{len({row[1] for row in wrong}):,} mutants are wrong on some model; {len(escaped):,} survive on some")
+    sys.exit(int(share < TARGET or bool(refused)))
+
+
+if __name__ == "__main__":
+    main()
