@@ -18,7 +18,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims
+from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import domains, feeds, judging, marks, runnable
 from onnxrecipe.verify.compare import FLOAT16, MATCH, Tolerance, compare
@@ -156,7 +156,16 @@ class Trial:
     def _marks(self) -> marks.Marks:
         return marks.of(self.model, dict.fromkeys(node for nodes in self.nodes for node in nodes))
 
+    def _only_rearranges(self, inputs: Mapping[str, Input]) -> bool:
+        """Whether both sides just move floats about. Mixed values then show all that any others would."""
+        computing = (node for nodes in self.nodes for node in nodes if node.op_type not in ops.REARRANGING)
+        types = (each.fact.dtype for each in inputs.values() if each.fact.data is None)
+        are_floats = all(dtype and dtype.is_floating_point() for dtype in types)
+        return are_floats and all(node.op_type == "Constant" for node in computing)
+
     def _styles(self, inputs: Mapping[str, Input], sizes: Sizes, effort: Effort, first: Style) -> Iterator[Style]:
+        if self._only_rearranges(inputs):
+            return
         found, in_halves = self._marks, self._usual >= FLOAT16
         values = [each for each in found.values if not in_halves or abs(each) < 1000]
         free = (each.fact.at(sizes) for each in inputs.values() if each.fact.data is None)
