@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -12,6 +12,8 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec.facts import Fact
+from onnxrecipe.verify import context, domains
 
 _MOST_SEARCHED = 24  # replacements of a new kind that get the whole search
 _MOST_KINDS = 1000  # and those that get at least a short one
@@ -35,27 +37,30 @@ class Distinct:
         self.model = model
         self._kinds: set[Hashable] = set()
         self._variants: set[Hashable] = set()
+        self._leaning: set[Hashable] = set()
         self._operands: dict[ir.Value, Hashable] = {}
         self._seen = self._elements = self._bytes = self._variants_run = 0
+
+    def leans_on_context(self, replacement: Replacement) -> None:
+        """It held only on the values that the graph gives it. So for its like, what lies before them counts too."""
+        self._leaning.add(self._outline(replacement))
 
     def effort(self, replacement: Replacement) -> Effort:
         self._seen += 1
         if len(self._kinds) >= _MOST_KINDS:
             return Effort.NONE
-        read = [value for node in replacement.nodes for value in node.inputs if value is not None]
-        outline = (
-            tuple((node.op_type, node.overload, self._attributes(node)) for node in replacement.nodes),
-            tuple(node.op_type for node in replacement.fragment.nodes),
-            tuple(map(read.index, read)),
-            tuple(map(self._operand, read)),
-        )
+        read, outline = _read_by(replacement.nodes), self._outline(replacement)
+        if outline in self._leaning:
+            inputs = dict.fromkeys(value for value in read if value.producer() not in replacement.nodes)
+            around = context.guarantees(self.model, inputs, ())
+            outline = outline, self._described(list(walk.upstream(inputs, lambda each: each.producer() not in around)))
         if self._seen > _WITH_SHAPES:
             is_new = outline not in self._variants
             self._variants.add(outline)
             self._kinds.update([outline] if is_new else [])
             return Effort.SHORT if is_new else Effort.NONE
         facts = [shapes.fact(self.model, value) for value in read]
-        kind = (outline, *((fact.dtype, fact.shape and tuple(map(_kind_of_dim, fact.shape))) for fact in facts))
+        kind = (outline, *map(self._kind_of_tensor, read, facts))
         weights = (value for value in read if self._operands.get(value) and shapes.fact(self.model, value).data is None)
         variant = (kind, *(fact.shape for fact in facts), *weights)
         if variant in self._variants:
@@ -69,6 +74,20 @@ class Distinct:
             return Effort.NONE
         self._variants_run, self._elements = self._variants_run + 1, self._elements + elements
         return Effort.SHORT
+
+    def _outline(self, replacement: Replacement) -> Hashable:
+        new = tuple(node.op_type for node in replacement.fragment.nodes)
+        return self._described([*replacement.nodes, *replacement.context]), new
+
+    def _described(self, nodes: Sequence[ir.Node]) -> Hashable:
+        read = _read_by(nodes)
+        described = tuple((node.op_type, node.overload, self._attributes(node)) for node in nodes)
+        return described, tuple(map(read.index, read)), tuple(map(self._operand, read))
+
+    def _kind_of_tensor(self, value: ir.Value, fact: Fact) -> Hashable:
+        is_free_integer = fact.data is None and fact.dtype is not None and fact.dtype.is_integer()
+        domain = domains.of(self.model, value, shapes.inference(self.model), False) if is_free_integer else None
+        return fact.dtype, fact.shape and tuple(map(_kind_of_dim, fact.shape)), domain
 
     def _attributes(self, node: ir.Node) -> Hashable:
         found: list[object] = []
@@ -101,6 +120,10 @@ class Distinct:
         ends = [(part.min(), part.max(), part.all()) for part in self.model.store.slices(tensor) if part.size]
         low, high = min((each[0].real for each in ends), default=0), max((each[1].real for each in ends), default=0)
         return _kind_of_number(low), _kind_of_number(high), bool(low == high), all(each[2] for each in ends)
+
+
+def _read_by(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+    return [value for node in nodes for value in node.inputs if value is not None]
 
 
 def _kind_of_dim(dim: object) -> str:

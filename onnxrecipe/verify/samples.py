@@ -98,6 +98,7 @@ class Sampler:
                 trial.search(Effort.FULL, respect_masks=True)
             except UndecidedError:
                 raise error from None
+            self._distinct.leans_on_context(trial.replacement)
         return trial
 
     def _compare_real(self, trial: Trial, real: Sequence[Case], tracer: Tracer | None) -> bool:

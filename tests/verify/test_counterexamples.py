@@ -108,6 +108,16 @@ WRONG = {
         "y = Add(Tanh(x), b)",
         "y = Tanh(x)",
     ),
+    "a later match that nothing bounds": (
+        unary("8", "s = Sigmoid(x) a = Abs(s) n = Sub(a, x) y = Abs(n)"),
+        "y = Abs(x)",
+        "y = Identity(x)",
+    ),
+    "a later match that is no counter": (
+        looped("m = Mod(i, k) r = Mod(v, k) w = Add(r, m)", "int64"),
+        "y = Mod(x, k)",
+        "y = Sub(x, Mul(Div(x, k), k))",
+    ),
     "a carried value": (looped("w = Sub(v, x)"), "y = Sub(a, b)", "y = Sub(b, a)"),
     "an op that does not check its positions": (
         ROTARY,
