@@ -88,8 +88,8 @@ def inference(model, expected, dynamic):
         fact = value_info.declared(value)
         if fact.is_static:
             shape = tuple(dims.symbol(f"{value.name} {axis}") if size else 0 for axis, size in enumerate(fact.shape))
-            sizes |= dict(zip(shape, fact.shape, strict=True))
             editor.annotate(loaded, value, fact._replace(shape=shape))
+            sizes |= dict(zip(shapes.fact(loaded, value).shape, fact.shape, strict=True))
     verdict = "right"
     for value, array in zip(loaded.graph.outputs, map(as_array, expected), strict=True):
         fact = shapes.fact(loaded, value).substitute(sizes)

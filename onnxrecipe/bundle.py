@@ -6,8 +6,14 @@ _PACKAGE = Path(__file__).parent
 _ROOT = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent
 
 RECIPES = _ROOT / "recipes"
+DEFINITIONS = RECIPES / "definitions"
 SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
 
 
 def recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+
+
+def definitions() -> dict[str, Path]:
+    """The files that are there to be imported."""
+    return {path.stem: path for path in sorted(DEFINITIONS.glob("*.yaml"))}

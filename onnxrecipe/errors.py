@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, order=True)
@@ -16,9 +16,14 @@ class Place:
     file: str
     line: int
     column: int
+    uses: tuple[str, ...] = field(default=(), compare=False)  # in a definition: who used it, from the inside out
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
+
+    def within(self, definition: str, use: Place) -> Place:
+        """This place in a definition, as it is reached from one use of that."""
+        return replace(self, uses=(*self.uses, f"in {definition}, used at {use}", *use.uses))
 
 
 class Error(Exception):
@@ -44,8 +49,12 @@ class Error(Exception):
         return f"{self.place}: {self.message}" if self.place else self.message
 
     @property
+    def all_details(self) -> list[str]:
+        return [*(self.place.uses if self.place else ()), *self.details]
+
+    @property
     def body(self) -> list[str]:
-        return [f"  {line}" for line in (*self.details, self.hint) if line]
+        return [f"  {line}" for line in (*self.all_details, self.hint) if line]
 
     def lines(self) -> list[str]:
         """The error as it is printed."""

@@ -2,10 +2,11 @@
 
 RECIPE_BYTES = 1_000_000
 YAML_VALUES = 100_000  # with aliases expanded
-NESTING = 40  # of YAML, and of an expression
+NESTING = 40  # of YAML, of an expression, and of definitions that use each other
 RECIPES_USED = 500
 USE_DEPTH = 20
 PATTERN_NODES = 100
+PATTERN_DEFINITIONS = 200  # uses, when all are written out
 PATTERN_ALTERNATIVES = 256
 
 EXPRESSION_STEPS = 1_000_000  # for one match, or one record
@@ -24,6 +25,8 @@ ROUND_NODES = 1_000  # at which a repeating step ends early, plus the next line 
 ROUND_NODES_PER_NODE = 6
 NODES = 20_000  # that a model may grow to, plus the next line for each node that it had
 NODES_PER_NODE = 30
+EXPANDED_NODES = 100_000  # that one step may make by inlining or unrolling
+UNROLLED_ROUNDS = 2_000
 
 RUNTIME_SECONDS = 300  # for one model in onnxruntime
 FEED_ELEMENTS = 200_000_000

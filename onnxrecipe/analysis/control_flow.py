@@ -11,11 +11,11 @@ from onnxrecipe.spec import dims
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.spec.facts import UNKNOWN, Fact
 from onnxrecipe.spec.ops import Op
+from onnxrecipe.spec.opsets import FIRST_SCAN_WITHOUT_BATCH
 
 Lookup = Callable[[ir.Value], Fact]
 
 OPS = ("If", "Loop", "Scan", "SequenceMap")
-_SCAN_WITHOUT_BATCH = 9
 
 
 def body_input(fact_of: Lookup, op: Op | None, owner: ir.Node, value: ir.Value) -> Fact:
@@ -30,11 +30,17 @@ def body_input(fact_of: Lookup, op: Op | None, owner: ir.Node, value: ir.Value) 
     outer = fact_of(operand)
     if owner.op_type == "Loop" or outer.shape is None:  # a carried value may change its shape
         return Fact(outer.dtype or declared.dtype, container=declared.container)
-    scanned = index - _states(owner)
+    scanned = index - states(owner)
     if scanned < 0:
         return outer._replace(data=None)
-    axis = _axis(owner, "scan_input_axes", scanned) % max(len(outer.shape), 1)
-    return Fact(outer.dtype, outer.shape[:axis] + outer.shape[axis + 1 :])
+    return without_axis(outer, scan_setting(owner, "scan_input_axes", scanned))
+
+
+def without_axis(fact: Fact, axis: int) -> Fact:
+    if fact.shape is None:
+        return Fact(fact.dtype)
+    axis %= max(len(fact.shape), 1)
+    return Fact(fact.dtype, fact.shape[:axis] + fact.shape[axis + 1 :])
 
 
 def possible_bodies(node: ir.Node, inputs: Sequence[Fact | None]) -> list[ir.Graph]:
@@ -56,25 +62,34 @@ def outputs(fact_of: Lookup, op: Op, node: ir.Node, inputs: Sequence[Fact | None
             carried = len(inputs) - 2
             results[carried:] = [_stacked(fact, 0, None) for fact in inner[carried:]]
         elif _is_modern_scan(op):
-            states = _states(node)
-            first = inputs[states]
-            length = first.shape[_axis(node, "scan_input_axes", 0)] if first and first.shape else None
-            results = [(fact or UNKNOWN)._replace(data=None) for fact in inputs[:states]] + [
-                _stacked(fact, _axis(node, "scan_output_axes", index), length)
-                for index, fact in enumerate(inner[states:])
+            kept = states(node)
+            first = inputs[kept]
+            length = first.shape[scan_setting(node, "scan_input_axes", 0)] if first and first.shape else None
+            results = [(fact or UNKNOWN)._replace(data=None) for fact in inputs[:kept]] + [
+                _stacked(fact, scan_setting(node, "scan_output_axes", index), length)
+                for index, fact in enumerate(inner[kept:])
             ]
     return (results + [UNKNOWN] * len(node.outputs))[: len(node.outputs)]
 
 
+def if_shapes_stay(first_round: Lookup, op: Op, loop: ir.Node, inputs: Sequence[Fact | None]) -> list[Fact] | None:
+    """The outputs of a Loop whose first round keeps the shapes of the carried values, as every round then does."""
+    carried = [(fact or UNKNOWN)._replace(data=None) for fact in inputs[2:]]
+    results = map(first_round, walk.bodies(loop)[0].outputs[1:])
+    if any(old.shape is not None and old.shape != new.shape for old, new in zip(carried, results, strict=False)):
+        return None
+    return [*carried, *outputs(first_round, op, loop, inputs)[len(carried) :]][: len(loop.outputs)]
+
+
 def _is_modern_scan(op: Op | None) -> bool:
-    return op is not None and op.version >= _SCAN_WITHOUT_BATCH
+    return op is not None and op.version >= FIRST_SCAN_WITHOUT_BATCH
 
 
-def _states(scan: ir.Node) -> int:
+def states(scan: ir.Node) -> int:
     return len(scan.inputs) - scan.attributes.get_int("num_scan_inputs", 1)
 
 
-def _axis(scan: ir.Node, name: str, index: int) -> int:
+def scan_setting(scan: ir.Node, name: str, index: int) -> int:
     axes = scan.attributes.get_ints(name)
     return axes[index] if axes else 0
 

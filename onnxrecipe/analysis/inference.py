@@ -25,6 +25,7 @@ from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import UNKNOWN, Fact
 
 _MAX_CALL_DEPTH = 20
+_MAX_LOOP_DEPTH = 4  # each Loop around a node doubles the work on it
 
 
 class Outcome(NamedTuple):
@@ -101,7 +102,7 @@ class Inference:
         owner = self.model.owners.get(value.graph) if value.graph is not None else None
         if owner is not None and value.is_graph_input():
             return control_flow.body_input(self.__getitem__, self.model.op_of(owner), owner, value)
-        if value.is_graph_input() and value.graph is not self.model.graph and self._attributes is None:
+        if value.is_graph_input() and walk.FUNCTION in walk.home(value).meta and self._attributes is None:
             return self._from_callers(value)
         return input_dims.of_input(self.model, value)
 
@@ -175,6 +176,8 @@ class Inference:
             return Outcome([facts.of_array(literal) if isinstance(literal, np.ndarray) else self._of_tensor(literal)])
         if op.base in control_flow.OPS:
             results = control_flow.outputs(self.__getitem__, op, node, inputs)
+            if op.base == "Loop" and self._depth < _MAX_LOOP_DEPTH and walk.bodies(node):
+                results = control_flow.if_shapes_stay(self.first_round(node).__getitem__, op, node, inputs) or results
             conflicts = [self.conflict_in(body) for body in control_flow.possible_bodies(node, inputs)]
             return _named(Outcome(results, conflicts[0] if conflicts and all(conflicts) else ""))
         if op.base == "Range":  # runtimes take a list of one for a scalar here, and exporters rely on it
@@ -207,6 +210,13 @@ class Inference:
                 return Outcome([inner[value] for value in values])
             finally:
                 fragment.discard()
+        if declaration and declaration.facts:
+            try:
+                return Outcome(
+                    [*declaration.facts(self.model, node, inputs), *[UNKNOWN] * len(node.outputs)][: len(node.outputs)]
+                )
+            except FitError as error:
+                return _nothing(node, conflict=f"the outputs that the recipe declares do not fit: {error.title}")
         found = libraries.ask_contrib(node, inputs, self.model.graph.opset_imports)
         if found is not None:
             return _named(Outcome(found, gap=_gap(inputs, found[:1])))
@@ -234,8 +244,8 @@ class Inference:
         )
 
 
-def _nothing(node: ir.Node, gap: str) -> Outcome:
-    return Outcome([UNKNOWN] * len(node.outputs), gap=gap)
+def _nothing(node: ir.Node, gap: str = "", conflict: str = "") -> Outcome:
+    return Outcome([UNKNOWN] * len(node.outputs), conflict, gap)
 
 
 def _with_shared_types(op: ops.Op, inputs: Sequence[Fact | None]) -> list[Fact | None]:

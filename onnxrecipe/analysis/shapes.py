@@ -33,6 +33,13 @@ def inference(model: Model) -> Inference:
     return _Shapes.of(model).inference
 
 
+def stand_in(model: Model, fact: Fact, name: str | None = None) -> ir.Value:
+    """A tensor of which this is known, for new nodes to read. It is no part of the model."""
+    value = ir.Value(name=name)
+    inference(model).known[value] = fact
+    return value
+
+
 def call_of(model: Model, node: ir.Node) -> Call:
     """The node as a call. Shapes are inferred only if something asks for them."""
 

@@ -89,7 +89,7 @@ def apply(
         from onnxrecipe.runner import applying
         from onnxrecipe.verify import given, verifier
 
-        loaded = applying.load_recipe(recipe, _params(settings))
+        loaded = applying.load_recipe(recipe, _params(settings)).require_steps()
         targets = applying.destinations(loaded, models, output)
         options = verifier.Options(verify.value, strict, given.read_all(inputs), given.read_all(expect))
         if report:
@@ -140,7 +140,7 @@ def explain(
     from onnxrecipe.runner import applying
 
     with guarded(model):
-        session, error = applying.explain(applying.load_recipe(recipe, _params(settings)), model)
+        session, error = applying.explain(applying.load_recipe(recipe, _params(settings)).require_steps(), model)
     text.explained(session, limit)
     if error:
         raise error

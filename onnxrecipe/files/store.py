@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -18,6 +19,8 @@ from onnxrecipe.files import protos, wire
 from onnxrecipe.files.sources import InputFile, Spool
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dtypes import Array
+
+Storage = Literal["inline", "external"]
 
 _CHUNK = 1 << 20  # small enough to stay in the processor's cache between the read and the write
 
@@ -32,6 +35,11 @@ class Blob:
     field: int = wire.RAW_DATA
     external: bool = False  # it came from a data file, and goes back to one
     located: bool = False  # its tensor spelled out `data_location: DEFAULT`
+    is_setting: bool = False  # shape inference may want to read it
+
+    def goes_outside(self, storage: Storage | None) -> bool:
+        """Whether it is written to a data file. Runtimes cannot read a setting from there."""
+        return self.external if storage is None else storage == "external" and (self.external or not self.is_setting)
 
     def __len__(self) -> int:
         return self.length
@@ -55,6 +63,7 @@ class Store:
     def __init__(self) -> None:
         self.marker = f"#{secrets.token_hex(8)}:"
         self.has_external = False
+        self.storage: Storage | None = None  # that a recipe has asked for; otherwise each tensor goes where it was
         self._has_settings = False
         self._files: dict[Path, InputFile] = {}
         self._blobs: dict[str, Blob] = {}
@@ -75,9 +84,10 @@ class Store:
         """Make `tensor` lazy, with `blob` as its data."""
         located = tensor.HasField("data_location") and not blob.external
         key = f"{self.marker}{len(self._blobs)}"
-        self._blobs[key] = replace(blob, located=located)
+        is_setting = may_be_setting(tensor.data_type, len(tensor.dims), blob.length)
+        self._blobs[key] = replace(blob, located=located, is_setting=is_setting)
         self.has_external |= blob.external
-        self._has_settings |= _may_be_setting(tensor, blob)
+        self._has_settings |= is_setting
         tensor.ClearField("external_data")
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=key)
@@ -142,6 +152,14 @@ class Store:
         self.mark(proto, Blob(self._spool, offset, length, external=self.has_external))
         return ir.serde.deserialize_tensor(proto)
 
+    def set_aside(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        """The same tensor, lazy and meant for a data file."""
+        proto = onnx.TensorProto(
+            data_type=tensor.dtype, dims=tensor.shape.numpy(), doc_string=tensor.doc_string or None
+        )
+        self.mark(proto, Blob(self._spool, *self._spool.append([memoryview(tensor.tobytes())]), external=True))
+        return ir.serde.deserialize_tensor(proto)
+
     def digest(self, tensor: ir.TensorProtocol) -> bytes:
         """A hash of a tensor's data."""
         digest, blob = hashlib.sha256(), self.blob(tensor)
@@ -167,7 +185,7 @@ class Store:
 
         def resolve(tensor: onnx.TensorProto) -> tuple[int, bytes] | None:
             blob = self.blob(tensor)
-            if blob is None or (blob.length >= below and not _may_be_setting(tensor, blob)):
+            if blob is None or (blob.length >= below and not blob.is_setting):
                 return None
             return blob.field, self.unmark(tensor).read()
 
@@ -176,5 +194,5 @@ class Store:
         return b"".join(wire.fill(skeleton, self.marker.encode(), resolve))
 
 
-def _may_be_setting(tensor: onnx.TensorProto, blob: Blob) -> bool:
-    return tensor.data_type == onnx.TensorProto.INT64 and len(tensor.dims) == 1 and blob.length <= _CHUNK
+def may_be_setting(dtype: int, rank: int, length: int) -> bool:
+    return dtype == onnx.TensorProto.INT64 and rank == 1 and length <= _CHUNK

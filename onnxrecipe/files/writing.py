@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx
 
-from onnxrecipe.errors import InputError
+from onnxrecipe.errors import FitError, InputError
 from onnxrecipe.files import wire
 from onnxrecipe.files.store import Blob, Store
 
@@ -19,13 +19,14 @@ Pieces = Sequence[bytes | Blob]
 OnBytes = Callable[[int, int], None]  # bytes written, of how many
 
 PROTOBUF_LIMIT = 2**31 - 1
+TOO_LARGE_FOR_ONE_FILE = "the model is over 2 GB, which is more than one ONNX file can hold"
 _ALIGN_FROM, _ALIGNMENT = 1 << 20, 1 << 16  # so that a runtime can map large tensors on any system
 
 
 def model_files(skeleton: bytes, store: Store, path: Path, *, split: bool = False) -> dict[Path, Pieces]:
     """What to write for a model: its data file, if it has one, and then `path`.
 
-    Tensors that came from a data file go to one. So do all large ones if the model would pass
+    The store says which tensors go to a data file. All large ones do if the model would pass
     protobuf's limit, or if `split` is set.
     """
     data_path = path.with_name(path.name + ".data")
@@ -35,7 +36,7 @@ def model_files(skeleton: bytes, store: Store, path: Path, *, split: bool = Fals
     def resolve(tensor: onnx.TensorProto) -> tuple[int, Blob] | None:
         nonlocal size
         blob = store.unmark(tensor)
-        if (blob.length < wire.LARGE) if split else not blob.external:
+        if (blob.length < wire.LARGE) if split else not blob.goes_outside(store.storage):
             return blob.field, blob
         padding = -size % _ALIGNMENT if blob.length >= _ALIGN_FROM else 0
         tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -47,6 +48,8 @@ def model_files(skeleton: bytes, store: Store, path: Path, *, split: bool = Fals
 
     pieces = wire.fill(skeleton, store.marker.encode(), resolve)
     if not split and sum(map(len, pieces)) > PROTOBUF_LIMIT:
+        if store.storage == "inline":
+            raise FitError(TOO_LARGE_FOR_ONE_FILE)
         return model_files(skeleton, store, path, split=True)
     return {data_path: data, path: pieces} if data else {path: pieces}
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxrecipe.spec.dtypes import Array
+
 
 class Assumption(NamedTuple):
     """Something that a change had to guess, and no check can settle. It is reported as a doubt."""
@@ -31,6 +33,13 @@ class KeptResults(Effect):
     """The same inputs give the same outputs."""
 
     renamed: Mapping[str, str] = field(default_factory=dict)  # inputs and outputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozeInputs(Effect):
+    """The results are those that the old model gives for certain values of inputs that are gone now."""
+
+    values: Mapping[str, Array]  # one without axes fills an input of any shape
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from onnxrecipe.errors import Place
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import Effect
 from onnxrecipe.spec.ops import OpKey
 
@@ -25,6 +26,7 @@ class Fragment:
         self.constants: list[ir.Value] = []
         self.hints: dict[ir.Value, str] = {}  # a word for each new tensor's name
         self.overloads: Mapping[OpKey, str] = {}  # which function a call means, where several have one name
+        self.ifs: list[ir.Node] = []  # those whose branches are new, at any depth
 
     def add_node(
         self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr] = (), outputs: int = 1
@@ -32,6 +34,26 @@ class Fragment:
         overload = self.overloads.get(key, "")
         self.nodes.append(ir.Node(key[0], key[1], inputs, attributes, overload=overload, num_outputs=outputs))
         return self.nodes[-1].outputs
+
+    def add_like(
+        self, old: ir.Node, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr], version: int | None = None
+    ) -> Sequence[ir.Value]:
+        """A node with the op, outputs and documentation of `old`. It may be of another opset than the model."""
+        outputs = [ir.Value(name=None if value.name else "") for value in old.outputs]
+        self.hints |= {new: value.name[-100:] for new, value in zip(outputs, old.outputs, strict=True) if value.name}
+        node = ir.Node(
+            old.domain,
+            old.op_type,
+            inputs,
+            attributes,
+            overload=old.overload,
+            outputs=outputs,
+            version=version,
+            doc_string=old.doc_string,
+            metadata_props=dict(old.metadata_props),
+        )
+        self.nodes.append(node)
+        return outputs
 
     def add_initializer(self, tensor: ir.TensorProtocol, hint: str = "constant") -> ir.Value:
         value = ir.Value(const_value=tensor)
@@ -62,12 +84,13 @@ class Fragment:
 
     def keep_only(self, needed: Collection[ir.Value]) -> None:
         """Drop the nodes and constants that `needed` can do without."""
-        kept = []
+        kept, needed = [], set(needed)
         for node in reversed(self.nodes):
             if any(value.uses() or value in needed for value in node.outputs):
                 kept.append(node)
             else:
-                node.resize_inputs(0)
+                for each in walk.with_inner_nodes(node):
+                    each.resize_inputs(0)
         self.nodes = kept[::-1]
         self.constants = [value for value in self.constants if value.uses() or value in needed]
 

@@ -20,8 +20,8 @@ class Header:
         self._had_to_list = proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
         weights = {weight.name for weight in proto.graph.initializer}
         self._inputs = {info.name: info for info in proto.graph.input}
-        self._chose_to_list = not self._had_to_list and len(weights) > 1 and weights <= self._inputs.keys()
-        if self._had_to_list or self._chose_to_list:
+        self.lists_weights = not self._had_to_list and len(weights) > 1 and weights <= self._inputs.keys()
+        if self._had_to_list or self.lists_weights:
             proto.graph.ClearField("input")
             proto.graph.input.extend(info for name, info in self._inputs.items() if name not in weights)
 
@@ -30,7 +30,7 @@ class Header:
         for name, value in self._empty.items():
             if not proto.HasField(name):
                 setattr(proto, name, value)
-        if self._chose_to_list or proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS:
+        if self.lists_weights or proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS:
             self._list_weights(proto.graph)
 
     def _list_weights(self, graph: onnx.GraphProto) -> None:

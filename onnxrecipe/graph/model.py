@@ -19,6 +19,7 @@ from onnxrecipe.graph.index import Index
 from onnxrecipe.graph.journal import Entry, Event, Journal
 from onnxrecipe.graph.references import References
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.facts import Fact
 from onnxrecipe.spec.ops import Op, OpKey
 
 
@@ -29,6 +30,8 @@ class Declaration:
     op: Op
     # Builds what a node computes, from other ops: a fragment to discard after use, and its results.
     body: Callable[[Model, ir.Node], tuple[Fragment, Sequence[ir.Value]]] | None = None
+    # Without a body: the types and shapes of a node's outputs, for those of its inputs.
+    facts: Callable[[Model, ir.Node, Sequence[Fact | None]], Sequence[Fact]] | None = None
 
 
 class Model:
@@ -128,6 +131,9 @@ class Model:
     def op_counts(self) -> dict[str, int]:
         counts = {ops.full_name(key): len(nodes) for key, nodes in _NodesByOp.of(self).nodes.items() if nodes}
         return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+    def function_of(self, node: ir.Node) -> ir.Function | None:
+        return None if self.has_schema(node) else self.ir.functions.get(node.op_identifier())
 
     def node_count(self) -> int:
         return sum(map(len, self.graphs()))

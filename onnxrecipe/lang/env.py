@@ -69,6 +69,12 @@ class Env:
     def for_step(cls, model: Model, variables: dict[Symbol, Value] | None = None) -> Env:
         return cls(model, variables or {}, Budget.for_step(model))
 
+    def value_of(self, symbol: Symbol) -> Value:
+        try:
+            return self.variables[symbol]
+        except KeyError:
+            raise FitError(f'"{symbol.name}" has no value, since no line that assigns it has run') from None
+
     def plain(self, item: Value) -> Value:
         """`item`, with a tensor read into an array of its own type."""
         if not isinstance(item, ir.Value):

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import assert_never
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.errors import Error, FitError, at, gist
-from onnxrecipe.lang import operators, tree
+from onnxrecipe.errors import Error, FitError, Place, UndecidedError, at, gist
+from onnxrecipe.lang import building, operators, tree
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions import FUNCTIONS, lists
-from onnxrecipe.lang.tree import Assignment, Block, Expr, Expression, Let, Symbol
+from onnxrecipe.lang.tree import Block, Expr, Expression, Guard, Let, Routine, Statement, Symbol
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import ops
+from onnxrecipe.transforms.bodies import Body
+from onnxrecipe.transforms.builder import Builder
 
 # What Python and numpy raise when code gives an operator or a function the wrong thing.
 _MISUSE = (TypeError, ValueError, ArithmeticError, LookupError, AttributeError, RecursionError, MemoryError)
-_STEPS_PER_NODE, _STEPS_PER_OUTPUT = 100, 10  # building one takes about as long as that many rounds of a loop
+_LONG = 30  # characters of code that a message does not repeat
+
+
+class UnmetError(UndecidedError):
+    """An `assert` does not hold. To a rule, this too is a reason for no match."""
 
 
 def evaluate(expression: Expression, env: Env) -> Value:
@@ -30,19 +40,72 @@ def evaluate(expression: Expression, env: Env) -> Value:
         raise FitError(f"cannot compute `{expression.text}`: {gist(error)}", expression.place) from None
 
 
+def why_false(guard: Guard, env: Env) -> tuple[Place, str]:
+    """For a condition that is false: the place that decided so, in a definition if it calls one, and the reason."""
+    test, values = guard.test, []
+    if isinstance(call := test.root, tree.RoutineCall) and not guard.message:
+        ending = _enter(call.routine, _members(call.arguments, env), _keywords(call.keywords, env), env)
+        if not isinstance(ending.test.root, tree.Literal):
+            place, reason = why_false(ending, env)
+            return place.within(call.routine.name, call.place), reason
+    for part in guard.parts:
+        try:
+            is_long = len(part.text) > _LONG and len(guard.parts) == 1
+            values.append(f"{'it got' if is_long else part.text + ' is'} {show(evaluate(part, env))}")
+        except Error:
+            continue  # a part that the condition itself never reached
+    reason = f"`{test.text}` is false" + (f": {', '.join(dict.fromkeys(values))}" if values else "")
+    return test.place, f"{guard.message} ({reason})" if guard.message else reason
+
+
 def run(block: Block, env: Env) -> None:
-    for line in block.lines:
-        _run_line(line, env)
+    _run(block.lines, env)
 
 
 def run_let(let: Let, env: Env, lines: int | None = None) -> None:
     """Run the lines that have not run yet: the first so many, or all."""
     for index in range(env.lines_run.get(let, 0), len(let.lines) if lines is None else lines):
-        _run_line(let.lines[index], env)
+        _run([let.lines[index]], env)
         env.lines_run[let] = index + 1
 
 
-def _run_line(line: Assignment, env: Env) -> None:
+def _run(lines: Sequence[Statement], env: Env) -> Guard | None:
+    """Stops at a `return`, and gives that."""
+    for line in lines:
+        ending = None
+        match line:
+            case tree.Assignment():
+                _run_assignment(line, env)
+            case tree.Return():
+                ending = line.result
+            case tree.Branch():
+                ending = _run(line.then if _holds(line.test, env) else line.otherwise, env)
+            case tree.For():
+                ending = _run_for(line, env)
+            case tree.Assertion(guard) if not _holds(guard.test, env):
+                place, reason = why_false(guard, env)
+                raise UnmetError(reason, place)
+        if ending:
+            return ending
+    return None
+
+
+def _holds(test: Expression, env: Env) -> bool:
+    with at(test.place):
+        return operators.truth(env, evaluate(test, env))
+
+
+def _run_for(loop: tree.For, env: Env) -> Guard | None:
+    with at(loop.source.place):
+        for member in operators.items(env, evaluate(loop.source, env)):
+            env.budget.spend(loop.cost)
+            _assign(loop.target, member, env)
+            if ending := _run(loop.lines, env):
+                return ending
+    return None
+
+
+def _run_assignment(line: tree.Assignment, env: Env) -> None:
     result = evaluate(line.value, env)
     if isinstance(line.target, Symbol):
         env.variables[line.target] = result
@@ -51,6 +114,49 @@ def _run_line(line: Assignment, env: Env) -> None:
             _assign(line.target, result, env)
     if env.builder is not None and isinstance(result, ir.Value) and result.name is None and line.symbols:
         env.builder.hints[result] = line.symbols[0].name
+
+
+def _enter(routine: Routine, arguments: Sequence[Value], keywords: Mapping[str, Value], env: Env) -> Guard:
+    """Run a routine up to its `return`."""
+    env.budget.spend(routine.cost)
+    given = routine.signature.bind(*arguments, **keywords).arguments
+    for symbol in routine.variables:
+        env.variables.pop(symbol, None)
+    for name, symbol in routine.parameters.items():
+        default = routine.signature.parameters[name].default
+        env.variables[symbol] = given[name] if name in given else evaluate(default, env)
+    if (ending := _run(routine.lines, env)) is None:
+        raise FitError(f"{routine.name} has ended without a `return`", routine.place)
+    return ending
+
+
+@contextmanager
+def _used_at(routine: Routine, place: Place) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.place = error.place.within(routine.name, place) if error.place and routine.name else error.place
+        raise
+
+
+def _call(call: tree.RoutineCall, env: Env) -> Value:
+    arguments, keywords = _members(call.arguments, env), _keywords(call.keywords, env)
+    with _used_at(call.routine, call.place):
+        result = _enter(call.routine, arguments, keywords, env).test
+        if call.outputs and isinstance(result.root, tree.NodeCall | tree.RoutineCall):
+            result = replace(result, root=replace(result.root, outputs=call.outputs))
+        return evaluate(result, env)
+
+
+def _run_body(routine: Routine, place: Place, env: Env, builder: Builder, inputs: Sequence[ir.Value]) -> list[Value]:
+    """Its results, with its nodes in `builder`."""
+    outer, env.builder = env.builder, builder
+    try:
+        with _used_at(routine, place):
+            result = evaluate(_enter(routine, inputs, {}, env).test, env)
+    finally:
+        env.builder = outer
+    return result if isinstance(result, list) else [result]
 
 
 def _assign(target: tree.Target, value: Value, env: Env) -> None:
@@ -72,7 +178,7 @@ def _value(node: Expr, env: Env) -> Value:
         case tree.Name():
             if node.let is not None:
                 run_let(node.let, env, node.let.needs[node.symbol])
-            return env.variables[node.symbol]
+            return env.value_of(node.symbol)
         case tree.Literal():
             return node.value
         case tree.FunctionCall():
@@ -80,6 +186,8 @@ def _value(node: Expr, env: Env) -> Value:
             return env.made(FUNCTIONS[node.name](env, *arguments, **keywords))
         case tree.NodeCall():
             return _build(node, env)
+        case tree.RoutineCall():
+            return _call(node, env)
         case tree.Comparison():
             return _comparison(node, env)
         case tree.Subscript():
@@ -108,9 +216,12 @@ def _value(node: Expr, env: Env) -> Value:
             return env.made(_entries(node.entries, env))
         case tree.Text():
             return lists.join(env, env.made([_value(part, env) for part in node.parts]), "")
-        case tree.LoadedArray():
-            env.budget.read(node, node.array.size)  # it raises the budget as a weight of the model does
-            return node.array
+        case tree.Matches():
+            return node.test(env, {symbol: _value(each, env) for symbol, each in node.given.items()})
+        case tree.Loaded():
+            if isinstance(node.content, np.ndarray):
+                env.budget.read(node, node.content.size)  # it raises the budget as a weight of the model does
+            return node.content
         case _:
             assert_never(node)
 
@@ -177,16 +288,14 @@ def _rounds(loops: Sequence[tree.Loop], cost: int, env: Env) -> Iterator[None]:
 
 
 def _build(node: tree.NodeCall, env: Env) -> Value:
-    assert env.builder is not None
-    env.budget.spend(_STEPS_PER_NODE)
     key = ops.parse_name(str(_value(node.op, env))) if isinstance(node.op, tree.Name) else node.op
-    operands = [_as_one_array(env, item) for item in _members(node.arguments, env)]
-    keywords, op = _keywords(node.keywords, env), env.model.op(key)
-    required = sum(not slot.optional for slot in op.outputs) if op else 1
-    outputs = max(_outputs_taken(node.outputs, env) or _parts(keywords, env), required, 1)
-    env.budget.spend(_STEPS_PER_OUTPUT * outputs)
+    arguments, keywords = _members(node.arguments, env), _keywords(node.keywords, env)
+    bodies = {
+        name: Body(list(routine.parameters), partial(_run_body, routine, node.place, env))
+        for name, routine in node.bodies.items()
+    }
     try:
-        results = env.builder.add(key, operands, keywords, outputs)
+        results = building.add(env, key, arguments, keywords, bodies, _outputs_taken(node.outputs, env))
     except Error as error:
         error.place = error.place or node.place
         raise
@@ -199,16 +308,3 @@ def _outputs_taken(outputs: tree.Outputs | None, env: Env) -> int:
         return outputs.single if outputs else 0
     matched = outputs.matched and _value(outputs.matched, env)
     return outputs.single + len(matched) if isinstance(matched, list) else 0
-
-
-def _parts(keywords: dict[str, Value], env: Env) -> int:
-    """How many outputs the keywords of a Split ask for."""
-    sizes = keywords.get("split")
-    return operators.integer(env, keywords.get("num_outputs") or (len(sizes) if isinstance(sizes, list) else 0))
-
-
-def _as_one_array(env: Env, item: Value) -> Value:
-    """A flat list that holds arrays or constants, as one array."""
-    if not isinstance(item, list) or any(isinstance(each, list) for each in item):
-        return item
-    return item if all(isinstance(each, int | float | str) for each in item) else env.array(item)

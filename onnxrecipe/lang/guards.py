@@ -8,11 +8,8 @@ from typing import NamedTuple
 from onnxrecipe.errors import Error, Place, UndecidedError
 from onnxrecipe.lang import operators
 from onnxrecipe.lang.env import AbsentError, Env
-from onnxrecipe.lang.evaluation import evaluate
+from onnxrecipe.lang.evaluation import UnmetError, evaluate, why_false
 from onnxrecipe.lang.tree import Guard
-from onnxrecipe.lang.values import show
-
-_LONG = 30  # characters of code that a message does not repeat
 
 
 class Objection(NamedTuple):
@@ -26,21 +23,15 @@ def objection(guard: Guard, env: Env, explain: bool = True) -> Objection | None:
     try:
         if operators.truth(env, evaluate(test, env)):
             return None
+        return Objection(*why_false(guard, env)) if explain else Objection(test.place, f"`{test.text}` is false")
+    except UnmetError as error:
+        return Objection(error.place or test.place, error.message)
     except (UndecidedError, AbsentError) as error:
-        return Objection(test.place, f"`{test.text}` cannot be decided: {error.message}")
+        place = error.place if error.place and len(error.place.uses) > len(test.place.uses) else test.place
+        return Objection(place, f"`{test.text}` cannot be decided: {error.message}")
     except Error as error:
         error.place = error.place or test.place
         raise
-    values = []
-    for part in guard.parts if explain else ():
-        try:
-            is_long = len(part.text) > _LONG and len(guard.parts) == 1
-            values.append(f"{'it got' if is_long else part.text + ' is'} {show(evaluate(part, env))}")
-        except Error:
-            continue  # a part that the condition itself never reached
-    return Objection(
-        test.place, f"`{test.text}` is false" + (f": {', '.join(dict.fromkeys(values))}" if values else "")
-    )
 
 
 def first_objection(guards: Iterable[Guard], env: Env) -> Objection | None:

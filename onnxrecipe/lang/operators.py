@@ -15,7 +15,7 @@ from onnxrecipe import limits
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, UndecidedError, one_of
 from onnxrecipe.lang.env import AbsentError, Env
-from onnxrecipe.lang.values import NodeView, Value, View, show
+from onnxrecipe.lang.values import Archive, NodeView, Value, View, show
 from onnxrecipe.spec import calls, dims, ops
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
@@ -129,7 +129,7 @@ def items(env: Env, item: Value) -> list[Value]:
         return item
     if item is None:
         raise AbsentError("a value is absent (None) where a list is needed")
-    item = env.plain(item)
+    item = dict.fromkeys(item.keys) if isinstance(item, Archive) else env.plain(item)
     if not isinstance(item, np.ndarray | dict) or (isinstance(item, np.ndarray) and not item.ndim):
         raise FitError(f"a list is needed, not {show(item)}")
     env.budget.spend(len(item))
@@ -206,6 +206,8 @@ def compare(env: Env, kind: type, a: Value, b: Value) -> Value:
 def _contains(env: Env, container: Value, item: Value) -> bool:
     if isinstance(container, str | dict):
         return item in container
+    if isinstance(container, Archive):
+        return item in container.keys
     members = items(env, container)
     env.budget.spend(len(members))
     if any(member is item or (type(member) is type(item) is int and member == item) for member in members):
@@ -219,6 +221,8 @@ def index(env: Env, container: Value, key: Value | slice | tuple[Value | slice, 
         raise AbsentError("a value is absent (None) where a list is needed")
     if isinstance(container, dict | View):
         return field(container, key)
+    if isinstance(container, Archive):
+        return _array_of(env, container, key)
     container = env.plain(container)
     try:
         if isinstance(container, np.ndarray):
@@ -238,6 +242,15 @@ def index(env: Env, container: Value, key: Value | slice | tuple[Value | slice, 
         raise AbsentError(
             f"{show(container)} has no element {show(list(key) if isinstance(key, tuple) else key)}"
         ) from None
+
+
+def _array_of(env: Env, archive: Archive, key: object) -> Array:
+    if not isinstance(key, str) or key not in archive.keys:
+        raise AbsentError(f"{archive.path.name} has no array {show(key)}", hint=one_of(str(key), archive.keys))
+    env.afford(archive.unpacked_bytes(key) / 4)
+    array = archive.read(key)
+    env.budget.read((archive.path, key), array.size)  # it raises the budget as a weight of the model does
+    return array
 
 
 def field(item: Value, name: object) -> Value:

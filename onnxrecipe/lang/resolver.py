@@ -5,19 +5,18 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 
-from onnxrecipe.errors import Mistakes, did_you_mean, gist, one_of
-from onnxrecipe.lang import arrayfiles, operators, tree
-from onnxrecipe.lang.functions import FUNCTIONS
-from onnxrecipe.lang.scope import CONSTANTS, Scope
-from onnxrecipe.lang.syntax import Source, dotted
-from onnxrecipe.lang.tree import Expr, Expression, Symbol
+from onnxrecipe.errors import InputError, Mistakes, did_you_mean, gist, one_of
+from onnxrecipe.lang import arrayfiles, operators, syntax, tree
+from onnxrecipe.lang.functions import FUNCTIONS, interface
+from onnxrecipe.lang.scope import CONSTANTS, Definition, Scope
+from onnxrecipe.lang.syntax import Source, dotted, is_node_call
+from onnxrecipe.lang.tree import Expr, Expression, Guard, Routine, Symbol
 from onnxrecipe.lang.values import NODE_FIELDS
 from onnxrecipe.spec import dtypes, ops
 
 _BARE = ("inputs", "outputs")  # functions that may be written without their brackets
-_PYTHON_MODULES = ("np", "numpy", "math", "os")  # a call into one of these is a slip of habit, and no op
-_SYNTAX_PER_STEP = 4  # parts of a comprehension that count as one step of the budget
 _BIT_OPERATORS = "bit operators are not part of the recipe language"
 
 
@@ -27,15 +26,21 @@ class Resolver:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.mistakes = Mistakes()
-        self._reads: set[Symbol] = set()
+        self.reads: set[Symbol] = set()  # by all that it has resolved
 
     def expression(self, node: ast.expr, scope: Scope, outputs: tree.Outputs | None = None) -> Expression:
         """With `outputs`, `node` is a capitalised call whose value is a list of them."""
-        self._reads = set()
-        root = (
-            self._node_call(node, scope, outputs) if outputs and isinstance(node, ast.Call) else self._any(node, scope)
-        )
-        return Expression(gist(ast.unparse(node)), self.source.place_of(node), frozenset(self._reads), root)
+        earlier, self.reads = self.reads, set()
+        root = self._any(node, scope)
+        if outputs and isinstance(root, tree.NodeCall | tree.RoutineCall):
+            root = replace(root, outputs=outputs)
+        own, self.reads = frozenset(self.reads), earlier
+        self.reads |= own
+        return Expression(gist(ast.unparse(node)), self.source.place_of(node), own, root)
+
+    def guard(self, node: ast.expr, scope: Scope, message: str = "") -> Guard:
+        test = self.expression(node, scope)
+        return Guard(test, [self.expression(part, scope) for part in syntax.telling_parts(node)], message)
 
     def target(self, node: ast.expr, own: dict[str, Symbol]) -> tree.Target:
         """What an assignment or a loop binds. `own` holds the variables of its scope, and gets the new ones."""
@@ -56,6 +61,8 @@ class Resolver:
         def each(*parts: ast.expr) -> list[Expr]:
             return [self._any(part, scope) for part in parts]
 
+        if scope.spells_patterns:
+            node = self._as_built(node, scope)
         match node:
             case ast.Constant(value=bytes() | complex()):
                 raise self.source.error(node, "bytes and complex numbers are not part of the recipe language")
@@ -95,14 +102,34 @@ class Resolver:
                 return self._field(node, scope)
             case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
                 return self._comprehension(node, scope)
+            case ast.Call(func=ast.Name(id=name)) if name in scope.definitions and not is_captured_op(name, scope):
+                return self._definition_call(node, scope.definitions[name], scope)
             case ast.Call():
-                return self._node_call(node, scope, None) if is_node_call(node) else self._function_call(node, scope)
+                return self._node_call(node, scope) if is_node_call(node) else self._function_call(node, scope)
+            case ast.Lambda():
+                raise self.source.error(node, "a lambda is only for the body of a node, such as an If's then_branch")
         raise self.source.error(node, f"`{gist(ast.unparse(node))}` is not part of the recipe language")
+
+    def _as_built(self, node: ast.expr, scope: Scope) -> ast.expr:
+        """What the syntax of a pattern stands for when it is built: the first and plainest of what it would match."""
+        match node:
+            case ast.BinOp(op=ast.BitOr(), left=first):
+                return self._as_built(first, scope)
+            case ast.Call(func=ast.BinOp(op=ast.BitOr(), left=first)):
+                return self._as_built(ast.copy_location(ast.Call(first, node.args, node.keywords), node), scope)
+            case ast.Call(func=ast.Name(id="approx" | "optional" | "through" | "normal" as name), args=[first, *_]):
+                is_wrapper = name not in scope.definitions and (name != "normal" or syntax.is_node_pattern(first))
+                return self._as_built(first, scope) if is_wrapper else node
+            case ast.Name(id="_") | ast.Call(func=ast.NamedExpr() | ast.Name(id="_" | "each")):
+                if "_" not in scope.variables or not isinstance(node, ast.Name):
+                    message = f"`{gist(ast.unparse(node))}` matches many things, so it cannot be built"
+                    raise self.source.error(node, message, "Make it a parameter of the definition.")
+        return node
 
     def _name(self, node: ast.Name, scope: Scope) -> Expr:
         name = node.id
         if name in scope.variables:
-            self._reads.add(scope.variables[name].reference.symbol)
+            self.reads.add(scope.variables[name].reference.symbol)
             return scope.variables[name].reference
         if name in scope.recipe_lets:
             return scope.recipe_lets[name]
@@ -113,7 +140,9 @@ class Resolver:
         hint = did_you_mean(name, [*scope.variables, *scope.recipe_lets, *scope.params, *_BARE])
         if name == self.source.text:
             hint = f"{hint} Text needs quotes of its own: \"'{name}'\".".strip()
-        raise self.source.error(node, f'unknown name "{name}"', f"Call it: {name}(...)." if name in FUNCTIONS else hint)
+        if name in FUNCTIONS or name in scope.definitions:
+            hint = f"Call it: {name}(...)."
+        raise self.source.error(node, f'unknown name "{name}"', hint)
 
     def _list(self, members: Sequence[ast.expr], scope: Scope) -> tree.ListOf:
         return tree.ListOf(
@@ -172,7 +201,7 @@ class Resolver:
             source, target = self._any(loop.iter, scope), self.target(loop.target, own)
             scope = scope.plus(own.values())
             loops.append(tree.Loop(target, source, [self._any(test, scope) for test in loop.ifs]))
-        cost = 1 + sum(isinstance(inner, ast.expr) for inner in ast.walk(node)) // _SYNTAX_PER_STEP
+        cost = syntax.cost(node)
         if isinstance(node, ast.DictComp):
             return tree.Comprehension(loops, self._any(node.key, scope), self._any(node.value, scope), cost)
         return tree.Comprehension(loops, None, self._any(node.elt, scope), cost)
@@ -180,14 +209,22 @@ class Resolver:
     def _function_call(self, node: ast.Call, scope: Scope) -> Expr:
         name = dotted(node.func)
         if name == "load":
-            return tree.LoadedArray(arrayfiles.load(node, scope, self.source))
+            return tree.Loaded(arrayfiles.load(node, scope, self.source))
+        if name == "matches" and scope.matches:
+            if len(node.args) != 2 or node.keywords or syntax.spreads(node):
+                raise self.source.error(node, "matches takes a tensor and a pattern, as in matches(x, Relu(_))")
+            test = scope.matches(self._any(node.args[0], scope), node.args[1], self.source, scope)
+            self.reads.update(each.symbol for each in test.given.values() if isinstance(each, tree.Name))
+            return test
         if name is None or name not in FUNCTIONS:
             last = node.func.attr if isinstance(node.func, ast.Attribute) else name or ""
-            known = [*FUNCTIONS, "load", *ops.names("")]
+            known = [*FUNCTIONS, "load", "matches", *scope.definitions, *ops.names("")]
             hint = f"Write {last}(...)." if last in FUNCTIONS else did_you_mean(last, known)
             raise self.source.error(node, f'unknown function "{gist(ast.unparse(node.func))}"', hint)
-        call = tree.FunctionCall(name, self._list(node.args, scope), self._keywords(node, scope))
-        if not any(isinstance(each, ast.Starred) for each in node.args) and all(each.arg for each in node.keywords):
+        if name in interface.NAMES and not scope.builds:
+            raise self.source.error(node, f"{name} changes the model, which only code that builds nodes can do")
+        call = tree.FunctionCall(name, self._list(node.args, scope), self._keywords(node.keywords, scope))
+        if not syntax.spreads(node):
             signature = inspect.signature(FUNCTIONS[name])
             try:
                 signature.bind(None, *node.args, **{str(each.arg): None for each in node.keywords})
@@ -197,36 +234,75 @@ class Resolver:
                 raise self.source.error(node, f"wrong call of {name}: {error}", hint) from None
         return call
 
-    def _keywords(self, node: ast.Call, scope: Scope) -> tree.MapOf:
+    def _keywords(self, keywords: Sequence[ast.keyword], scope: Scope) -> tree.MapOf:
         """Keywords that are written out win over those of `**attrs`."""
-        ordered = sorted(node.keywords, key=lambda keyword: keyword.arg is not None)
+        ordered = sorted(keywords, key=lambda keyword: keyword.arg is not None)
         names = [keyword.arg for keyword in ordered if keyword.arg]
         if len(set(names)) < len(names):
-            raise self.source.error(node, f"the keyword {max(names, key=names.count)} is given twice")
+            raise self.source.error(ordered[0], f"the keyword {max(names, key=names.count)} is given twice")
         return tree.MapOf(
             [(tree.Literal(each.arg) if each.arg else None, self._any(each.value, scope)) for each in ordered]
         )
 
-    def _node_call(self, node: ast.Call, scope: Scope, outputs: tree.Outputs | None) -> Expr:
-        name, place = str(dotted(node.func)), self.source.place_of(node)
-        if name.partition(".")[0] in scope.variables and "." in name:
-            raise self.source.error(node, f'unknown function "{name}"', "Values have no methods.")
+    def _require_builds(self, node: ast.expr, name: str, scope: Scope) -> None:
         if not scope.builds:
             message = f"{name}(...) makes a node, which this block cannot do"
             raise self.source.error(node, message, did_you_mean(name, FUNCTIONS))
-        arguments, keywords = self._list(node.args, scope), self._keywords(node, scope)
+
+    def _definition_call(self, node: ast.Call, definition: Definition, scope: Scope) -> Expr:
+        if definition.has_nodes:
+            self._require_builds(node, definition.name, scope)
+        arguments, keywords = self._list(node.args, scope), self._keywords(node.keywords, scope)
+        if not syntax.spreads(node):
+            definition.bind(node, self.source)
+        return tree.RoutineCall(self._routine(node, definition), arguments, keywords, self.source.place_of(node))
+
+    def _routine(self, use: ast.expr, definition: Definition) -> Routine:
+        try:
+            routine = definition.routine()
+        except InputError as error:
+            for each in (error, *error.others):
+                each.place = each.place and each.place.within(definition.name, self.source.place_of(use))
+            raise
+        self.reads |= routine.reads
+        return routine
+
+    def _node_call(self, node: ast.Call, scope: Scope) -> Expr:
+        name, place = str(dotted(node.func)), self.source.place_of(node)
+        if name.partition(".")[0] in scope.variables and "." in name:
+            raise self.source.error(node, f'unknown function "{name}"', "Values have no methods.")
+        self._require_builds(node, name, scope)
+        bodies = {each.arg: body for each in node.keywords if each.arg and (body := self._body(each.value, scope))}
+        arguments = self._list(node.args, scope)
+        keywords = self._keywords([each for each in node.keywords if each.arg not in bodies], scope)
         if name in scope.variables:
-            return tree.NodeCall(scope.variables[name].reference, arguments, keywords, place, outputs)
+            return tree.NodeCall(scope.variables[name].reference, arguments, keywords, place, bodies=bodies)
         key = scope.op(name, place)
         scope.check_call([key], node, self.source)
-        return tree.NodeCall(key, arguments, keywords, place, outputs)
+        return tree.NodeCall(key, arguments, keywords, place, bodies=bodies)
+
+    def _body(self, node: ast.expr, scope: Scope) -> Routine | None:
+        """A lambda, or the name of a definition."""
+        if isinstance(node, ast.Name) and node.id in scope.definitions and node.id not in scope.variables:
+            definition = scope.definitions[node.id]
+            return self._routine(node, definition) if definition.has_nodes else None
+        if not isinstance(node, ast.Lambda):
+            return None
+        signature = self.source.signature(node.args)
+        own = {name: Symbol(name) for name in signature.parameters}
+        result = self.expression(node.body, scope.plus(own.values()))
+        lines, place = [tree.Return(Guard(result, ()))], self.source.place_of(node)
+        signature = self.with_defaults(signature, scope)
+        return Routine("", place, signature, own, list(own.values()), lines, result.reads, syntax.cost(node))
+
+    def with_defaults(self, signature: inspect.Signature, scope: Scope) -> inspect.Signature:
+        """The signature, with expressions in place of the syntax of its defaults."""
+        parameters = [
+            each if each.default is each.empty else each.replace(default=self.expression(each.default, scope))
+            for each in signature.parameters.values()
+        ]
+        return signature.replace(parameters=parameters)
 
 
-def is_node_call(node: ast.expr) -> bool:
-    """Whether this is a capitalised call, or one into a domain."""
-    name = dotted(node.func) if isinstance(node, ast.Call) else None
-    if name is None:
-        return False
-    domain, _, last = name.rpartition(".")
-    is_foreign = bool(domain) and domain not in _PYTHON_MODULES and last not in FUNCTIONS and not last.startswith("_")
-    return last[0].isupper() or is_foreign
+def is_captured_op(name: str, scope: Scope) -> bool:
+    return name[0].isupper() and name in scope.variables

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
 from onnxrecipe.errors import InputError, Mistakes, Place, count, did_you_mean, one_of
 from onnxrecipe.graph.model import Declaration
 from onnxrecipe.lang.syntax import Source
-from onnxrecipe.lang.tree import Let, Name, Symbol
+from onnxrecipe.lang.tree import Expr, Let, Matches, Name, Routine, Symbol
 from onnxrecipe.lang.values import Value
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.ops import Op, OpKey
@@ -25,18 +27,69 @@ class Variable(NamedTuple):
     fields: Collection[str] | None  # that may follow a dot; None where that depends on the model
 
 
+class Origin(Enum):
+    """Where a parameter's value comes from, if not from the text of a recipe."""
+
+    USER = auto()
+    STAND_IN = auto()  # `check` made it up
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A `def`. A pattern writes its syntax out at each use; other code calls its routine."""
+
+    syntax: ast.FunctionDef
+    source: Source
+    scope: Scope  # where it stands
+    signature: inspect.Signature  # its defaults are syntax
+    routine: Callable[[], Routine]
+
+    @property
+    def name(self) -> str:
+        return self.syntax.name
+
+    @property
+    def place(self) -> Place:
+        return self.source.place_of(self.syntax)
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name}({ast.unparse(self.syntax.args)})"
+
+    @property
+    def summary(self) -> str:
+        return (ast.get_docstring(self.syntax) or "").partition("\n")[0]
+
+    @property
+    def has_nodes(self) -> bool:
+        return self.name[0].isupper()
+
+    def bind(self, call: ast.Call, source: Source) -> dict[str, ast.expr]:
+        """The syntax that a call without * and ** gives for each parameter."""
+        try:
+            return self.signature.bind(*call.args, **{str(each.arg): each.value for each in call.keywords}).arguments
+        except TypeError as error:
+            hint = f"It is {self.heading}, at {self.place}."
+            raise source.error(call, f"wrong call of {self.name}: {error}", hint) from None
+
+
 @dataclass(frozen=True)
 class Scope:
     """A name is a variable, or else one of the recipe's own `let`, or else a parameter, or else built in.
 
-    Each pattern, block and comprehension has variables of its own, which hide those of the scopes around it.
+    Each pattern, block, definition and comprehension has variables of its own, which hide those of the scopes around
+    it. What is called is a definition, or else a function or an op.
     """
 
     params: Mapping[str, Value] = field(default_factory=dict)
-    recipe_lets: Mapping[str, Name] = field(default_factory=dict)
+    origins: Mapping[str, Origin | Path] = field(default_factory=dict)  # of parameters; a path is a recipe's folder
+    recipe_lets: dict[str, Name] = field(default_factory=dict)  # grows with each line of that block
+    definitions: Mapping[str, Definition] = field(default_factory=dict)
     variables: Mapping[str, Variable] = field(default_factory=dict)
-    declared: Mapping[OpKey, Declaration] = field(default_factory=dict)
+    declared: dict[OpKey, Declaration] = field(default_factory=dict)  # grows with each entry of `ops`
     builds: bool = False  # whether capitalised calls may make nodes
+    spells_patterns: bool = False  # it is a definition that `match` may use too
+    matches: Callable[[Expr, ast.expr, Source, Scope], Matches] | None = None  # resolves that function
     folder: Path = Path()
     files: list[Path] = field(default_factory=list)  # grows with each file that the recipe reads
     warnings: list[str] = field(default_factory=list)
@@ -56,7 +109,7 @@ class Scope:
             return key
         siblings = [op_type for domain, op_type in self.declared if domain == key[0]]
         if key[0] in ops.STANDARD_DOMAINS:
-            hint = did_you_mean(key[1], [*ops.names(key[0]), *siblings])
+            hint = did_you_mean(key[1], [*ops.names(key[0]), *siblings, *self.definitions])
             raise InputError(
                 f'unknown op "{name}"', place, hint=f"{hint} An op without a schema is declared under `ops`.".strip()
             )

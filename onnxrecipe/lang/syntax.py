@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeGuard
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, Place
+from onnxrecipe.lang.functions import FUNCTIONS
 
 _BRACKETS = (("(", ")"), ("[", "]"), ("{", "}"))
+_PYTHON_MODULES = ("np", "numpy", "math", "os")  # a call into one of these is a slip of habit, and no op
+_SYNTAX_PER_STEP = 4  # parts of an expression that count as one step of the budget
 
 
 @dataclass(frozen=True)
@@ -17,9 +23,13 @@ class Source:
     text: str
     place: Place  # of the first character; every line begins in this column
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
     def place_of(self, node: ast.AST) -> Place:
         line = getattr(node, "lineno", 1)
-        before = self.text.split("\n")[line - 1].encode()[: getattr(node, "col_offset", 0)]
+        before = self._lines[line - 1].encode()[: getattr(node, "col_offset", 0)]
         return replace(self.place, line=self.place.line + line - 1, column=self.place.column + len(before.decode()))
 
     def error(self, node: ast.AST, message: str, hint: str = "") -> InputError:
@@ -45,6 +55,19 @@ class Source:
             raise InputError(f"this code is nested more than {limits.NESTING} deep", self.place)
         return tree.body
 
+    def signature(self, arguments: ast.arguments) -> inspect.Signature:
+        """Of a definition or a lambda. Its defaults are syntax."""
+        if odd := next(filter(None, [arguments.vararg, arguments.kwarg, *arguments.kwonlyargs]), None):
+            raise self.error(odd, "parameters here are plain names", "Pass a list or a map as one argument.")
+        names = [*arguments.posonlyargs, *arguments.args]
+        defaults = [*[inspect.Parameter.empty] * (len(names) - len(arguments.defaults)), *arguments.defaults]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        try:
+            pairs = zip(names, defaults, strict=True)
+            return inspect.Signature([inspect.Parameter(each.arg, kind, default=default) for each, default in pairs])
+        except ValueError:
+            raise self.error(names[-1], "two parameters have one name") from None
+
     def _syntax_hint(self) -> str:
         if "\n" not in self.text.strip() and any(self.text.count(a) != self.text.count(b) for a, b in _BRACKETS):
             return (
@@ -59,3 +82,60 @@ def dotted(node: ast.expr) -> str | None:
         base = dotted(node.value)
         return base and f"{base}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else None
+
+
+def is_node_call(node: ast.expr) -> bool:
+    """Whether this is a capitalised call, or one into a domain."""
+    name = dotted(node.func) if isinstance(node, ast.Call) else None
+    if name is None:
+        return False
+    domain, _, last = name.rpartition(".")
+    is_foreign = bool(domain) and domain not in _PYTHON_MODULES and last not in FUNCTIONS and not last.startswith("_")
+    return last[0].isupper() or is_foreign
+
+
+def is_node_pattern(node: ast.AST) -> TypeGuard[ast.Call]:
+    """As `is_node_call`; a pattern may also leave the op open, or capture it."""
+    if not isinstance(node, ast.Call):
+        return False
+    return is_node_call(node) or isinstance(node.func, ast.BinOp | ast.NamedExpr) or dotted(node.func) == "_"
+
+
+def spreads(call: ast.Call) -> bool:
+    """Whether it has a * or a **."""
+    return any(isinstance(each, ast.Starred) for each in call.args) or not all(each.arg for each in call.keywords)
+
+
+def cost(node: ast.AST) -> int:
+    """Of running it once, in steps of the budget."""
+    return 1 + sum(isinstance(inner, ast.expr) for inner in ast.walk(node)) // _SYNTAX_PER_STEP
+
+
+def message_of(statement: ast.Assert, source: Source) -> str:
+    if statement.msg is None:
+        return ""
+    if not isinstance(statement.msg, ast.Constant) or not isinstance(statement.msg.value, str):
+        raise source.error(statement.msg, "the message of an `assert` is plain text in quotes")
+    return statement.msg.value
+
+
+def without_docstring(definition: ast.FunctionDef) -> list[ast.stmt]:
+    return definition.body[ast.get_docstring(definition) is not None :]
+
+
+def telling_parts(node: ast.expr) -> list[ast.expr]:
+    """The parts of a condition whose values show why it is false."""
+    if isinstance(node, ast.BoolOp):
+        return [part for value in node.values for part in telling_parts(value)]
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return telling_parts(node.operand)
+    if isinstance(node, ast.Compare):
+        sides = (node.left, *node.comparators)
+        return [side for side in sides if any(isinstance(each, ast.Name) for each in ast.walk(side))]
+    if isinstance(node, ast.Call) and dotted(node.func) == "is_const" and len(node.args) > 1:
+        return [ast.copy_location(ast.Call(node.func, [argument], []), node) for argument in node.args]
+    if isinstance(node, ast.Call) and dotted(node.func) in ("all", "any"):
+        return [part for argument in node.args for part in telling_parts(argument)]
+    if isinstance(node, ast.Call) and dotted(node.func) in ("same", "isclose", "is_static"):
+        return [argument for argument in node.args if not isinstance(argument, ast.Constant | ast.Starred)]
+    return []

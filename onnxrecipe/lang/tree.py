@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeAlias
 
 from onnxrecipe.errors import Place
 from onnxrecipe.lang.values import Value
-from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.ops import OpKey
 
 
@@ -27,8 +26,10 @@ class Literal:
 
 
 @dataclass(frozen=True, eq=False)
-class LoadedArray:
-    array: Array
+class Loaded:
+    """What `load` has opened: an array, or an archive of them."""
+
+    content: Value
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,14 @@ class FunctionCall:
 
 
 @dataclass(frozen=True)
+class Matches:
+    """`matches(x, PATTERN)`. The matcher lies in the room above, so this holds it as a function."""
+
+    given: Mapping[Symbol, Expr]  # the tensor to test, and the variables that the pattern mentions
+    test: Callable[..., bool]  # of an Env, and values for those
+
+
+@dataclass(frozen=True)
 class Outputs:
     """How many outputs the left side of an assignment takes."""
 
@@ -154,11 +163,21 @@ class NodeCall:
     keywords: MapOf
     place: Place
     outputs: Outputs | None = None  # without, its value is its first output
+    bodies: Mapping[str, Routine] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RoutineCall:
+    routine: Routine
+    arguments: ListOf
+    keywords: MapOf
+    place: Place
+    outputs: Outputs | None = None  # for the node that it returns
 
 
 Expr: TypeAlias = (
-    "Literal | LoadedArray | Name | ListOf | MapOf | Text | Binary | Negation | Not | Logical | Comparison"
-    " | Conditional | Subscript | Field | Comprehension | FunctionCall | NodeCall"
+    "Literal | Loaded | Name | ListOf | MapOf | Text | Binary | Negation | Not | Logical | Comparison"
+    " | Conditional | Subscript | Field | Comprehension | FunctionCall | NodeCall | RoutineCall | Matches"
 )
 
 
@@ -182,6 +201,15 @@ class Expression:
 
 
 @dataclass(frozen=True)
+class Guard:
+    """A condition, with the parts whose values explain a "no"."""
+
+    test: Expression
+    parts: Sequence[Expression]
+    message: str = ""  # the author's
+
+
+@dataclass(frozen=True)
 class Assignment:
     target: Target
     symbols: Sequence[Symbol]  # all of the target
@@ -189,35 +217,88 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class For:
+    target: Target
+    source: Expression
+    lines: Sequence[Statement]
+    cost: int  # of one round, in steps
+
+
+@dataclass(frozen=True)
+class Branch:
+    test: Expression
+    then: Sequence[Statement]
+    otherwise: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Assertion:
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class Return:
+    result: Guard  # since a caller may take it for a condition
+
+
+Statement: TypeAlias = "Assignment | For | Branch | Assertion | Return"
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A definition or a lambda. None runs twice at once, so its variables can lie beside those of its caller."""
+
+    name: str
+    place: Place
+    signature: inspect.Signature  # its defaults are expressions
+    parameters: Mapping[str, Symbol]
+    variables: Sequence[Symbol]  # its parameters too
+    lines: Sequence[Statement]
+    reads: frozenset[Symbol]
+    cost: int  # of one call, in steps
+
+
+@dataclass(frozen=True)
 class Block:
-    """Assignments that run at once, in order."""
+    """Statements that run at once, in order."""
 
-    lines: Sequence[Assignment] = ()
-
-    @cached_property
-    def assigns(self) -> dict[str, Symbol]:
-        return {symbol.name: symbol for line in self.lines for symbol in line.symbols}
-
-    @cached_property
-    def reads(self) -> frozenset[Symbol]:
-        return frozenset(symbol for line in self.lines for symbol in line.value.reads)
+    lines: Sequence[Statement] = ()
+    assigns: Mapping[str, Symbol] = field(default_factory=dict)
+    reads: frozenset[Symbol] = frozenset()
 
 
 @dataclass(eq=False)
 class Let:
-    """Assignments that run in order, but only as far as their names are needed. A recipe that extends it adds lines."""
+    """Statements that run in order, but only as far as their names are needed. A recipe that extends it adds lines."""
 
-    lines: list[Assignment] = field(default_factory=list)
+    lines: list[Statement] = field(default_factory=list)
     needs: dict[Symbol, int] = field(default_factory=dict)  # how many lines give each name its last value
 
-    def add(self, line: Assignment) -> None:
+    def add(self, line: Statement) -> None:
         self.lines.append(line)
-        self.needs |= dict.fromkeys(line.symbols, len(self.lines))
+        self.needs |= dict.fromkeys(assigned_by(line), len(self.lines))
 
 
-@dataclass(frozen=True)
-class Guard:
-    """A condition, with the parts whose values explain a "no"."""
+def assigned_by(item: Statement | Target) -> dict[Symbol, Place | None]:
+    """Each variable that it may set, with a place where it does."""
+    match item:
+        case Symbol():
+            return {item: None}
+        case Unpacking():
+            return {symbol: None for part in item.parts for symbol in assigned_by(part)}
+        case Assignment():
+            return dict.fromkeys(item.symbols, item.value.place)
+        case For():
+            inner = {symbol: place for line in item.lines for symbol, place in assigned_by(line).items()}
+            return dict.fromkeys(assigned_by(item.target), item.source.place) | inner
+        case Branch():
+            lines = (*item.then, *item.otherwise)
+            return {symbol: place for line in lines for symbol, place in assigned_by(line).items()}
+    return {}
 
-    test: Expression
-    parts: Sequence[Expression]
+
+def deferred(name: str, value: Expression) -> Name:
+    """A variable that is worked out when it is first read."""
+    symbol, let = Symbol(name), Let()
+    let.add(Assignment(symbol, [symbol], value))
+    return Name(symbol, let)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import settings
+from onnxrecipe.analysis import normal_form, settings
 from onnxrecipe.errors import FitError, one_of
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
@@ -24,7 +25,7 @@ Value: TypeAlias = (
     " | Sequence[Value] | Mapping[Any, Value] | Array"  # always a list or a dict; none of the three is ever changed
     " | ir.Value"  # a tensor of the graph
     " | ir.Attr"  # in what `**attrs` captures
-    " | View | None"
+    " | View | Archive | None"
 )
 
 
@@ -39,9 +40,24 @@ class AttributeView(View):
 
     model: Model
     node: ir.Node
+    is_normal: bool = False
 
     def field(self, name: str) -> Value:
-        return settings.value_of(self.model, self.node, name)
+        return (normal_form.value_of if self.is_normal else settings.value_of)(self.model, self.node, name)
+
+
+class Archive(ABC):
+    """A file of arrays, as a map that reads each when it is asked for."""
+
+    path: Path
+    keys: Collection[str]
+
+    @abstractmethod
+    def unpacked_bytes(self, key: str) -> int:
+        """How much larger the array is than what the file holds of it."""
+
+    @abstractmethod
+    def read(self, key: str) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,6 @@ def show(item: object, depth: int = 0) -> str:
         return "{" + ", ".join(f"{key}: {show(each, depth + 1)}" for key, each in list(item.items())[:12]) + "}"
     if dims.is_symbolic(item):
         return dims.show([item])[1:-1]
-    if isinstance(item, View):
-        return "..."
+    if isinstance(item, View | Archive):
+        return "..." if isinstance(item, View) else item.path.name
     return f'"{item[:200]}"' if isinstance(item, str) else str(item)

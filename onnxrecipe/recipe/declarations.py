@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import settings
-from onnxrecipe.errors import InputError, Mistakes
+from onnxrecipe.analysis import constants, settings, shapes
+from onnxrecipe.errors import InputError, Mistakes, UndecidedError, one_of
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.lang import blocks, evaluation
 from onnxrecipe.lang.env import Budget, Env
+from onnxrecipe.lang.functions import arrays
 from onnxrecipe.lang.scope import Scope
-from onnxrecipe.lang.tree import Symbol
+from onnxrecipe.lang.tree import Expression, Symbol
+from onnxrecipe.lang.values import Value
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import dtypes, ops
+from onnxrecipe.spec.facts import Fact
 from onnxrecipe.spec.ops import Attribute, Op, OpKey, Slot
 from onnxrecipe.transforms.builder import Builder
 
+_Code: TypeAlias = "Expression | str | list[_Code] | None"
 _Kind = ir.AttributeType
 _KINDS = {
     int: (_Kind.INT, _Kind.INTS),
@@ -29,18 +34,21 @@ _KINDS = {
 }
 
 
-def declared(root: Item, scope: Scope, mistakes: Mistakes) -> dict[OpKey, Declaration]:
-    """A body may use the ops that are declared before its own."""
-    found = dict(scope.declared)
+def declare(root: Item, scope: Scope, mistakes: Mistakes) -> None:
+    """Add them to the scope. A body may use the ops that are declared before its own."""
+    found = scope.declared
     for name, item in root.entries("ops").items():
         key = ops.parse_name(name)
         earlier = replace(scope, declared=dict(found))
         found[key] = Declaration(Op(*key, (Slot("inputs", True, True),), {}, ()))  # in case it has a mistake
         with mistakes.catch():
             found[key] = Declaration(op := _signature(key, item, earlier))
+            if item.get("body") and item.entries("outputs"):
+                raise item["outputs"].error("the `body` gives the types and shapes, so `outputs` is a list of names")
             if body := item.get("body"):
                 found[key] = _with_body(op, body, earlier)
-    return found
+            elif outputs := item.entries("outputs"):
+                found[key] = _with_typed_outputs(op, list(outputs.values()), earlier)
 
 
 def _signature(key: OpKey, item: Item, scope: Scope) -> Op:
@@ -50,10 +58,12 @@ def _signature(key: OpKey, item: Item, scope: Scope) -> Op:
         if not versions:
             raise parent.error(f"{parent.text} has no schema to extend")
         op = replace(versions[-1], domain=key[0], name=key[1], schema=None)
+    typed = [Item.of(name, each.key_place or each.place) for name, each in item.entries("outputs").items()]
     return replace(
         op,
         inputs=_slots(item.listed("inputs")) or op.inputs,
-        outputs=_slots(item.listed("outputs")) or op.outputs,
+        outputs=_slots(typed or [each for each in item.listed("outputs") if each.text]) or op.outputs,
+        writes_defaults=item.option("write_defaults", op.writes_defaults),
         attributes={**op.attributes, **{name: _attribute(each) for name, each in item.entries("attributes").items()}},
     )
 
@@ -92,13 +102,70 @@ def _with_body(op: Op, item: Item, scope: Scope) -> Declaration:
 
     def body(model: Model, node: ir.Node) -> tuple[Fragment, Sequence[ir.Value]]:
         variables = {each: settings.value_of(model, node, each.name) for each in given if each in code.reads}
-        env = Env(model, variables, Budget(), builder := Builder(model))
+        env = Env(
+            model,
+            variables,
+            Budget(),
+            builder := Builder(model, node.graph if isinstance(node.graph, ir.Graph) else None),
+        )
         try:
             evaluation.run(code, env)
-            values = [builder.tensor(env.variables[code.assigns[name]]) for name in results]
+            values = [builder.tensor(env.value_of(code.assigns[name])) for name in results]
         except BaseException:
             builder.discard()
             raise
         return builder, values[: len(node.outputs)]
 
     return Declaration(op, body)
+
+
+def _with_typed_outputs(op: Op, items: Sequence[Item], scope: Scope) -> Declaration:
+    """A type is a name or an expression, and a shape is an expression or a list of them, over inputs and attributes."""
+    given = [Symbol(name) for name in (*op.positions, *op.attributes)]
+    scope, mistakes = scope.plus(given), Mistakes()
+
+    def code(item: Item | None) -> _Code:
+        if item is not None and isinstance(item.value, list):
+            return [None if each.value is None else blocks.expression(each.source, scope) for each in item.value]
+        return None if item is None else blocks.expression(item.source, scope)
+
+    outputs = []
+    for item in items:
+        with mistakes.catch():
+            dtype = item["dtype"]
+            if dtype.text.isidentifier() and dtype.text not in {*dtypes.BY_NAME, *scope.variables, *scope.params}:
+                raise dtype.error(f'"{dtype.text}" is not a type', one_of(dtype.text, dtypes.BY_NAME))
+            outputs.append((dtype.text if dtype.text in dtypes.BY_NAME else code(dtype), code(item.get("shape"))))
+    mistakes.raise_all()
+
+    def facts(model: Model, node: ir.Node, inputs: Sequence[Fact | None]) -> list[Fact]:
+        pairs = zip(node.inputs, inputs, strict=True)
+        stand_ins = {
+            old: shapes.stand_in(model, new, old.name)
+            for old, new in pairs
+            if old and new and not constants.is_const(model, old)
+        }
+        env = Env(model, {}, Budget())
+        for symbol in given:
+            found = settings.value_of(model, node, symbol.name)
+            env.variables[symbol] = stand_ins.get(found, found) if isinstance(found, ir.Value) else found
+        return [_fact(env, *each) for each in outputs]
+
+    return Declaration(op, facts=facts)
+
+
+def _fact(env: Env, dtype: _Code, shape: _Code) -> Fact:
+    """What cannot be decided stays unknown."""
+
+    def value(code: _Code) -> Value:
+        if not isinstance(code, Expression):
+            return [value(each) for each in code] if isinstance(code, list) else code
+        try:
+            return evaluation.evaluate(code, env)
+        except UndecidedError:
+            return None
+
+    name, sizes = value(dtype), value(shape)
+    return Fact(
+        None if name is None else arrays.dtype_named(name), None if sizes is None else arrays.shape_given(env, sizes)
+    )

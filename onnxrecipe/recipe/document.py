@@ -11,12 +11,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import yaml
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, Mistakes, Place
+from onnxrecipe.lang.scope import Origin
 from onnxrecipe.lang.syntax import Source
 
 _WORDS: dict[str, bool | float | None] = {
@@ -45,6 +47,7 @@ class Item:
     start: Place | None = None  # of that text, past its quote or its `|`
     key_place: Place | None = None  # of the key that it stands under
     given: bool = False  # parameters made it, so it is never code, and may have lost keys
+    origin: Origin | Path | None = None  # of a parameter's value, if that is not the recipe itself
 
     @classmethod
     def of(cls, value: object, place: Place) -> Item:

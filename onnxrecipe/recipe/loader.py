@@ -10,12 +10,13 @@ from pathlib import Path
 
 from onnxrecipe import bundle, limits
 from onnxrecipe.errors import InputError, Mistakes, at, did_you_mean
-from onnxrecipe.lang import blocks
-from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang import blocks, definitions
+from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.recipe import declarations, document, params, parts, schema
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.plan import Entry, Part, Recipe, Step, final_export
+from onnxrecipe.rewrite import conditions
 
 VERSION = 1
 
@@ -30,12 +31,40 @@ class Context:
 
     def use(self, item: Item) -> Recipe:
         """The recipe that `item` names, as `name` or `{recipe: name, with: {...}}`. Its ops come into scope."""
-        reference = item.get("recipe") or item
-        with at(reference.place):
-            recipe = self.loader.load(reference.text, item.entries("with"), self.scope.folder)
-        self.used.append(recipe)
+        recipe = self._load(item, with_steps=True)
         self.scope = replace(self.scope, declared={**recipe.ops, **self.scope.declared})
         return recipe
+
+    def import_all(self, items: Sequence[Item], mistakes: Mistakes) -> None:
+        """Their definitions and ops come into scope. A later release may add to a bundled file, so that gives way."""
+        found: dict[str, tuple[Definition, Recipe]] = {}
+        for item in items:
+            with mistakes.catch():
+                recipe = self._load(item, with_steps=False)
+                self.scope.declared.update(recipe.ops)
+                for name, definition in recipe.definitions.items():
+                    other, home = found.setdefault(name, (definition, recipe))
+                    if _is_bundled(home.path) and not _is_bundled(recipe.path):
+                        found[name] = definition, recipe
+                    elif not _is_bundled(recipe.path) and not home.path.samefile(recipe.path):
+                        raise item.error(f"two imports define {name}: at {other.place}, and at {definition.place}")
+        self.scope = replace(self.scope, definitions={name: each for name, (each, _) in found.items()})
+
+    def _load(self, item: Item, with_steps: bool) -> Recipe:
+        reference, folder = item.get("recipe") or item, self.scope.folder
+        with at(reference.place):
+            recipe = self.loader.load(reference.text, written_in(folder, item.entries("with")), folder, with_steps)
+            self.used.append(recipe.require_steps() if with_steps else recipe)
+        return recipe
+
+
+def written_in(folder: Path, values: Mapping[str, Item]) -> dict[str, Item]:
+    """Values for parameters, which a recipe in that folder gives."""
+    return {name: replace(item, origin=item.origin or folder) for name, item in values.items()}
+
+
+def _is_bundled(path: Path) -> bool:
+    return path.parent in (bundle.RECIPES, bundle.DEFINITIONS)
 
 
 LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
@@ -43,7 +72,7 @@ LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
 
 def locate(reference: str, folder: Path | None = None) -> Path:
     """A bare word is a bundled recipe; anything else is a path, from `folder` if another recipe names it."""
-    names, path = bundle.recipes(), (folder or Path()) / reference
+    names, path = bundle.recipes() | bundle.definitions(), (folder or Path()) / reference
     if reference in names:
         return names[reference]
     try:
@@ -60,24 +89,32 @@ def locate(reference: str, folder: Path | None = None) -> Path:
 class Loader:
     def __init__(self, steps: Mapping[str, LoadStep]) -> None:
         self._steps = steps
-        self._open: list[Path] = []
+        self._open: list[tuple[Path, bool]] = []
+        self._imported: dict[Path, Recipe] = {}
         self._loaded = 0
         self._bytes = 0
 
-    def load(self, reference: str, given: Mapping[str, object] | None, folder: Path | None = None) -> Recipe:
+    def load(
+        self, reference: str, given: Mapping[str, object] | None, folder: Path | None = None, with_steps: bool = True
+    ) -> Recipe:
         """`given` holds values for the parameters. With None, required parameters need none."""
         path = locate(reference, folder)
-        if path.resolve() in self._open:
-            cycle = [*self._open[self._open.index(path.resolve()) :], path]
-            raise InputError(f"recipes use each other in a cycle: {' -> '.join(each.name for each in cycle)}")
+        key, may_be_shared = (path.resolve(), with_steps), not with_steps and not given
+        if may_be_shared and key[0] in self._imported:
+            return self._imported[key[0]]
+        if key in self._open:
+            cycle = [*(each for each, _ in self._open[self._open.index(key) :]), path]
+            verb = "use" if with_steps else "import"
+            raise InputError(f"recipes {verb} each other in a cycle: {' -> '.join(each.name for each in cycle)}")
         self._loaded += 1
         if len(self._open) >= limits.USE_DEPTH or self._loaded > limits.RECIPES_USED:
             raise InputError(f"recipes may use {limits.RECIPES_USED} others in all, and {limits.USE_DEPTH} deep")
-        self._open.append(path.resolve())
+        self._open.append(key)
         try:
-            return self._compile(path, given)
+            recipe = self._compile(path, given, with_steps)
         finally:
             self._open.pop()
+        return self._imported.setdefault(key[0], recipe) if may_be_shared else recipe
 
     def _read(self, path: Path, mistakes: Mistakes) -> Item:
         try:
@@ -92,7 +129,8 @@ class Loader:
             raise InputError(
                 f"{path} is too large: a recipe, with those that it uses, has at most {limits.RECIPE_BYTES:,} bytes"
             )
-        root = document.parse(data, f"recipes/{path.name}" if path.parent == bundle.RECIPES else str(path), mistakes)
+        shown = path.relative_to(bundle.RECIPES.parent).as_posix() if _is_bundled(path) else path
+        root = document.parse(data, str(shown), mistakes)
         if root.value is None:
             raise InputError(f"{path} is empty", hint="`onnxrecipe new NAME` writes a recipe to start from.")
         if not isinstance(root.value, dict):
@@ -105,7 +143,7 @@ class Loader:
             )
         return root
 
-    def _compile(self, path: Path, given: Mapping[str, object] | None) -> Recipe:
+    def _compile(self, path: Path, given: Mapping[str, object] | None, with_steps: bool) -> Recipe:
         mistakes = Mistakes()
         written = self._read(path, mistakes)
         header = {"version": Item.of(VERSION, written.place), "steps": Item([], written.place)}
@@ -120,28 +158,29 @@ class Loader:
             live = {
                 key: params.substitute(item, values, mistakes)
                 for key, item in written.entries().items()
-                if key in ("ops", "steps")
+                if key in ("import", "ops", "steps")
             }
             root = _validated(replace(written, value=written.value | live), mistakes)
-            scope = Scope({name: item.plain() for name, item in values.items()}, folder=path.parent)
-            if let := root.get("let"):
-                scope = blocks.with_recipe_let(let.source, scope)
+            origins = {name: item.origin for name, item in values.items() if item.origin}
+            plain = {name: item.plain() for name, item in values.items()}
+            scope = Scope(plain, origins, matches=conditions.matches, folder=path.parent)
             context = Context(self, scope)
-            entries = self._entries(root, context, mistakes)
+            own = _load_names(root, context, mistakes, is_trusted=_is_bundled(path) and len(self._open) > 1)
+            entries = self._entries(root, context, mistakes) if with_steps else []
         mistakes.raise_all()
 
         digest = hashlib.sha256(json.dumps([written.plain(), *(each.digest for each in context.used)]).encode())
-        for file in scope.files:
-            with file.open("rb") as opened:
-                digest.update(hashlib.file_digest(opened, "sha256").digest())
+        hashes = {file: _hash_of(file) for file in dict.fromkeys(scope.files)}
+        digest.update(b"".join(hashes[file] for file in scope.files))
         return Recipe(
             name=root.name("name") or path.stem,
             path=path,
             description=(root.name("description") or "").strip(),
             params=declared,
-            values=scope.params,
-            ops=context.scope.declared,
+            scope=context.scope,
+            definitions=own,
             entries=entries,
+            has_steps="steps" in root.entries(),
             tests=tuple(root.listed("tests")),
             strict=root.option("strict", False),
             warnings=list(dict.fromkeys([*scope.warnings, *(line for each in context.used for line in each.warnings)])),
@@ -150,7 +189,6 @@ class Loader:
         )
 
     def _entries(self, root: Item, context: Context, mistakes: Mistakes) -> list[Entry]:
-        context.scope = replace(context.scope, declared=declarations.declared(root, context.scope, mistakes))
         entries: list[Entry] = []
         for item in root.listed("steps"):
             with mistakes.catch():
@@ -174,6 +212,31 @@ class Loader:
                     place = item[key].key_place or item.place
                     entries.append(Entry(key, place, members, when, item.option("repeat", False)))
         return entries
+
+
+def _load_names(root: Item, context: Context, mistakes: Mistakes, is_trusted: bool) -> Mapping[str, Definition]:
+    """`import`, `define`, `let` and `ops`. Returns the recipe's own definitions.
+
+    What is wrong with an import or a `def` stops the load, or each use would be reported too. Checking the definitions
+    that nothing uses takes time, which is saved for a file that `is_trusted`.
+    """
+    own: Mapping[str, Definition] = {}
+    imports = Mistakes()
+    context.import_all(root.listed("import"), imports)
+    imports.raise_all()
+    if define := root.get("define"):
+        own, context.scope = definitions.define(define.source, context.scope)
+    if let := root.get("let"):
+        blocks.add_recipe_let(let.source, context.scope)
+    declarations.declare(root, context.scope, mistakes)
+    with mistakes.catch():
+        definitions.check(() if is_trusted else own.values())
+    return own
+
+
+def _hash_of(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").digest()
 
 
 def _validated(root: Item, mistakes: Mistakes) -> Item:

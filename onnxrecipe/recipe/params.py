@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from onnxrecipe.errors import InputError, Mistakes, Place, one_of
+from onnxrecipe.lang.scope import Origin
 from onnxrecipe.recipe import document
 from onnxrecipe.recipe.document import Item, Json
 
@@ -100,13 +101,17 @@ def resolve(params: Mapping[str, Param], given: Mapping[str, object] | None, rec
                 raise InputError(
                     f'{recipe} has no parameter "{name}"', place, hint=one_of(name, params) or "It has none at all."
                 )
-            values[name] = params[name].accept(value) if isinstance(value, Item) else params[name].read(value)
+            if isinstance(value, Item):
+                values[name] = params[name].accept(value)
+            else:
+                values[name] = replace(params[name].read(value), origin=Origin.USER)
     mistakes.raise_all()
     for name, param in params.items():
         if name not in values and param.default is None and given is not None:
             hint = f"Pass --set {name}=..." + (f" ({param.help})" if param.help else "")
             mistakes.add(InputError(f'the parameter "{name}" has no value', param.place, hint=hint))
-        values.setdefault(name, param.default or Item.of((*param.choices, _TYPES[param.type][1])[0], param.place))
+        stand_in = Item.of((*param.choices, _TYPES[param.type][1])[0], param.place)
+        values.setdefault(name, param.default or replace(stand_in, origin=Origin.STAND_IN))
     mistakes.raise_all()
     return {name: values[name] for name in params}
 
@@ -146,4 +151,4 @@ def _moved(item: Item, place: Place) -> Item:
         value = {key: _moved(each, place) for key, each in value.items()}
     elif isinstance(value, list):
         value = [_moved(each, place) for each in value]
-    return Item(value, place, item.text, given=True)
+    return Item(value, place, item.text, given=True, origin=item.origin)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, InputError, Mistakes, Place, count
-from onnxrecipe.lang import blocks, patterns
+from onnxrecipe.lang import blocks, expansion, tree
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Block, Guard, Let
 from onnxrecipe.recipe.document import Item
@@ -43,7 +43,7 @@ def query(item: Item, scope: Scope, mistakes: Mistakes) -> tuple[Query | None, S
     """`match`, `let` and `where`, and the scope after them. There is no query if the pattern has a mistake."""
     pattern = None
     with mistakes.catch():
-        pattern = patterns.pattern(item["match"].source, scope)
+        pattern = expansion.pattern(item["match"].source, scope)
     if pattern is None:
         scope = scope.plus(blocks.stand_ins(item["match"].source))
     else:
@@ -51,10 +51,9 @@ def query(item: Item, scope: Scope, mistakes: Mistakes) -> tuple[Query | None, S
         scope = scope.plus(symbols).plus(pattern.tensors.intersection(symbols), fields=())
     computed = Let()
     scope = let(item.get("let"), scope, computed, mistakes)
-    for line in computed.lines:
-        if pattern and any(symbol.name in pattern.results for symbol in line.symbols):
-            message = "`let` cannot assign a result of the pattern"
-            mistakes.add(InputError(message, line.value.place, hint="Use another name."))
+    for symbol, place in (each for line in computed.lines for each in tree.assigned_by(line).items()):
+        if pattern and symbol.name in pattern.results:
+            mistakes.add(InputError("`let` cannot assign a result of the pattern", place, hint="Use another name."))
     where: tuple[Guard, ...] = ()
     with mistakes.catch():
         where = guards(item.listed("where"), scope)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from onnxrecipe.errors import Place
+from onnxrecipe.errors import InputError, Place
 from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Declaration, Model
+from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.lang.values import Value
 from onnxrecipe.recipe.document import Item, Json
@@ -77,11 +78,25 @@ class Recipe:
     path: Path
     description: str
     params: Mapping[str, Param]
-    values: Mapping[str, Value]
-    ops: Mapping[OpKey, Declaration]
+    scope: Scope
+    definitions: Mapping[str, Definition]  # its own; the scope has those that it imports too
     entries: Sequence[Entry]
+    has_steps: bool  # a file of definitions has none
     tests: Sequence[Item]
     strict: bool
     warnings: Sequence[str]  # of what it, or a recipe that it uses, may not mean as it is written
     files: frozenset[Path]  # all that it read
     digest: str  # of its content and theirs; comments, line ends and encoding do not count
+
+    @property
+    def values(self) -> Mapping[str, Value]:
+        return self.scope.params
+
+    @property
+    def ops(self) -> Mapping[OpKey, Declaration]:
+        return self.scope.declared
+
+    def require_steps(self) -> Recipe:
+        if not self.has_steps:
+            raise InputError(f"{self.name} has no `steps`", hint="A file of definitions goes under another's `import`.")
+        return self

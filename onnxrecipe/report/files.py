@@ -40,7 +40,7 @@ def _json(recipe: Recipe, outcomes: Outcomes) -> str:
             error = {
                 "message": outcome.message,
                 "place": outcome.place and str(outcome.place),
-                "details": outcome.details,
+                "details": outcome.all_details,
                 "hint": outcome.hint,
             }
             return {"input": str(model), "exit_status": outcome.exit_status, "output": None, "error": error}

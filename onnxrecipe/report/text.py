@@ -75,6 +75,8 @@ def explained(session: Session, most: int) -> None:
             say(f"  missed {some(nodes, 3)}", "yellow")
             for reason in list(dict.fromkeys(attempts.misses[node].reason for node in nodes))[:3]:
                 say(f"    {place}: {reason}")
+            for use in place.uses:
+                say(f"      {use}")
         if not attempts.matched and not attempts.misses:
             say(f"  the model has no {attempts.last_ops}, which the pattern ends in")
 
@@ -151,6 +153,10 @@ def described(recipe: Recipe) -> None:
     ]
     for line in table(rows):
         say(line)
+    if recipe.definitions:
+        say("definitions", "bold")
+        for line in table([(each.heading, each.summary) for each in recipe.definitions.values()]):
+            say(line)
     say(f"file: {recipe.path}")
 
 

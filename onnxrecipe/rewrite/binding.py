@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import settings
+from onnxrecipe.analysis import normal_form, settings
 from onnxrecipe.analysis.settings import Stated
 from onnxrecipe.errors import FitError, UndecidedError, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang.patterns import IGNORED, NodePattern, Operand, Pattern
+from onnxrecipe.lang.patterns import IGNORED, NodePattern, Operand, Pattern, Step, Through
 from onnxrecipe.lang.tree import Expression, Symbol
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import calls, ops
@@ -32,6 +32,7 @@ class Test(NamedTuple):
     found: Value
     wanted: Expression
     tolerance: float | None
+    normal: bool = False
 
 
 @dataclass(slots=True)
@@ -43,6 +44,7 @@ class Binding:
     values: dict[Symbol, Value]
     tests: list[Test]
     sources: Mapping[Symbol, ir.Value]  # the tensor of each keyword that may have captured a plain list
+    placed: Sequence[tuple[Step, ir.Node]] = ()
 
     def tensors(self, symbol: Symbol) -> list[ir.Value]:
         return tensors_in(self.sources.get(symbol) or self.values.get(symbol))
@@ -50,6 +52,7 @@ class Binding:
     def plus(self, step: NodePattern, node: ir.Node, inputs: Sequence[ir.Value | None]) -> Binding:
         """A new binding in which `node`, with its inputs in this order, is `step`."""
         new = Binding(self.model, self.pattern, dict(self.values), list(self.tests), self.sources)
+        new.placed = (*self.placed, (step, node))
         op = self.model.op_of(node)
         operands, named = _as_this_opset_has_them(step, op)
         if step.op_symbol:
@@ -60,11 +63,25 @@ class Binding:
         if named or step.rest or node.attributes.data or taken < len(inputs):
             rest = settings.stated(node, op, taken)
             try:
-                new._keywords(named, node, op, rest)
+                new._keywords(named, node, op, rest, step.normal)
+                if step.normal and op:
+                    new._leave_in_normal_form(step, node, normal_form.PER_AXIS.get(op.base, ()), rest)
                 new._rest(step.rest, node, rest)
             except UndecidedError as error:
                 raise UnfitError(f"{walk.title(node)}: {error.message}") from None
         return new
+
+    def through(self, step: Through, chain: Sequence[ir.Node], source: Value, result: Value) -> Binding | None:
+        """A new binding in which these nodes lie between the two; None if either name stands for something else."""
+        new = self.with_values({step.source: source, step.result: result})
+        if new:
+            new.placed = (*self.placed, *((step, node) for node in chain))
+        return new
+
+    def with_values(self, values: Mapping[Symbol, Value]) -> Binding | None:
+        if not all(calls.same_setting(self.values.get(symbol, each), each) for symbol, each in values.items()):
+            return None
+        return replace(self, values={**self.values, **values})
 
     def _unify(self, symbol: Symbol | None, found: Value, node: ir.Node) -> None:
         if symbol:
@@ -100,7 +117,9 @@ class Binding:
             else:
                 self._unify(operand.symbol, found, node)
 
-    def _keywords(self, named: dict[str, Operand], node: ir.Node, op: Op | None, rest: dict[str, Stated]) -> None:
+    def _keywords(
+        self, named: dict[str, Operand], node: ir.Node, op: Op | None, rest: dict[str, Stated], normal: bool
+    ) -> None:
         """Takes what the pattern mentions out of `rest`."""
         for keyword, operand in named.items():
             raw = rest.pop((op and op.spelling(keyword)) or keyword, None)
@@ -109,12 +128,23 @@ class Binding:
             if not operand.symbol and not operand.constant:
                 continue
             as_tensor = isinstance(raw, ir.Value) and operand.symbol in self.pattern.tensors
-            found = raw if as_tensor else settings.value_of(self.model, node, keyword)
+            found = (
+                raw if as_tensor else (normal_form.value_of if normal else settings.value_of)(self.model, node, keyword)
+            )
             if operand.constant and (found is not None or not operand.optional):
-                self.tests.append(Test(node, keyword, found, operand.constant, operand.tolerance))
+                self.tests.append(Test(node, keyword, found, operand.constant, operand.tolerance, normal))
             self._unify(operand.symbol, found, node)
             if isinstance(raw, ir.Value) and operand.symbol:
                 self.sources = {operand.symbol: raw, **self.sources}
+
+    def _leave_in_normal_form(
+        self, step: NodePattern, node: ir.Node, per_axis: Sequence[str], rest: dict[str, Stated]
+    ) -> None:
+        """Once one setting is for every axis, `axes` means nothing, and `**attrs` has to get the others so too."""
+        if not step.keywords.keys().isdisjoint(per_axis):
+            rest.pop("axes", None)
+            for keyword in rest.keys() & per_axis if step.rest not in (None, IGNORED) else ():
+                rest[keyword] = normal_form.value_of(self.model, node, keyword)
 
     def _rest(self, symbol: Symbol | None, node: ir.Node, rest: dict[str, Stated]) -> None:
         """What is left is captured, or ignored, or has to be as captured before, or at its default."""

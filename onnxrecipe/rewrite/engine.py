@@ -10,6 +10,7 @@ from onnxrecipe import limits
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import Error, FitError, NodeError, UndecidedError
 from onnxrecipe.graph import editor, walk
+from onnxrecipe.graph.effects import ChangedInterface, Effect, KeptResults
 from onnxrecipe.graph.fragment import Replacement, Takeover
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang import evaluation
@@ -21,6 +22,7 @@ from onnxrecipe.rewrite.matcher import Match, Miss
 from onnxrecipe.rewrite.picture import Picture, picture
 from onnxrecipe.rewrite.rule import Found, Rule, Search
 from onnxrecipe.spec import ops
+from onnxrecipe.transforms import annotating, interface
 from onnxrecipe.transforms.builder import Builder
 
 _WIDELY_SHARED = 32  # one reader more or less of such a tensor opens no new match
@@ -37,6 +39,7 @@ class Attempts:
     misses: dict[str, Miss] = field(default_factory=dict)
     skipped: list[Error] = field(default_factory=list)  # all conditions held, yet the replacement was undecided
     picture: Picture | None = None  # of the first match
+    changed_interface: bool = False
 
 
 def applies(model: Model, rule: Rule) -> bool:
@@ -79,10 +82,13 @@ class _Rewriter:
     def _near_changes(self) -> list[ir.Node]:
         """The nodes where the pattern could end, within its own length of what changed."""
         pattern = self.rule.query.pattern
+        if pattern.reach is None:
+            has_changed, self.touched = bool(self.touched), []
+            return self.search.matcher.candidates() if has_changed else []
         beside = (node for value in self.touched for node in (value.producer(), *value.consumers()))
         ring = found = dict.fromkeys(node for node in beside if node and node.graph is not None)
         self.touched = []
-        for _ in range(max(map(len, pattern.plans)) - 1):
+        for _ in range(pattern.reach):
             following = [each for node in ring for each in node.successors()]
             following += [each for node in ring for each in node.predecessors()] if pattern.roots > 1 else []
             ring = dict.fromkeys(node for node in following if node not in found)
@@ -127,11 +133,17 @@ class _Rewriter:
             return found.miss(rule.query, rule.place, reason)
 
         nodes = list(dict.fromkeys(match.nodes))
-        replacement = Replacement(nodes, builder, takeover, rule.effect, context=found.env.consulted or ())
+        replacement = Replacement(nodes, builder, takeover, self._effect_of(builder), context=found.env.consulted or ())
         self._note(replacement)
         self._keep_shapes_of_unknown_ops(replacement)
-        self._make(match, replacement)
+        self._make(match, replacement, builder)
         return None
+
+    def _effect_of(self, builder: Builder) -> Effect:
+        if not builder.new_inputs and not builder.new_outputs:
+            return self.rule.effect
+        self.attempts.changed_interface = True
+        return ChangedInterface(subject=self.rule.effect.subject)
 
     def _build(self, found: Found, builder: Builder) -> Takeover | Error:
         """Run `let` and `replace`. Returns the new tensor for each old one, or why the match has to be skipped."""
@@ -151,7 +163,7 @@ class _Rewriter:
     def _pairs(self, found: Found, builder: Builder) -> Takeover:
         pairs = {}
         for result, variable in self.rule.taken_over.items():
-            olds, news = found.match.bindings[result], found.env.variables[variable]
+            olds, news = found.match.bindings[result], found.env.value_of(variable)
             wanted = f"{len(olds)} tensors" if isinstance(olds, list) else "a tensor"
             if not isinstance(olds, list):
                 olds, news = [olds], [news]
@@ -186,14 +198,20 @@ class _Rewriter:
             if node is not None and node.graph is None and not model.has_schema(node):
                 declaration = model.declaration_of(node)
                 if declaration is None or declaration.body is None:
-                    editor.annotate(model, new, shapes.fact(model, old))
+                    was = shapes.fact(model, old)
+                    stated = shapes.fact(model, new) if declaration and declaration.facts else was
+                    if stated.contradicts(was) and isinstance(replacement.effect, KeptResults):
+                        raise FitError(f'{node.op_type} is declared to give {stated}, and "{old.name}" is {was}')
+                    editor.annotate(model, new, stated.filled_from(was))
 
-    def _make(self, match: Match, replacement: Replacement) -> None:
+    def _make(self, match: Match, replacement: Replacement, builder: Builder) -> None:
         model, nodes, takeover = self.model, replacement.fragment.nodes, replacement.takeover
         namesake, anchor = (_producer(match, symbol) for symbol in (self.rule.keep_name, self.rule.keep_place))
         label = walk.label(namesake) if namesake else ""
         heir = next((node for new in takeover.values() if (node := new.producer()) in nodes), None)
+        interface.add_new_inputs(builder, list(takeover.values()))
         editor.replace(model, replacement, anchor)
+        annotating.declared_outputs(model, nodes)
 
         # A new node takes the name of a removed one: the one that `keep` names, or else one of its op.
         gone = {node.op_type: node for node in match.nodes if node.graph is None and node is not namesake}
@@ -206,6 +224,7 @@ class _Rewriter:
             output = namesake.outputs[0]
             if namesake.graph is None and not heir.outputs[0].is_graph_output() and output not in takeover:
                 editor.rename(model, {heir.outputs[0]: str(output.name)})
+        interface.add_new_outputs(builder)
 
 
 def _producer(match: Match, symbol: Symbol | None) -> ir.Node | None:

@@ -3,110 +3,241 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnxrecipe import limits
+from onnxrecipe.analysis import normal_form
 from onnxrecipe.errors import FitError, Place, UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang import guards
 from onnxrecipe.lang.env import AbsentError, Budget, Env
 from onnxrecipe.lang.evaluation import evaluate
-from onnxrecipe.lang.patterns import NodePattern, Pattern, Plan
+from onnxrecipe.lang.patterns import Each, NodePattern, Pattern, Plan, Step, Through
 from onnxrecipe.lang.tree import Symbol
 from onnxrecipe.lang.values import Value, show
-from onnxrecipe.rewrite import constant_tests
-from onnxrecipe.rewrite.binding import Binding, UnfitError
+from onnxrecipe.rewrite import chains, constant_tests
+from onnxrecipe.rewrite.binding import Binding, Test, UnfitError
 from onnxrecipe.spec import ops
+
+STEPS_PER_GUARD = 10
 
 
 @dataclass(slots=True)
 class Match:
-    nodes: list[ir.Node]  # one for each node of the pattern; the first is where it was tried
+    nodes: list[ir.Node]  # the first is where it was tried
+    steps: list[Step]  # the place in the pattern of each of those
     bindings: dict[Symbol, Value]
     plan: Plan
+    consulted: list[ir.Node]  # by its `assert`s
 
 
 @dataclass(slots=True)
 class Miss:
     node: ir.Node  # where the pattern was tried
-    progress: float  # how many nodes of the pattern, and then how many guards, did fit
+    progress: float  # how many steps of the pattern, and then how many guards, did fit
     place: Place
     reason: str
 
+    @property
+    def lines(self) -> list[str]:
+        """For an error that has this as its nearest miss."""
+        where = [f"  at {self.place}", *(f"  {use}" for use in self.place.uses)] if self.place.uses else []
+        return [f"nearest miss: {self.reason}", *where]
+
+
+class _Partial(NamedTuple):
+    """How the operands so far fit an `Each`."""
+
+    binding: Binding
+    rows: Sequence[Sequence[Value]]  # for each operand, the values that are collected
+
 
 class Matcher:
-    def __init__(self, model: Model, pattern: Pattern, budget: Budget) -> None:
-        self.model, self.pattern, self.budget = model, pattern, budget
+    def __init__(self, model: Model, pattern: Pattern, budget: Budget, explain: bool = False) -> None:
+        self.model, self.pattern, self.budget, self.explain = model, pattern, budget, explain
         self.excluded: set[ir.Node] = set()
-        self._steps = 0
 
     def candidates(self) -> list[ir.Node]:
         keys = self.pattern.last_ops
         return self.model.nodes_of(keys) if keys else list(self.model.nodes())
 
     def attempts(self, node: ir.Node) -> Iterator[Match | Miss]:
-        self._steps = 0
+        search = _Search(self, node)
         for plan in self.pattern.plans:
-            yield from self._extend(plan, [node], Binding(self.model, self.pattern, {}, [], {}))
+            for fit in search.extend(plan, 0, Binding(self.model, self.pattern, {}, [], {})):
+                if isinstance(fit, Miss):
+                    yield fit
+                else:
+                    nodes, steps = [node for _, node in fit.placed], [step for step, _ in fit.placed]
+                    yield Match(nodes, steps, dict.fromkeys(plan.symbols) | fit.values, plan, search.consulted)
 
-    def _extend(self, plan: Plan, nodes: list[ir.Node], earlier: Binding) -> Iterator[Match | Miss]:
-        """Give the last of `nodes` its place in the pattern, and go on to the next place."""
-        first, node, step = nodes[0], nodes[-1], plan[len(nodes) - 1]
-        if reason := self._refuse(step, node, first):
-            yield Miss(first, len(nodes) - 1, step.place, reason)
+    def fit(self, given: dict[Symbol, Value]) -> list[ir.Node] | None:
+        """The nodes of the first match of a pattern that begins at some values, and not at a node."""
+        search = _Search(self, ir.Node("", "matches", []))
+        fits = (
+            each
+            for plan in self.pattern.plans
+            for each in search.extend(plan, 0, Binding(self.model, self.pattern, given, [], {}))
+        )
+        return next(([node for _, node in each.placed] for each in fits if not isinstance(each, Miss)), None)
+
+
+class _Search:
+    """The attempts at one node."""
+
+    __slots__ = ("_first", "_matcher", "_tries", "consulted")
+
+    def __init__(self, matcher: Matcher, first: ir.Node) -> None:
+        self._matcher, self._first, self._tries = matcher, first, 0
+        self.consulted: list[ir.Node] = []
+
+    def extend(self, plan: Plan, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
+        """Each way to fit the steps from `index` on."""
+        if index == len(plan.steps):
+            yield self._test(plan, earlier) if earlier.tests or plan.asserts else earlier
             return
-        for inputs in _orders(step, node):
-            self._count_try(first)
-            try:
-                binding = earlier.plus(step, node, inputs)
-            except UnfitError as unfit:
-                yield Miss(first, len(nodes) - 0.5, step.place, str(unfit))
-                continue
-            if len(nodes) == len(plan):
-                yield self._test_constants(plan, nodes, binding)
-                continue
-            following = plan[len(nodes)]
-            choices = _choices(following, binding)
-            if isinstance(choices, str):
-                yield Miss(first, len(nodes), following.place, choices)
-                continue
-            for choice in choices:
-                yield from self._extend(plan, [*nodes, choice], binding)
+        step = plan.steps[index]
+        if isinstance(step, NodePattern):
+            fits = self._node(step, index, earlier)
+        else:
+            fits = (
+                self._through(step, index, earlier) if isinstance(step, Through) else self._each(step, index, earlier)
+            )
+        for fit in fits:
+            if isinstance(fit, Miss):
+                yield fit
+            else:
+                yield from self.extend(plan, index + 1, fit)
 
-    def _count_try(self, first: ir.Node) -> None:
-        self._steps += 1
-        self.budget.spend(2)
-        if self._steps > limits.MATCHER_STEPS:
+    def _node(self, step: NodePattern, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
+        choices = _choices(step, earlier) if earlier.values or earlier.placed else [self._first]
+        if isinstance(choices, str):
+            yield Miss(self._first, index, step.place, choices)
+            return
+        for node in choices:
+            if reason := self._refuse(step, node):
+                yield Miss(self._first, index, step.place, reason)
+                continue
+            for inputs in _orders(step, node):
+                self._count_tries(1)
+                try:
+                    yield earlier.plus(step, node, inputs)
+                except UnfitError as unfit:
+                    yield Miss(self._first, index + 0.5, step.place, str(unfit))
+
+    def _through(self, step: Through, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
+        """The longest chain first."""
+
+        def may_pass(node: ir.Node) -> bool:
+            self._count_tries(1)
+            return ops.key_of(node) in step.ops and not self._refuse(step, node)
+
+        goes_up, fitted = step.result in earlier.values, False
+        start = earlier.values.get(step.result if goes_up else step.source)
+        for chain, end in (chains.up if goes_up else chains.down)(earlier.model, start, may_pass):
+            self._count_tries(1 + len(chain) // 16)
+            if fit := earlier.through(step, chain, *((end, start) if goes_up else (start, end))):
+                fitted = True
+                yield fit
+        if not fitted:
+            result, source = show(earlier.values[step.result]), show(earlier.values[step.source])
+            way = f" behind {' or '.join(map(ops.full_name, step.ops))}" if step.ops else ""
+            yield Miss(self._first, index, step.place, f"{result} is not {source}{way}")
+
+    def _each(self, step: Each, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
+        members = earlier.values[step.operands]
+        assert isinstance(members, list)
+        partials = [_Partial(replace(earlier, tests=[]), ())]
+        for position, member in enumerate(members):
+            misses: list[Miss] = []
+            partials = [each for partial in partials for each in self._operand(step, member, partial, misses)]
+            if not partials:
+                nearest = max(misses, key=lambda miss: miss.progress)
+                reason = f"at operand {position + 1}, {nearest.reason}"
+                yield Miss(self._first, index + position / len(members) / 2, nearest.place, reason)
+                return
+        for binding, rows in partials:
+            lists = {whole: [row[column] for row in rows] for column, whole in enumerate(step.collected)}
+            fit = replace(binding, tests=earlier.tests).with_values(lists)
+            names = " and ".join(whole.name for whole in lists)
+            yield fit or Miss(
+                self._first, index + 0.5, step.place, f"the operands do not give {names} as it is elsewhere"
+            )
+
+    def _operand(self, step: Each, member: Value, partial: _Partial, misses: list[Miss]) -> Iterator[_Partial]:
+        """Its first fit; and further ones only if they give other values to the names that all operands share."""
+        start = replace(partial.binding, values={**partial.binding.values, step.member: member})
+        seen: set[Hashable] = set()
+        for fit in (each for plan in step.plans for each in self.extend(plan, 0, start)):
+            if isinstance(fit, Miss):
+                misses.append(fit)
+                continue
+            self._count_tries(1 + len(fit.placed) // 16)
+            shared = {symbol: value for symbol, value in fit.values.items() if symbol not in step.own}
+            sources = {symbol: value for symbol, value in fit.sources.items() if symbol not in step.own}
+            new = tuple((symbol, _identity(value)) for symbol, value in shared.items() if symbol not in start.values)
+            if new not in seen:
+                seen.add(new)
+                row = [fit.values.get(entry) for entry in step.collected.values()]
+                yield _Partial(replace(fit, values=shared, tests=[], sources=sources), (*partial.rows, row))
+            if not new:
+                return
+
+    def _count_tries(self, number: int) -> None:
+        self._tries += number
+        self._matcher.budget.spend(2 * number)
+        if self._tries > limits.MATCHER_STEPS:
             raise FitError(
-                f"the pattern needs over {limits.MATCHER_STEPS:,} tries at node {walk.title(first)}",
-                self.pattern.plans[0][0].place,
+                f"the pattern needs over {limits.MATCHER_STEPS:,} tries at node {walk.title(self._first)}",
+                self._matcher.pattern.plans[0].steps[0].place,
                 hint="Name more of its ops, or split the rule.",
             )
 
-    def _refuse(self, step: NodePattern, node: ir.Node, first: ir.Node) -> str | None:
-        if step.ops and (node.domain, node.op_type) not in step.ops:
+    def _refuse(self, step: NodePattern | Through, node: ir.Node) -> str | None:
+        if isinstance(step, NodePattern) and step.ops and (node.domain, node.op_type) not in step.ops:
             return f"{walk.title(node)} is {ops.full_name(ops.key_of(node))}, and the pattern has {step.op_names} there"
-        if node.graph is not first.graph:
-            return f"{walk.title(node)} lies outside the body that holds {walk.title(first)}"
-        if node in self.excluded:
+        if node.graph is not self._first.graph and self._first.graph is not None:
+            return f"{walk.title(node)} lies outside the body that holds {walk.title(self._first)}"
+        if node in self._matcher.excluded:
             return f"{walk.title(node)} was made by this rule; add `repeat: true` to match it too"
         return None
 
-    def _test_constants(self, plan: Plan, nodes: list[ir.Node], binding: Binding) -> Match | Miss:
+    def _test(self, plan: Plan, binding: Binding) -> Binding | Miss:
+        """The constants of the pattern, and then the `assert`s of its definitions."""
+        matcher, total = self._matcher, len(binding.tests) + len(plan.asserts)
+        env = Env(matcher.model, dict.fromkeys(plan.symbols) | binding.values, Budget(parent=matcher.budget))
         for passed, test in enumerate(binding.tests):
-            try:
-                wanted = evaluate(test.wanted, Env(self.model, dict(binding.values), Budget(parent=self.budget)))
-                why = constant_tests.objection(self.model, test.node, test.found, wanted, test.tolerance)
-            except (UndecidedError, AbsentError) as error:
-                why = f"cannot be compared: {error.message}"
-            if why is not None:
+            if (why := _objection(test, env)) is not None:
                 subject = test.keyword or f"input {show(test.found)}"
-                progress = len(nodes) + passed / len(binding.tests) / 2
-                return Miss(nodes[0], progress, test.wanted.place, f"{subject} of {walk.title(test.node)} {why}")
-        return Match(nodes, dict.fromkeys(self.pattern.symbols.values()) | binding.values, plan)
+                reason = f"{subject} of {walk.title(test.node)} {why}"
+                return Miss(self._first, len(plan.steps) + passed / total / 2, test.wanted.place, reason)
+        env.consulted = self.consulted
+        for passed, guard in enumerate(plan.asserts, len(binding.tests)):
+            matcher.budget.spend(STEPS_PER_GUARD)
+            if objection := guards.objection(guard, env, matcher.explain):
+                return Miss(self._first, len(plan.steps) + passed / total / 2, *objection)
+        return binding
+
+
+def _objection(test: Test, env: Env) -> str | None:
+    try:
+        wanted = evaluate(test.wanted, env)
+        if test.normal and test.keyword in ("axis", "axes"):
+            wanted = normal_form.as_axes(env.model, test.node, wanted)
+        return constant_tests.objection(env.model, test.node, test.found, wanted, test.tolerance)
+    except (UndecidedError, AbsentError) as error:
+        return f"cannot be compared: {error.message}"
+
+
+def _identity(value: Value) -> Hashable:
+    if isinstance(value, list):
+        return tuple(map(_identity, value))
+    return value if isinstance(value, Hashable) else id(value)
 
 
 def _choices(step: NodePattern, binding: Binding) -> Sequence[ir.Node] | str:

@@ -15,13 +15,16 @@ from onnxrecipe.transforms.builder import Builder
 
 def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
     """A use, outside the match, of a result that the rule would do away with."""
-    if rule.allow_shared:
-        return None
     inside = set(match.nodes)
     replaced = tensors_in(*(match.bindings[symbol] for symbol in rule.taken_over))
+    for value in replaced:
+        if value.producer() not in inside:  # as where a `through` stands for no node
+            return rule.place, f'"{value.name}" is to be replaced, and no node of the match makes it'
+    if rule.allow_shared:
+        return None
     context = tensors_in(*(match.bindings[symbol] for symbol in rule.context))
     staying = set(walk.upstream(context, lambda value: value.producer() not in inside)) if context else set()
-    for step, node in zip(match.plan, match.nodes, strict=True):
+    for step, node in zip(match.steps, match.nodes, strict=True):
         for value in node.outputs:
             if node in staying or value in replaced:
                 continue
@@ -48,8 +51,8 @@ def no_change(fragment: Fragment, takeover: Takeover) -> str | None:
 def fits_in_place(rule: Rule, match: Match, fragment: Builder, takeover: Takeover) -> bool:
     """Whether the new nodes can simply stand where the last matched one does. Then there is no cycle."""
     near = {value for node in match.nodes for value in (*node.inputs, *node.outputs)}
-    read = (*takeover.values(), *(value for node in fragment.nodes for value in node.inputs))
-    strangers = [value for value in read if value and value not in near and value.graph is not None]
+    read = (*takeover.values(), *(value for node in fragment.nodes for value in walk.reads(node)))
+    strangers = [value for value in read if value not in near and value.graph is not None]
     for value in strangers:  # as `tensor(name)` gives them
         _require_in_scope(value, fragment)
     return (

@@ -16,9 +16,7 @@ from onnxrecipe.lang import guards
 from onnxrecipe.lang.env import Budget, Env
 from onnxrecipe.lang.patterns import Pattern
 from onnxrecipe.lang.tree import Block, Guard, Let, Symbol
-from onnxrecipe.rewrite.matcher import Match, Matcher, Miss
-
-_STEPS_PER_GUARD = 10
+from onnxrecipe.rewrite.matcher import STEPS_PER_GUARD, Match, Matcher, Miss
 
 
 @dataclass(frozen=True)
@@ -62,14 +60,14 @@ class Found:
     env: Env
 
     def miss(self, query: Query, place: Place, reason: str) -> Miss:
-        return Miss(self.match.nodes[0], len(self.match.nodes) + len(query.where) + 1, place, reason)
+        return Miss(self.match.nodes[0], len(self.match.plan.steps) + len(query.where) + 1, place, reason)
 
 
 class Search:
     def __init__(self, model: Model, query: Query, explain: bool = False) -> None:
         self.model, self.query, self.explain = model, query, explain
         self.budget = Budget.for_step(model)
-        self.matcher = Matcher(model, query.pattern, self.budget)
+        self.matcher = Matcher(model, query.pattern, self.budget, explain)
 
     def at(self, node: ir.Node) -> Iterator[Found | Miss]:
         for attempt in self.matcher.attempts(node):
@@ -80,11 +78,11 @@ class Search:
                 raise
 
     def _guarded(self, match: Match) -> Found | Miss:
-        env = Env(self.model, dict(match.bindings), Budget(parent=self.budget), consulted=[])
+        env = Env(self.model, dict(match.bindings), Budget(parent=self.budget), consulted=list(match.consulted))
         for index, guard in enumerate(self.query.where):
-            self.budget.spend(_STEPS_PER_GUARD)
+            self.budget.spend(STEPS_PER_GUARD)
             if objection := guards.objection(guard, env, self.explain):
-                return Miss(match.nodes[0], len(match.nodes) + 0.5 + index, *objection)
+                return Miss(match.nodes[0], len(match.plan.steps) + 0.5 + index, *objection)
         return Found(match, env)
 
     def all(self) -> list[Found | Miss]:

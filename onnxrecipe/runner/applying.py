@@ -86,7 +86,7 @@ def apply(
     with Runtime() as runtime:
         if verify != "off":
             runtime.start()
-        loaded = load_recipe(os.fspath(recipe), params or {})
+        loaded = load_recipe(os.fspath(recipe), params or {}).require_steps()
         path = source if isinstance(source, Path) else Path("model")
         [target] = destinations(loaded, [path], None if output is None else os.fspath(output))
         writes = not dry_run and (output is not None or path is source)

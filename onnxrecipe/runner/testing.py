@@ -20,7 +20,7 @@ from onnxrecipe.lang.env import Budget, Env
 from onnxrecipe.lang.evaluation import evaluate
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Guard, Symbol
-from onnxrecipe.recipe import parts
+from onnxrecipe.recipe import loader, parts
 from onnxrecipe.recipe.document import Item, Json
 from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.runner import applying
@@ -57,9 +57,10 @@ def cases(reference: str) -> list[Case]:
     recipe, mistakes, found = applying.load_recipe(reference, None), Mistakes(), []
     for number, item in enumerate(recipe.tests, 1):
         with mistakes.catch(), at(item.place):
-            loaded = applying.load_recipe(reference, item.entries("with"))
+            loaded = applying.load_recipe(reference, loader.written_in(recipe.path.parent, item.entries("with")))
             where = parts.guards(
-                item.listed("expect") and item["expect"].listed("where"), Scope(loaded.values).plus([_DOCUMENT])
+                item.listed("expect") and item["expect"].listed("where"),
+                loaded.scope.plus([_DOCUMENT]),
             )
             _check_op_names(item, loaded)
             opset_items = item.listed("opset")
@@ -76,7 +77,7 @@ def _check_op_names(test: Item, recipe: Recipe) -> None:
     for name, count in test["expect"].entries("ops").items() if test.get("expect") else ():
         may_be_in_the_model = re.search(rf"\b{re.escape(name)}\b", text) if "=>" in text else count.value != 0
         if not may_be_in_the_model:
-            Scope(declared=recipe.ops).op(name, count.key_place or count.place)
+            recipe.scope.op(name, count.key_place or count.place)
 
 
 def _model(test: Item, folder: Path, opset: int) -> Path | onnx.ModelProto:

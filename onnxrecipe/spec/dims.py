@@ -121,6 +121,17 @@ def floor_div(a: Dim, b: Dim) -> Dim:
     return tidy(sympy.floor(quotient))
 
 
+@_cached
+def ratio(a: Dim, b: Dim) -> Fraction | None:
+    """`a / b`, if that is one number at every size."""
+    if a == b or b == 0:
+        return Fraction(1) if a == b else None
+    if isinstance(a, int) and isinstance(b, int):
+        return Fraction(a, b)
+    quotient = sympy.cancel(sympy.sympify(a) / b)
+    return Fraction(quotient.p, quotient.q) if quotient.is_Rational else None
+
+
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return floor_div(tidy(a + b - 1), b)
 

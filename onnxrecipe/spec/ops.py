@@ -75,6 +75,7 @@ class Op:
     base: str = ""  # the standard op whose implied defaults it has
     schema: onnx.defs.OpSchema | None = field(default=None, repr=False)
     is_open: bool = False  # it may have any attributes
+    writes_defaults: bool = False  # its runtime does not know them, so a new node has to have each attribute
 
     @cached_property
     def positions(self) -> dict[str, int]:

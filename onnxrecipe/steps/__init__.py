@@ -8,6 +8,8 @@ from onnxrecipe.steps import (
     expose,
     extract,
     fold,
+    freeze,
+    inline,
     merge,
     metadata,
     opset,
@@ -17,7 +19,9 @@ from onnxrecipe.steps import (
     require,
     rewrite,
     shapes,
+    unroll,
     use,
+    weights,
 )
 
 STEPS: dict[str, LoadStep] = {
@@ -27,6 +31,8 @@ STEPS: dict[str, LoadStep] = {
     "expose": expose.load,
     "extract": extract.load,
     "fold": fold.load,
+    "freeze": freeze.load,
+    "inline": inline.load,
     "merge": merge.load,
     "metadata": metadata.load,
     "opset": opset.load,
@@ -36,5 +42,7 @@ STEPS: dict[str, LoadStep] = {
     "require": require.load,
     "rewrite": rewrite.load,
     "shapes": shapes.load,
+    "unroll": unroll.load,
     "use": use.load,
+    "weights": weights.load,
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxrecipe.errors import Place, at
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import (
     Effect,
     KeptResults,
@@ -18,6 +19,7 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
 from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.steps import wildcards
 from onnxrecipe.transforms import annotating
 
 
@@ -48,8 +50,9 @@ class Annotate(Step):
     statements: Sequence[_Statement]
 
     def run(self, model: Model, log: Log) -> Effect:
-        notes = []
-        for each in self.statements:
+        notes, statements = [], {each.name: each for each in self.statements}
+        for name, hit in wildcards.expand(statements, walk.tensors(model.graph), "tensor").items():
+            each = statements[hit.pattern]
             with at(each.place):
-                notes.append(annotating.state(model, model.tensor(each.name), each.dtype, each.shape))
+                notes.append(annotating.state(model, model.tensor(name), each.dtype, each.shape))
         return KeptResults(notes=notes)

@@ -25,6 +25,7 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
 from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.steps import wildcards
 from onnxrecipe.transforms import interface
 from onnxrecipe.transforms.builder import Builder
 
@@ -72,18 +73,19 @@ class Append(Step):
 
     def run(self, model: Model, log: Log) -> Effect:
         outputs = list(dict.fromkeys(model.graph.outputs))
-        targets: Sequence[ir.Value | list[ir.Value]] = outputs
+        targets: Sequence[tuple[ir.Value | list[ir.Value], str | None]]  # each with the name for its result
         if isinstance(self.output, list):
-            targets = [[interface.choose(outputs, name, "output", "") for name in self.output]]
-        elif self.output is not None or not self.where:
-            targets = [interface.choose(outputs, self.output, "output", "Set `output`.")]
-        targets = [old for old in targets if not first_objection(self.where, Env.for_step(model, {_OLD: old}))]
-        renamed = dict(self._append(model, old) for old in targets)
+            targets = [([old for name in self.output for old in wildcards.choose(outputs, name, "output")], self.name)]
+        else:
+            chosen = wildcards.choose(outputs, self.output, "output", takes_all=bool(self.where))
+            targets = [(old, self.name and hit.fill(self.name)) for old, hit in chosen.items()]
+        targets = [each for each in targets if not first_objection(self.where, Env.for_step(model, {_OLD: each[0]}))]
+        renamed = dict(self._append(model, *each) for each in targets)
         if targets and self.changes_results:
             return ChangedInterface()
         return KeptResults(renamed={} if self.keep else renamed)
 
-    def _append(self, model: Model, target: ir.Value | list[ir.Value]) -> tuple[str, str]:
+    def _append(self, model: Model, target: ir.Value | list[ir.Value], new_name: str | None) -> tuple[str, str]:
         """Returns the names of the first output, before and after."""
         olds = target if isinstance(target, list) else [target]
         for old in olds:
@@ -93,7 +95,7 @@ class Append(Step):
         env = Env.for_step(model, {_OLD: target})
         env.builder = builder = Builder(model, origin=self.place)
         evaluation.run(self.nodes, env)
-        variables = {name: name for name in self.results} or {self.name or old_name: "y"}
-        results = {name: builder.tensor(env.variables[self.nodes.assigns[each]]) for name, each in variables.items()}
+        variables = {name: name for name in self.results} or {new_name or old_name: "y"}
+        results = {name: builder.tensor(env.value_of(self.nodes.assigns[each])) for name, each in variables.items()}
         interface.append(builder, olds, results, self.keep, self.dtype, self.shape)
         return old_name, next(iter(results))

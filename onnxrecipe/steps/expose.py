@@ -24,4 +24,5 @@ class Expose(Step):
     tensors: Selection
 
     def run(self, model: Model, log: Log) -> Effect:
-        return interface.expose(model, self.tensors.find(model))
+        found = self.tensors.find(model)
+        return interface.expose(model, found.tensors, found.names)

@@ -11,7 +11,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
-from onnxrecipe.steps.selection import Selection
+from onnxrecipe.steps.selection import Selected, Selection
 from onnxrecipe.transforms import extraction
 
 
@@ -31,6 +31,7 @@ class Extract(Step):
     outputs: Selection | None
 
     def run(self, model: Model, log: Log) -> Effect:
-        inputs = self.inputs.find(model) if self.inputs else []
-        outputs = self.outputs.find(model) if self.outputs else list(model.graph.outputs)
-        return extraction.extract(model, inputs, outputs)
+        inputs = self.inputs.find(model) if self.inputs else Selected()
+        outputs = self.outputs.find(model) if self.outputs else Selected(list(model.graph.outputs))
+        optional = [value for value in inputs.by_wildcard if value.is_graph_input()]
+        return extraction.extract(model, inputs.tensors, outputs.tensors, inputs.names | outputs.names, optional)

@@ -16,6 +16,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
+from onnxrecipe.steps import wildcards
 from onnxrecipe.transforms import merging
 
 
@@ -40,4 +41,9 @@ class Merge(Step):
 
     def run(self, model: Model, log: Log) -> Effect:
         other = serialization.load(self.path, store=model.store)
-        return merging.merge(model, other, self.connect, self.before, self.prefix)
+        connect = self.connect
+        if connect is not None:
+            outputs = wildcards.names_of((other if self.before else model).graph.outputs)
+            hits = wildcards.expand(connect, outputs, "output")
+            connect = {name: hit.fill(connect[hit.pattern]) for name, hit in hits.items()}
+        return merging.merge(model, other, connect, self.before, self.prefix)

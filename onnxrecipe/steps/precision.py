@@ -14,7 +14,7 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
 from onnxrecipe.spec import dtypes, ops
-from onnxrecipe.steps.selection import require_nodes
+from onnxrecipe.steps.selection import node_names
 from onnxrecipe.transforms.precision import conversion
 
 
@@ -35,10 +35,11 @@ class Precision(Step):
     tolerance: float | None
 
     def run(self, model: Model, log: Log) -> Effect:
-        require_nodes(model, self.except_nodes)
-        effect = conversion.convert(model, self.target, self.keep_io, self._is_excepted, log.measure)
+        names = set(node_names(model, self.except_nodes))
+
+        def is_excepted(node: ir.Node) -> bool:
+            return ops.key_of(node) in self.except_ops or walk.title(node) in names
+
+        effect = conversion.convert(model, self.target, self.keep_io, is_excepted, log.measure)
         hint = "List what has to stay as it is under `except_ops` or `except_nodes`."
         return replace(effect, tolerance=self.tolerance, hint=hint)
-
-    def _is_excepted(self, node: ir.Node) -> bool:
-        return ops.key_of(node) in self.except_ops or walk.title(node) in self.except_nodes

@@ -9,15 +9,16 @@ import onnx_ir as ir
 
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, Mistakes, Place
-from onnxrecipe.graph import editor
+from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import (
     ChangedInterface,
     Effect,
     KeptResults,
 )
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang import blocks, evaluation, operators
+from onnxrecipe.lang import blocks, evaluation
 from onnxrecipe.lang.env import Env
+from onnxrecipe.lang.functions import arrays
 from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Block, Expression, Guard, Symbol
@@ -27,6 +28,7 @@ from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
 from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.steps import wildcards
 from onnxrecipe.transforms import annotating, interface
 from onnxrecipe.transforms.builder import Builder
 
@@ -70,19 +72,20 @@ class Prepend(Step):
     changes_results: bool
 
     def run(self, model: Model, log: Log) -> Effect:
-        inputs = model.inputs
-        if self.input is not None or not self.where:
-            inputs = [interface.choose(inputs, self.input, "input", "Set `input`.")]
-        inputs = [old for old in inputs if not first_objection(self.where, Env.for_step(model, {_OLD: old}))]
+        chosen = wildcards.choose(model.inputs, self.input, "input", takes_all=bool(self.where))
+        inputs = [old for old in chosen if not first_objection(self.where, Env.for_step(model, {_OLD: old}))]
         if not inputs:
             return KeptResults()
-        renamed = {str(old.name): self._prepend(model, old) for old in inputs}
+        renamed = {
+            str(old.name): self._prepend(model, old, chosen[old].fill(self.name or "") or str(old.name))
+            for old in inputs
+        }
         annotating.refresh(model)
         return ChangedInterface() if self.changes_results else KeptResults(renamed=renamed)
 
-    def _prepend(self, model: Model, old: ir.Value) -> str:
+    def _prepend(self, model: Model, old: ir.Value, name: str) -> str:
         """Returns the name of the new input."""
-        wanted, name = shapes.fact(model, old), self.name or str(old.name)
+        wanted = shapes.fact(model, old)
         if name != old.name and model.find(name):
             raise FitError(f'the model already has a tensor "{name}"')
         if name == old.name and old.is_graph_output():
@@ -92,9 +95,9 @@ class Prepend(Step):
         env = Env.for_step(model, {_NEW: new, _OLD: old})
         env.builder = builder = Builder(model, origin=self.place)
         evaluation.run(self.nodes, env)
-        result = builder.tensor(env.variables[self.nodes.assigns["y"]], wanted.dtype)
+        result = builder.tensor(env.value_of(self.nodes.assigns["y"]), wanted.dtype)
         builder.keep_only([result])
-        if result is old or any(old in node.inputs for node in builder.nodes):
+        if result is old or any(old in walk.reads(node) for node in builder.nodes):
             raise FitError("the nodes read y, which they are to compute; the new input is x", self.place)
         interface.prepend(builder, new, result, old)
         return name
@@ -104,10 +107,4 @@ class Prepend(Step):
         if not isinstance(self.shape, Expression):
             return shape if self.shape is None else dims.resolve(self.shape, shape, str(old.name))
         env = Env.for_step(model, {_OLD: old})
-        sizes = []
-        for size in operators.items(env, evaluation.evaluate(self.shape, env)):
-            if dims.is_symbolic(size):
-                sizes.append(size)
-            else:
-                sizes.append(dims.parse(size if isinstance(size, str) else operators.integer(env, size)))
-        return tuple(sizes)
+        return arrays.shape_given(env, evaluation.evaluate(self.shape, env))

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from onnxrecipe.errors import InputError, Mistakes, count, gist, one_of
 from onnxrecipe.graph.effects import (
+    ChangedInterface,
     ChangedResults,
     Effect,
     KeptResults,
 )
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.patterns import NodePattern
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
@@ -45,13 +47,14 @@ def _rule(item: Item, scope: Scope) -> Rule:
     results, keep = query.pattern.results, item.entries("keep")
     if results.keys().isdisjoint(replacement.assigns):
         message = "`replace` assigns none of the pattern's results"
-        hint = f"Assign {' or '.join(reversed(results)) or 'a name, in both blocks'}."
+        hint = f"Assign {' or '.join(reversed(list(results))) or 'a name, in both blocks'}."
         mistakes.add(InputError(message, item["replace"].source.place, hint=hint))
     for each in keep.values():
         if each.text not in results:
             mistakes.add(each.error(f'"{each.text}" is not a result of the pattern', one_of(each.text, results)))
     mistakes.raise_all()
-    op_names = dict.fromkeys(node.ops[0][1] for node in reversed(query.pattern.plans[0]) if node.ops)
+    nodes = [step for step in query.pattern.plans[0].all_steps() if isinstance(step, NodePattern)]
+    op_names = dict.fromkeys(node.ops[0][1] for node in reversed(nodes) if node.ops)
     name = item.name("id") or "-".join(op_names) or "any"
     effect = (ChangedResults if item.option("changes_results") else KeptResults)(
         subject=f'rule "{name}"',
@@ -97,13 +100,15 @@ class Rewrite(Step):
         )
         matches = engine.rewrite(model, rule, attempts)
         log.matches = (log.matches or 0) + matches
-        if matches and isinstance(rule.effect, ChangedResults):
+        if matches and (isinstance(rule.effect, ChangedResults) or attempts.changed_interface):
             annotating.refresh(model)
         if is_first_round and self.expect:
             nearest = max(attempts.misses.values(), key=lambda miss: miss.progress, default=None)
-            details = [f"nearest miss: {nearest.reason}"] if nearest and matches < self.expect.least else []
+            details = nearest.lines if nearest and matches < self.expect.least else []
             self.expect.check(rule.effect.subject, matches, details)
         notes = []
         if is_first_round and attempts.skipped:
             notes.append(f"{count(len(attempts.skipped), 'match')} skipped: {gist(attempts.skipped[0])}")
+        if attempts.changed_interface:
+            return ChangedInterface(subject=rule.effect.subject, notes=notes)
         return replace(rule.effect, notes=notes)

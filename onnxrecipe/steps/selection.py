@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxrecipe.errors import FitError, Mistakes, Place, at, one_of
+from onnxrecipe.errors import FitError, Mistakes, Place, at, count, one_of
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.scope import Scope
@@ -17,62 +17,101 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.rewrite.binding import tensors_in
 from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.rule import Query, Search
+from onnxrecipe.steps import wildcards
 
 
-def require_nodes(model: Model, names: Sequence[str]) -> None:
-    labels = {walk.title(node) for node in model.graph} if names else set()
+def node_names(model: Model, patterns: Sequence[str]) -> list[str]:
+    titles = dict.fromkeys(walk.title(node) for node in model.graph) if patterns else {}
+    names = list(wildcards.expand(patterns, titles, "node"))
     for name in names:
-        if name not in labels:
-            raise FitError(f'the model has no node "{name}"', hint=one_of(name, sorted(labels)))
+        if name not in titles:
+            raise FitError(f'the model has no node "{name}"', hint=one_of(name, sorted(titles)))
+    return names
+
+
+@dataclass
+class Selected:
+    tensors: list[ir.Value] = field(default_factory=list)
+    names: dict[ir.Value, str] = field(default_factory=dict)  # that some are to get
+    by_wildcard: set[ir.Value] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A list of names, or `{match, where, pick}`."""
+    """A list of names and of patterns."""
 
-    names: tuple[Item, ...]
-    query: Query | None
-    picks: tuple[Symbol, ...]
+    members: Sequence[Item | _Picks]
+
+    @classmethod
+    def load(cls, item: Item, scope: Scope) -> Selection:
+        return cls([_Picks.load(each, scope) if isinstance(each.value, dict) else each for each in item.listed()])
+
+    def find(self, model: Model) -> Selected:
+        found = Selected()
+        for member in self.members:
+            with at(member.place):
+                if isinstance(member, _Picks):
+                    member.add_to(found, model)
+                    continue
+                hits = wildcards.expand(
+                    [member.text], walk.tensors(model.graph) if "*" in member.text else (), "tensor"
+                )
+                found.tensors += map(model.tensor, hits)
+                found.by_wildcard.update(model.tensor(name) for name, hit in hits.items() if hit.parts)
+        found.tensors = list(dict.fromkeys(found.tensors))
+        return found
+
+
+@dataclass(frozen=True)
+class _Picks:
+    """`{match, where, pick}`."""
+
+    query: Query
+    picks: Mapping[Symbol, Item | None]  # each with the name, or the names, for its tensors
     expect: parts.Expectation | None
     place: Place
 
     @classmethod
-    def load(cls, item: Item, scope: Scope) -> Selection:
-        if not isinstance(item.value, dict):
-            return cls(tuple(item.listed()), None, (), None, item.place)
+    def load(cls, item: Item, scope: Scope) -> _Picks:
         mistakes = Mistakes()
         query, _ = parts.query(item, scope, mistakes)
-        tensors = (
-            {name: each for name, each in query.pattern.symbols.items() if each in query.pattern.tensors}
-            if query
-            else {}
-        )
-        for pick in item.listed("pick") if query else ():
-            if pick.text not in tensors:
-                mistakes.add(pick.error(f'"{pick.text}" is not a tensor of the pattern', one_of(pick.text, tensors)))
-        mistakes.raise_all()
+        if query is None:
+            mistakes.raise_all()
         assert query is not None
-        picks = [tensors[name] for name in item.names("pick")] or query.pattern.plans[0][0].assigns
-        return cls((), query, tuple(picks), parts.Expectation.load(item.get("expect")), item.place)
+        tensors = {name: each for name, each in query.pattern.symbols.items() if each in query.pattern.tensors}
+        named = item.entries("pick")
+        wanted = named or {each.text: each for each in item.listed("pick") if not isinstance(each.value, dict)}
+        for name, each in wanted.items():
+            if name not in tensors:
+                mistakes.add(each.error(f'"{name}" is not a tensor of the pattern', one_of(name, tensors)))
+        mistakes.raise_all()
+        picks = {tensors[name]: item["pick"].get(name) for name in wanted} or dict.fromkeys(query.pattern.last_results)
+        return cls(query, picks, parts.Expectation.load(item.get("expect")), item.place)
 
-    def find(self, model: Model) -> list[ir.Value]:
-        if self.query is None:
-            named = []
-            for item in self.names:
-                with at(item.place):
-                    named.append(model.tensor(item.text))
-            return list(dict.fromkeys(named))
+    def add_to(self, selected: Selected, model: Model) -> None:
         attempts = Search(model, self.query, explain=True).all()
-        found = [
-            each.match for each in attempts if not isinstance(each, Miss) and each.match.nodes[0].graph is model.graph
-        ]
-        nearest = max(
-            (each for each in attempts if isinstance(each, Miss)), key=lambda miss: miss.progress, default=None
-        )
-        details = [f"nearest miss: {nearest.reason}"] if nearest else []
+        matches = [each.match for each in attempts if not isinstance(each, Miss)]
+        found = [match for match in matches if match.nodes[0].graph is model.graph]
+        misses = (each for each in attempts if isinstance(each, Miss))
+        details = nearest.lines if (nearest := max(misses, key=lambda miss: miss.progress, default=None)) else []
         if not found:
-            raise FitError("the pattern matches nothing in the main graph", self.place, details=details)
+            raise FitError("the pattern matches nothing in the main graph", details=details)
         if self.expect:
             self.expect.check("the pattern", len(found), details)
-        picked = set(tensors_in(*(match.bindings[symbol] for match in found for symbol in self.picks)))
-        return [value for value in walk.tensors(model.graph).values() if value in picked]
+        in_order = walk.tensors(model.graph).values()
+        picked = {symbol: set(tensors_in(*(match.bindings[symbol] for match in found))) for symbol in self.picks}
+        selected.tensors += [value for value in in_order if any(value in each for each in picked.values())]
+        for symbol, names in self.picks.items():
+            if names is not None:
+                values = [value for value in in_order if value in picked[symbol]]
+                selected.names |= zip(values, _names(names, len(values)), strict=True)
+
+
+def _names(item: Item, number: int) -> list[str]:
+    """A * stands for the position among the tensors."""
+    if isinstance(item.value, str) and "*" in item.text:
+        return [item.text.replace("*", str(position)) for position in range(number)]
+    if len(item.names()) != number:
+        message = f"the pattern picks {count(number, 'tensor')} for {count(len(item.names()), 'name')}"
+        raise FitError(message, item.place, hint='Give a list, or one name with a * for the number, as in "head*".')
+    return item.names()

@@ -14,7 +14,8 @@ from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
-from onnxrecipe.steps.selection import require_nodes
+from onnxrecipe.steps import wildcards
+from onnxrecipe.steps.selection import node_names
 from onnxrecipe.transforms.resizing import repairs
 from onnxrecipe.transforms.resizing.request import Request
 
@@ -38,8 +39,9 @@ class Shapes(Step):
     tolerance: float | None
 
     def run(self, model: Model, log: Log) -> Effect:
-        require_nodes(model, self.leave)
-        effect = repairs.resize(model, self.request, self.leave)
+        hits = wildcards.expand(self.request.inputs, wildcards.names_of(model.inputs), "input")
+        request = replace(self.request, inputs={name: self.request.inputs[hit.pattern] for name, hit in hits.items()})
+        effect = repairs.resize(model, request, node_names(model, self.leave))
         if self.samples_mix and isinstance(effect, ChangedSizes):
             effect = replace(effect, batch_axes={})
         hint = "If samples are meant to mix, add `changes_results: true`; if it is rounding, a `tolerance`."

@@ -36,6 +36,14 @@ def refresh(model: Model, *, resized: bool = False) -> None:
             editor.annotate(model, value, old)
 
 
+def declared_outputs(model: Model, nodes: Sequence[ir.Node]) -> None:
+    """Write down what a recipe has declared of new nodes' outputs, since no other tool can infer that."""
+    for node in nodes if model.declared else ():
+        if node.graph is not None and (declaration := model.declaration_of(node)) and declaration.facts:
+            for value in node.outputs:
+                editor.annotate(model, value, shapes.fact(model, value))
+
+
 def withdraw(model: Model, rival: Mapping[str, Sequence[int | None]]) -> None:
     """Leave open each size that other shapes, by name, dispute.
 

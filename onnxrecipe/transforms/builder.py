@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from onnxrecipe.spec.opsets import FIRST_WITH_NEGATIVE_AXES
 # Inputs that later opsets made optional, and what stands for "none" before that.
 _PLACEHOLDERS: dict[tuple[str, str], object] = {("Resize", "roi"): [], ("Resize", "scales"): [], ("Gemm", "C"): [0]}
 _LIST_INPUTS = {"K", "axes", "starts", "ends", "steps", "shape", "repeats"}  # lists, even of one number
+_ENDLESS = {math.inf: 2**63 - 1, -math.inf: -(2**63)}
 _CAST_LIKE = 15
 _SHARED_UP_TO = 8  # elements
 
@@ -54,6 +56,18 @@ class Builder(Fragment):
     def __init__(self, model: Model, graph: ir.Graph | None = None, origin: Place | None = None) -> None:
         super().__init__(model.graph if graph is None else graph, origin)
         self.model = model
+        self.new_inputs: dict[str, ir.Value] = {}  # see `interface.py` for both
+        self.new_outputs: dict[str, ir.Value] = {}
+        self.outer: Builder | None = None
+
+    def for_body(self) -> Builder:
+        """A builder for the nodes of a body, which `editor.make_body` hands to this one."""
+        inner = Builder(self.model, self.graph, self.origin)
+        inner.overloads, inner.new_inputs, inner.outer = self.overloads, self.new_inputs, self
+        return inner
+
+    def keep_only(self, needed: Collection[ir.Value]) -> None:
+        super().keep_only([*needed, *self.new_outputs.values()] if needed else ())
 
     def constant(self, array: Array, hint: str = "constant") -> ir.Value:
         return self.stored(self.model.store.tensor(array), hint)
@@ -82,6 +96,12 @@ class Builder(Fragment):
         self, key: OpKey, arguments: Sequence[object], given: Mapping[str, object], outputs: int = 1
     ) -> Sequence[ir.Value]:
         """Add a node. A keyword becomes an attribute or an input, as the model's opset has it."""
+        return self.add_node(key, *self.arrange(key, arguments, given, outputs), outputs)
+
+    def arrange(
+        self, key: OpKey, arguments: Sequence[object], given: Mapping[str, object], outputs: int
+    ) -> tuple[list[ir.Value | None], list[ir.Attr]]:
+        """The inputs and the attributes for `add`."""
         op = self.model.op(key)
         if op is None:
             if ops.history(key):
@@ -89,6 +109,11 @@ class Builder(Fragment):
             op = ops.undescribed(key)
         if op.is_open:
             op = replace(op, attributes={name: ops.Attribute(None) for name in given if name not in op.positions})
+        if op.writes_defaults:
+            stated = {name: item for name, item in given.items() if item is not None}
+            given = {name: spec.default for name, spec in op.attributes.items()} | stated
+        if op.base == "Slice":
+            arguments, given = list(map(_finite, arguments)), {name: _finite(item) for name, item in given.items()}
         operands, attributes = self._sort_out(op, arguments, given, outputs)
         for index, slot in enumerate(op.inputs):
             if not slot.optional and (index >= len(operands) or operands[index] is None):
@@ -110,7 +135,7 @@ class Builder(Fragment):
             item if item is None or isinstance(item, ir.Value) else self._literal(op, index, operands)
             for index, item in enumerate(operands)
         ]
-        return self.add_node(key, inputs, list(attributes.values()), outputs)
+        return inputs, list(attributes.values())
 
     def _from_the_front(self, op: Op, attribute: ir.Attr, operand: object) -> ir.Attr:
         """Old opsets have no negative axes. Runtimes accept most, so they stay if the rank is unknown."""
@@ -259,6 +284,13 @@ def _as_this_opset_has_them(
         named |= op.later_inputs(arguments)
         arguments = arguments[: len(op.inputs)]
     return list(arguments), {name: item for name, item in named.items() if item is not None}
+
+
+def _finite(indices: object) -> object:
+    """For a Slice, infinity is the largest index that there is."""
+    if not isinstance(indices, list):
+        return _ENDLESS.get(indices, indices) if isinstance(indices, float) else indices
+    return [_finite(each) for each in indices]
 
 
 def _settle_rivals(op: Op, attributes: dict[str, ir.Attr], operands: Sequence[object], outputs: int) -> None:

@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants
-from onnxrecipe.errors import FitError
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, value_info, walk
-from onnxrecipe.graph.effects import ChangedInterface, Effect, KeptResults
+from onnxrecipe.graph.effects import ChangedInterface, Effect
 from onnxrecipe.graph.model import Model
-from onnxrecipe.transforms import annotating
+from onnxrecipe.transforms import annotating, interface
+from onnxrecipe.transforms.builder import Builder
+from onnxrecipe.transforms.measuring import Yardstick
 
 
-def extract(model: Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> Effect:
-    """The model's own inputs stay, as far as they are still needed."""
-    graph = model.graph
-    kept = list(walk.upstream(outputs, set(inputs).__contains__))
+def extract(
+    model: Model,
+    inputs: Sequence[ir.Value],
+    outputs: Sequence[ir.Value],
+    names: Mapping[ir.Value, str],
+    optional: Collection[ir.Value] = (),
+) -> Effect:
+    """The model's own inputs stay, as far as they are still needed. So do the `optional` ones among `inputs`."""
+    graph, cut = model.graph, _Cut(model, inputs, outputs)
+    cut.require_complete()
+    notes, measurements = cut.notes(), cut.measurements()
+    kept = [*cut.kept, *(node for builder, _, _ in measurements for node in builder.nodes)]
     needed = {*outputs, *(value for node in kept for value in walk.reads(node))}
     for value in inputs:
-        if value not in needed:
+        if value not in needed and value not in optional:
             raise FitError(f'no output depends on the new input "{value.name}"')
-    _require_clean_cut(model, inputs, kept)
-    remaining = [*inputs, *(value for value in graph.inputs if value in needed and value not in inputs)]
+    remaining = [value for value in dict.fromkeys([*inputs, *graph.inputs]) if value in needed]
     if list(outputs) == list(graph.outputs) and remaining == list(graph.inputs):
-        return KeptResults()
-    for value in (*inputs, *outputs):
+        return interface.rename_ends(model, names)
+    for value in (*(each for each in inputs if each in needed), *outputs):
         annotating.for_interface(model, value)
     editor.set_interface(model, outputs=outputs)
-    editor.set_interface(model, inputs=[each if each.is_graph_input() else _cut(model, each) for each in remaining])
-    notes = ["dropped `training_info`, which was for the whole model"] if editor.drop_training(model) else []
+    ends = {each: each if each.is_graph_input() else _cut(model, each) for each in remaining}
+    editor.set_interface(model, inputs=list(ends.values()))
+    for builder, old, new in measurements:
+        editor.splice(model, builder, builder.with_copies({old: new}))
+    ends |= zip(outputs, graph.outputs, strict=True)
+    notes += ["dropped `training_info`, which was for the whole model"] if editor.drop_training(model) else []
     editor.remove_all_dead(model)
+    interface.rename_ends(model, {ends.get(value, value): name for value, name in names.items() if value in needed})
     return ChangedInterface(notes=notes)
 
 
@@ -43,14 +56,63 @@ def _cut(model: Model, value: ir.Value) -> ir.Value:
     return new
 
 
-def _require_clean_cut(model: Model, inputs: Sequence[ir.Value], kept: Sequence[ir.Node]) -> None:
-    """Nothing that is kept may still need the part of the graph before the new inputs."""
-    before = set(walk.upstream(inputs, partial(constants.is_const, model)))
-    behind = {value for node in before for value in (*walk.reads(node), *node.outputs)} - set(inputs)
-    for node in reversed(kept):
-        for value in walk.reads(node):
-            if value in behind and not constants.is_const(model, value) and not value.is_initializer():
-                raise FitError(
-                    f'the cut is not complete: node {walk.title(node)} still reads "{value.name}"',
-                    hint="Add that tensor to `inputs`.",
-                )
+class _Cut:
+    """What the kept part needs of the part before its new inputs.
+
+    The model's inputs that lead to the cut are lost, unless they are listed too. What does not depend on a lost one
+    can be computed again; and so can a shape whose dims the remaining inputs have.
+    """
+
+    def __init__(self, model: Model, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> None:
+        self.model, self.outputs, given = model, outputs, set(inputs)
+        self.before = set(walk.upstream(inputs))
+        read = {value for node in self.before for value in walk.reads(node)}
+        lost = [value for value in model.inputs if value in read and value not in given]
+        self.yardstick = Yardstick(model, [*inputs, *(value for value in model.inputs if value not in lost)])
+        # For each tensor that cannot be had, the lost inputs, or the random tensors, that it depends on.
+        self.needs: dict[ir.Value, dict[ir.Value, None]] = {value: {value: None} for value in lost}
+        self.measured: list[ir.Value] = []
+        for node in walk.upstream(outputs, given.__contains__) if self.before else ():
+            needs = {each: None for value in walk.reads(node) for each in self.needs.get(value, ())}
+            if needs and node.op_type == "Shape" and self._can_measure(node.outputs[0]):
+                self.measured.append(node.outputs[0])
+            elif node in self.before and (needs or constants.is_random(node)):
+                self.needs |= {value: needs or {value: None} for value in node.outputs if value not in given}
+        self.kept = list(walk.upstream(outputs, {*given, *self.measured}.__contains__))
+
+    def _can_measure(self, value: ir.Value) -> bool:
+        sizes = shapes.fact(self.model, value).data
+        return sizes is not None and self.yardstick.can_measure(sizes)
+
+    def require_complete(self) -> None:
+        crossing = {
+            value: f'an output is "{value.name}"' for value in self.outputs if value in self.needs and value.producer()
+        }
+        for node in self.kept:
+            for value in walk.reads(node) if node not in self.before else ():
+                if value in self.needs:
+                    crossing.setdefault(value, f'node {walk.title(node)} still reads "{value.name}"')
+        if not crossing:
+            return
+        details = []
+        for value, why in crossing.items():
+            sources = some([f'"{each.name}"' for each in self.needs[value] if each is not value])
+            details.append(f"{why}: {shapes.fact(self.model, value)}" + (f", from {sources}" if sources else ""))
+        raise FitError(
+            f"the cut is not complete: it is crossed by {count(len(crossing), 'tensor')}",
+            details=details,
+            hint="Add each to `inputs`. Or add the inputs of the model that it comes from, and it is computed again.",
+        )
+
+    def notes(self) -> list[str]:
+        again = sum(node in self.before and not constants.is_const(self.model, node.outputs[0]) for node in self.kept)
+        return [f"kept {count(again, 'node')} that the part before the cut needs too"] if again else []
+
+    def measurements(self) -> list[tuple[Builder, ir.Value, ir.Value]]:
+        """For each shape that is needed of a lost tensor: new nodes, the old result and the new one."""
+        read = {*self.outputs, *(value for node in self.kept for value in walk.reads(node))}
+        found = []
+        for old in filter(read.__contains__, self.measured):
+            builder = Builder(self.model)
+            found.append((builder, old, self.yardstick.measure(builder, shapes.fact(self.model, old).data or ())))
+        return found

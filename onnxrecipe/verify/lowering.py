@@ -38,6 +38,7 @@ class Lowering:
     rounds: bool  # whether to look for nodes in float16 and bfloat16
     spell_out: bool = False  # declared ops as their bodies, for an engine that lacks them
     branches: Mapping[ir.Node, bool] = field(default_factory=dict)  # the conditions that some Ifs are to get
+    trap: tuple[ir.Node, bool] | None = None  # an If, and the condition for which the run is to fail
     _serial: itertools.count[int] = field(default_factory=itertools.count)
 
     def nodes(self, nodes: Iterable[ir.Node], protos: Iterable[onnx.NodeProto], depth: int = 0) -> list[onnx.NodeProto]:
@@ -63,9 +64,24 @@ class Lowering:
             proto.input[0] = name = self._name()
             value = onnx.helper.make_tensor(name, onnx.TensorProto.BOOL, [], [self.branches[node]])
             return [make_node("Constant", [], [name], value=value), proto]
+        if self.trap and node is self.trap[0]:
+            return [*self._trapping(proto, self.trap[1]), proto]
         if node.op_type in _SEEDED and not node.domain and "seed" not in node.attributes:
             self._seed(node, proto)
         return self._rounded(node, proto) if self.rounds else [proto]
+
+    def _trapping(self, proto: onnx.NodeProto, taken: bool) -> list[onnx.NodeProto]:
+        """The If gets its condition from a table of one, by an index that is 1 where the branch would be taken."""
+        given, table, opposite, index, passed = proto.input[0], *(self._name() for _ in range(4))
+        proto.input[0] = passed
+        return [
+            make_node(
+                "Constant", [], [table], value=onnx.helper.make_tensor(table, onnx.TensorProto.BOOL, [1], [not taken])
+            ),
+            make_node("Identity" if taken else "Not", [given], [opposite]),
+            make_node("Cast", [opposite], [index], to=onnx.TensorProto.INT64),
+            make_node("Gather", [table, index], [passed]),
+        ]
 
     def _seed(self, node: ir.Node, proto: onnx.NodeProto) -> None:
         """One seed for all, so that two models draw the same numbers."""

@@ -15,6 +15,7 @@ from onnxrecipe.analysis import constants, input_dims, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
+from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import domains, feeds, judging, runnable, tracing
 from onnxrecipe.verify.compare import ACROSS_TYPES, MODEL, Difference, Tolerance
@@ -38,6 +39,7 @@ class Subject:
     runtime: Runtime
     title: str = "the changed model"  # what messages call it
     forced: Sequence[bool] = field(default=())  # conditions for the Ifs that depend on data, by their depth
+    frozen: Mapping[str, Array] = field(default_factory=dict)  # values that some inputs get, whatever a feed says
 
     @cached_property
     def inputs(self) -> dict[str, Fact]:
@@ -106,7 +108,11 @@ class Subject:
 
     def _typed(self, feed: Feed) -> Feed:
         types = {name: fact.dtype.numpy() for name, fact in self.inputs.items() if fact.dtype}
-        return {name: np.asarray(datum, types[name]) if name in types else datum for name, datum in feed.items()}
+        typed = {name: np.asarray(datum, types[name]) if name in types else datum for name, datum in feed.items()}
+        for name, array in self.frozen.items():
+            shape = np.shape(feed[name]) if name in feed else shapes.fact(self.model, self.model.tensor(name)).shape
+            typed[name] = array if array.ndim else np.full(shape or (), array)
+        return typed
 
     def tolerance(self, name: str, stated: float | None, usual: float = 0) -> Tolerance:
         step = judging.quantization_step(self.model, self.outputs[name])
@@ -180,6 +186,8 @@ class Pair:
         pinned: dict[dims.Symbolic, int] = {}
         for name, fact in before.inputs.items():
             other = after.inputs.get(renamed.get(name, name), fact)
+            if np.ndim(before.frozen.get(name, 0)):
+                other = Fact(fact.dtype, before.frozen[name].shape)
             if fact._replace(dtype=None).contradicts(other._replace(dtype=None)):
                 raise UndecidedError(f'the input "{name}" is {fact} in one model and {other} in the other')
             pairs = zip(fact.shape or (), other.shape or (), strict=False)

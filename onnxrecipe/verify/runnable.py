@@ -129,6 +129,7 @@ def cut_out(
     outputs: Sequence[ir.Value],
     inference: Inference,
     branches: Mapping[ir.Node, bool] | None = None,
+    trap: tuple[ir.Node, bool] | None = None,
 ) -> Runnable:
     """A model of `nodes`, which are in order. What they read and is not among `inputs` has to be a weight.
 
@@ -142,7 +143,7 @@ def cut_out(
 
     def build(spell_out: bool) -> onnx.ModelProto:
         proto = _empty_model(model, inner)
-        lower = Lowering(model, inference, not types.isdisjoint(dtypes.HALVES), spell_out, branches or {})
+        lower = Lowering(model, inference, not types.isdisjoint(dtypes.HALVES), spell_out, branches or {}, trap)
         proto.graph.node.extend(lower.nodes(nodes, (_serialised(node, inference) for node in nodes)))
         for value, fact in inputs.items():
             type_ = fact.to_proto(lambda dim: dim if isinstance(dim, int) else None)

@@ -15,6 +15,7 @@ from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
 from onnxrecipe.verify import context
+from onnxrecipe.verify.coverage import Branch
 from onnxrecipe.verify.distinct import Distinct, Effort
 from onnxrecipe.verify.evidence import ChangedError, Check, Finding
 from onnxrecipe.verify.judging import Case
@@ -34,6 +35,8 @@ class Sampler:
         self._seen = 0
         self._largest = 0.0
         self._skipped: Counter[str] = Counter()
+        self._branches: dict[Branch, str] = {}  # of new Ifs, each with the node of a match that has it
+        self._taken: set[Branch] = set()
 
     def consider(self, replacement: Replacement, real: Sequence[Case], tracer: Tracer | None) -> None:
         """`tracer` follows the `real` cases through the model."""
@@ -56,6 +59,8 @@ class Sampler:
             self._skipped[error.message] += 1
             return
         self.compared += is_compared
+        self._branches = dict.fromkeys(trial.coverage.possible, walk.title(replacement.nodes[0])) | self._branches
+        self._taken |= trial.coverage.taken
         self._largest = max(self._largest, trial.largest)
 
     def cover_skipped(self) -> None:
@@ -67,7 +72,12 @@ class Sampler:
         if self.compared:
             real = f", {self.on_real:,} on your inputs" if self.on_real else ""
             matches = f"{self.compared:,} of {count(self._seen, 'match')}{real}"
+            missed = [branch for branch in self._branches if branch not in self._taken]
+            matches += ", in both branches" if self._branches and not missed else ""
             found.append(Finding("same", f"same results on {matches}, largest difference {self._largest:.2g}"))
+            for branch in missed[:1]:
+                guess = f"no input was found that takes the {branch[1]} of a new If, so that was not compared"
+                found.append(Finding("doubt", f"at node {self._branches[branch]}, {guess}. Pass --inputs that take it"))
         if self._seen and not self.runtime.available:
             found.append(Finding("none", MISSING))
         if self._skipped:
@@ -76,7 +86,9 @@ class Sampler:
         return [finding.about(self.subject) for finding in found]
 
     def _require_runnable_ops(self, replacement: Replacement) -> None:
-        for node in (*replacement.nodes, *replacement.fragment.nodes):
+        for node in (
+            each for outer in (*replacement.nodes, *replacement.fragment.nodes) for each in walk.with_inner_nodes(outer)
+        ):
             declaration = self.model.declaration_of(node)
             if declaration and not declaration.body and node.domain not in ("", ops.CONTRIB_DOMAIN):
                 raise UndecidedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")

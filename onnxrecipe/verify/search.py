@@ -22,6 +22,7 @@ from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import domains, feeds, judging, marks, runnable
 from onnxrecipe.verify.compare import FLOAT16, MATCH, Tolerance, compare
+from onnxrecipe.verify.coverage import Coverage
 from onnxrecipe.verify.distinct import Effort
 from onnxrecipe.verify.evidence import ChangedError
 from onnxrecipe.verify.feeds import Input, Style
@@ -53,7 +54,7 @@ class Trial:
         self.model, self.runtime, self.replacement, self.inference = model, runtime, replacement, inference
         self.timed_out = False
         inside = {*replacement.nodes, *replacement.context, *replacement.fragment.nodes, *around}
-        is_converted = any(node.version for node in replacement.nodes)
+        is_converted = any(node.version for node in (*replacement.nodes, *replacement.fragment.nodes))
 
         def is_input(value: ir.Value) -> bool:
             if value.producer() in inside:
@@ -87,6 +88,11 @@ class Trial:
         tolerances = {name: replace(tolerance, step=step) for name, step in zip(self._names, steps, strict=True)}
         self._judge = Judge(self._runner(self.before), tolerances)
         self.largest = 0.0  # difference, on inputs of ordinary size
+        self.coverage = Coverage(
+            replacement.fragment.ifs,
+            inference,
+            lambda trap: runnable.cut_out(model, self.nodes[1], self.inputs, results[1], inference, trap=trap),
+        )
 
     @property
     def has_masks(self) -> bool:
@@ -216,6 +222,8 @@ class Trial:
                 raise ChangedError(f"the replacement does not run: {new}", example, broken=True)
             elif must_run:
                 raise UndecidedError(f"onnxruntime cannot run the replacement: {new}")
+        compared = (case for (case, _), new in zip(running, actual, strict=True) if not isinstance(new, RunError))
+        self.coverage.note(self.runtime, [{**case.feed, **self._fixed} for case in compared])
 
     def _require_same(self, case: Case, expected: Results, actual: Results) -> None:
         for name, difference in self._judge.differences(case, expected, actual).items():

@@ -12,9 +12,10 @@ from typing import Literal
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, InputError, NodeError, Place, UndecidedError
 from onnxrecipe.graph import serialization, walk
-from onnxrecipe.graph.effects import ChangedPrecision, ChangedSizes, Effect, KeptResults
+from onnxrecipe.graph.effects import ChangedPrecision, ChangedSizes, Effect, FrozeInputs, KeptResults
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.verify import audit, batches, given, models, rounding
 from onnxrecipe.verify.evidence import ChangedError, Check, Finding
 from onnxrecipe.verify.given import Arrays
@@ -55,6 +56,7 @@ class _Moment:
     renamed: dict[str, str] = field(default_factory=dict)
     tolerance: float | None = None  # the largest that a step was granted
     changed: bool = False
+    frozen: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass
@@ -212,6 +214,9 @@ class Verifier:
                 same = partial(models.require_same, tolerance=effect.tolerance)
                 if check(effect.subject or self._step.name, same).verified and self._step.key in self._samplers:
                     self._samplers[self._step.key].cover_skipped()
+            case FrozeInputs():
+                before.frozen = effect.values
+                check(self._step.name, partial(models.require_same, tolerance=None))
             case ChangedSizes(batch_axes=axes) if axes:
                 by_sample = partial(batches.require_same_samples, axes=axes, tolerance=effect.tolerance)
                 check("the new batch", by_sample, each_branch=True)
@@ -271,7 +276,7 @@ class Verifier:
         if obstacle := self._obstacle(old):
             return self._add(Finding("none", obstacle).about(subject))
         new = Subject(self.model if after is None else serialization.reopen(self.model, after), self.runtime)
-        pair = Pair(Subject(old, self.runtime, "the original"), new, before.renamed, before.real)
+        pair = Pair(Subject(old, self.runtime, "the original", frozen=before.frozen), new, before.renamed, before.real)
         try:
             try:
                 finding = comparison(pair)

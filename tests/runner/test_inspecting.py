@@ -16,7 +16,7 @@ from support import (
 
 from onnxrecipe.errors import Place
 from onnxrecipe.graph import serialization
-from onnxrecipe.lang import patterns, printing
+from onnxrecipe.lang import expansion, printing
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.syntax import Source
 from onnxrecipe.lang.tree import Let
@@ -62,5 +62,5 @@ def test_around_pastes_back_on_real_models(name):
     model = serialization.load(real(name))
     for node in {node.op_type: node for node in model.graph if node.op_type != "Constant"}.values():
         pattern = printing.neighbourhood(model, node, 1)
-        query = Query(patterns.pattern(Source(pattern, Place("pasted", 1, 1)), Scope()), (), Let())
+        query = Query(expansion.pattern(Source(pattern, Place("pasted", 1, 1)), Scope()), (), Let())
         assert any(isinstance(each, Found) and node in each.match.nodes for each in Search(model, query).all()), pattern

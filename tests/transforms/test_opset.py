@@ -44,10 +44,10 @@ def test_opset_keeps_the_results(old, new, body):
 
 
 def test_opset_lists_every_obstacle():
-    model = graph("""g (float[4] x, int64[1] a) => (float[A,B] y) {
-        [one] h = HardSwish(x) [two] k = HardSwish(h) [three] y = Unsqueeze(k, a) }""")
+    model = graph("""g (float[4,4] x, int64[1] a) => (float[A,B,C] y) {
+        [one] h = Trilu(x) [two] k = Trilu(h) [three] y = Unsqueeze(k, a) }""")
     message = refusal("- opset: 11", model)
-    assert "HardSwish exists from opset 14 on (2 nodes: one, two)" in message
+    assert "Trilu exists from opset 14 on (2 nodes: one, two)" in message
     assert "(1 node: three)" in message
 
 

@@ -5,7 +5,17 @@ edit in the journal, and an edit that changes nothing is none. Before an edit th
 tells the journal's observer.
 """
 
-from onnxrecipe.graph.editor.header import drop_training, set_field, set_opset, set_property, use_model_opset
+from onnxrecipe.graph.editor.bodies import make_body
+from onnxrecipe.graph.editor.header import (
+    drop_training,
+    list_weights,
+    set_aside,
+    set_field,
+    set_opset,
+    set_property,
+    set_storage,
+    use_model_opset,
+)
 from onnxrecipe.graph.editor.moving import absorb, inline_branch
 from onnxrecipe.graph.editor.naming import assign_names, inherit, rename, set_label
 from onnxrecipe.graph.editor.nodes import (
@@ -13,16 +23,26 @@ from onnxrecipe.graph.editor.nodes import (
     redirect,
     remove_all_dead,
     remove_dead,
+    remove_function,
     replace,
     set_attribute,
     set_input,
     splice,
 )
 from onnxrecipe.graph.editor.order import sort, tidy
-from onnxrecipe.graph.editor.tensors import add_output, annotate, new_input, set_interface, take_over_output, trust
+from onnxrecipe.graph.editor.tensors import (
+    add_input,
+    add_output,
+    annotate,
+    new_input,
+    set_interface,
+    take_over_output,
+    trust,
+)
 
 __all__ = [
     "absorb",
+    "add_input",
     "add_output",
     "annotate",
     "assign_names",
@@ -30,12 +50,16 @@ __all__ = [
     "inherit",
     "inline_branch",
     "insert",
+    "list_weights",
+    "make_body",
     "new_input",
     "redirect",
     "remove_all_dead",
     "remove_dead",
+    "remove_function",
     "rename",
     "replace",
+    "set_aside",
     "set_attribute",
     "set_field",
     "set_input",
@@ -43,6 +67,7 @@ __all__ = [
     "set_label",
     "set_opset",
     "set_property",
+    "set_storage",
     "sort",
     "splice",
     "take_over_output",

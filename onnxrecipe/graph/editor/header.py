@@ -1,9 +1,10 @@
-"""What a model has around its graph: opsets, header fields and metadata."""
+"""What a model has around its graph: opsets, header fields, metadata, and how its weights are stored."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxrecipe.files.store import Storage
 from onnxrecipe.graph.journal import Event
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops, opsets
@@ -38,6 +39,32 @@ def drop_training(model: Model) -> bool:
     if had_some:
         model.journal.record(Event.HEADER)
     return had_some
+
+
+def list_weights(model: Model, listed: bool) -> bool:
+    """Say whether a file lists all weights as inputs, as IR 3 has to. Returns whether that is a change."""
+    has_to = model.ir.ir_version < opsets.FIRST_IR_WITHOUT_LISTED_WEIGHTS
+    has_some = any(not weight.is_graph_input() for weight in model.graph.initializers.values())
+    if not has_some or listed == (has_to or model.header.lists_weights):
+        return False
+    model.journal.announce()
+    model.header.lists_weights = listed
+    model.ir.ir_version = max(model.ir.ir_version, opsets.FIRST_IR_WITHOUT_LISTED_WEIGHTS)
+    model.journal.record(Event.HEADER)
+    return True
+
+
+def set_storage(model: Model, storage: Storage, is_change: bool) -> None:
+    model.store.storage = storage
+    if is_change:
+        model.journal.record(Event.HEADER)
+
+
+def set_aside(model: Model, weight: ir.Value) -> None:
+    """Move a weight's data from the skeleton into the store, from where it can go to a data file."""
+    assert weight.const_value is not None
+    weight.const_value = model.store.set_aside(weight.const_value)
+    model.journal.record(Event.HEADER)
 
 
 def set_opset(model: Model, target: int) -> list[ir.Node]:

@@ -82,6 +82,18 @@ def remove_all_dead(model: Model) -> None:
         remove_dead(model, [value for value in (*weights, *made) if not model.is_used(value)])
 
 
+def remove_function(model: Model, key: ir.OperatorIdentifier) -> None:
+    """One that nothing calls. The import of its domain goes with the last function of that."""
+    for node in model.ir.functions[key].graph:
+        for each in walk.with_inner_nodes(node):
+            leave(model, each)
+    del model.ir.functions[key]
+    domains = {*(each[0] for each in model.ir.functions), *(ops.parse_name(name)[0] for name in model.op_counts())}
+    for root in model.roots() if key[0] and key[0] not in domains else ():
+        root.opset_imports.pop(key[0], None)
+    model.journal.record(Event.MEANING)
+
+
 def take_over(model: Model, fragment: Fragment, takeover: Takeover, beside: ir.Node | None) -> None:
     own = set(fragment.nodes)
     fresh = {*fragment.constants, *(value for node in own for value in node.outputs)}
@@ -108,7 +120,7 @@ def _insert(model: Model, fragment: Fragment, beside: ir.Node | None) -> None:
     else:
         graph.insert_before(beside, nodes)
     root, origin = model.root_of(graph), fragment.origin or model.journal.place
-    for node in nodes:
+    for node in (each for outer in nodes for each in walk.with_inner_nodes(outer)):
         if node.domain not in root.opset_imports or root is not model.graph:
             version = model.opset(node.domain) or ops.latest_opset(node.domain)
             root.opset_imports[node.domain] = model.graph.opset_imports[node.domain] = version

@@ -16,21 +16,34 @@ from onnxrecipe.spec.facts import Fact
 
 def annotate(model: Model, value: ir.Value, fact: Fact) -> None:
     """Write `fact` as the annotation of `value`. Of a sequence or an optional, only the shape of its elements goes."""
-    if fact.container is not None and value.type is None:
-        if stash.TYPE_KEY not in value.metadata_props:
-            value.metadata_props[stash.TYPE_KEY] = fact.container.hex()
-            model.journal.record(Event.CHANGED, value)
-        return
-    type_, shape = (value.type, None) if fact.container is not None else _in_onnx_ir(fact, value)
-    if type_ != value.type or _plain(shape) != _plain(value.shape):
-        if value.is_graph_input() and value.graph is model.graph:
-            model.journal.announce()
-        value.type, value.shape = type_, shape
+    if value.is_graph_input() and value.graph is model.graph and _differs(value, fact):
+        model.journal.announce()
+    if write_annotation(value, fact):
         model.journal.record(Event.CHANGED, value)
+
+
+def write_annotation(value: ir.Value, fact: Fact) -> bool:
+    """Returns whether that is a change."""
+    if not _differs(value, fact):
+        return False
+    if fact.container is not None and value.type is None:
+        value.metadata_props[stash.TYPE_KEY] = fact.container.hex()
+    else:
+        value.type, value.shape = _in_onnx_ir(fact, value)
+    return True
+
+
+def _differs(value: ir.Value, fact: Fact) -> bool:
+    if fact.container is not None and value.type is None:
+        return stash.TYPE_KEY not in value.metadata_props
+    type_, shape = _in_onnx_ir(fact, value)
+    return type_ != value.type or _plain(shape) != _plain(value.shape)
 
 
 def _in_onnx_ir(fact: Fact, old: ir.Value) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:
     """The type and the shape, with the denotations of the old ones."""
+    if fact.container is not None:
+        return old.type, None
     if fact.dtype is None:
         return None, None
     type_ = ir.TensorType(fact.dtype, denotation=getattr(old.type, "denotation", None))
@@ -59,6 +72,13 @@ def new_input(model: Model, name: str, fact: Fact, doc_string: str | None = None
     model.index.names.add(name)
     annotate(model, value, fact)
     return value
+
+
+def add_input(model: Model, value: ir.Value, fact: Fact) -> None:
+    """Make a loose tensor that has a name the last input."""
+    model.index.names.add(value.name)
+    annotate(model, value, fact)
+    set_interface(model, inputs=[*model.graph.inputs, value])
 
 
 def add_output(model: Model, value: ir.Value) -> None:

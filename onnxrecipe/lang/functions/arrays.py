@@ -35,7 +35,18 @@ def _sizes(env: Env, shape: Value) -> tuple[int, ...]:
     return sizes
 
 
-def _dtype(name: Value) -> ir.DataType:
+def shape_given(env: Env, shape: Value) -> dims.Shape:
+    """Each dim is a size, a dynamic dim, a name for one, or None for one that is not known."""
+
+    def dim(size: Value) -> dims.Dim:
+        if dims.is_symbolic(size):
+            return size
+        return dims.parse(size if size is None or isinstance(size, str) else integer(env, size))
+
+    return tuple(map(dim, items(env, shape)))
+
+
+def dtype_named(name: Value) -> ir.DataType:
     if not isinstance(name, str) or name not in dtypes.BY_NAME:
         raise FitError(f"{show(name)} is not a type", hint=one_of(str(name), dtypes.BY_NAME))
     return dtypes.BY_NAME[name]
@@ -95,7 +106,7 @@ def _isclose(env: Env, a: Value, b: Value, tolerance: Value = 1e-3) -> bool:
 @function
 def _array(env: Env, x: Value, dtype: Value = None) -> Array:
     array = literals.as_array(x) if dtype == "string" else env.array(x)
-    return array.astype((literals.natural_dtype(env.plain(x), array) if dtype is None else _dtype(dtype)).numpy())
+    return array.astype((literals.natural_dtype(env.plain(x), array) if dtype is None else dtype_named(dtype)).numpy())
 
 
 FUNCTIONS["cast"] = lambda env, x, dtype: _array(env, x, dtype)
@@ -109,7 +120,7 @@ def _full(env: Env, shape: Value, value: Value, dtype: Value = None) -> Array:
 @function
 def _eye(env: Env, n: Value, m: Value = None, dtype: Value = "float32") -> Array:
     rows, columns = _sizes(env, [n, n if m is None else m])
-    return np.eye(rows, columns).astype(_dtype(dtype).numpy())
+    return np.eye(rows, columns).astype(dtype_named(dtype).numpy())
 
 
 @function

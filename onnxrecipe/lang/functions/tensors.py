@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
@@ -10,8 +12,8 @@ from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import history, walk
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions.table import function
-from onnxrecipe.lang.operators import equal
-from onnxrecipe.lang.values import NodeView, Value, show
+from onnxrecipe.lang.operators import equal, integer
+from onnxrecipe.lang.values import AttributeView, NodeView, Value, show
 from onnxrecipe.spec import dims, dtypes, facts, literals, ops
 from onnxrecipe.spec.dims import Dim
 
@@ -94,6 +96,24 @@ def same(env: Env, a: Value, b: Value) -> bool:
         return bool(np.all(equal(env, a, b)))
     except UndecidedError:
         return False
+
+
+@function
+def _ratio(env: Env, a: Value, b: Value) -> float:
+    top, bottom = (each if dims.is_symbolic(each) else integer(env, each) for each in (a, b))
+    env.budget.spend(500 if dims.is_symbolic(top) or dims.is_symbolic(bottom) else 0)  # sympy is that much slower
+    if (found := dims.ratio(top, bottom)) is None:
+        raise UndecidedError(f"the ratio of {show(top)} to {show(bottom)} is no fixed number")
+    return int(found) if found.denominator == 1 else float(found)
+
+
+@function
+def _normal(env: Env, attr: Value) -> AttributeView:
+    if attr is None:
+        raise AbsentError("a value is absent (None) where the `attr` of a node is needed")
+    if not isinstance(attr, AttributeView):
+        raise FitError(f"normal takes the `attr` of a node, not {show(attr)}")
+    return replace(attr, is_normal=True)
 
 
 @function

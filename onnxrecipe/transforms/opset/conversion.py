@@ -6,7 +6,8 @@ finds every obstacle, and reaches bodies and functions.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -17,49 +18,96 @@ from onnxrecipe.graph.effects import Assumption, KeptResults
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
-from onnxrecipe.transforms.opset import respelling
+from onnxrecipe.transforms.opset import definitions, respelling
 from onnxrecipe.transforms.opset.draft import Results
 
 # Once-experimental ops. They have no schema, and runtimes accept them in older opsets only.
 _RETIRED = "Affine ConstantFill Crop DynamicSlice GRUUnit ImageScaler ParametricSoftplus Scale ScaledTanh".split()
 _RETIRED_IN = 10
 _MOST_DOUBTS = 3
+_HINT = "A `rewrite` before this step can replace that node."
 
 
 def convert(model: Model, target: int) -> KeptResults:
     subject, current = f"opset {model.opset()} -> {target}", model.opset() or target
-    blocked = defaultdict(list)
-    assumed: list[Assumption] = []
-    effect = KeptResults(subject=subject, notes=[subject], hint="A `rewrite` before this step can replace that node.")
+    conversion = Conversion(model, KeptResults(subject=subject, notes=[subject], hint=_HINT))
     if current < _RETIRED_IN <= target:
         for node in model.nodes_of({("", name) for name in _RETIRED} - model.declared.keys()):
-            blocked[f"{node.op_type} was retired in opset {_RETIRED_IN}"].append(walk.title(node))
-    for node in editor.set_opset(model, target):
-        if node.graph is None:  # it was in the body of a node whose last reader has gone
-            continue
-        builder = Builder(model, walk.home(node))
+            conversion.blocked[f"{node.op_type} was retired in opset {_RETIRED_IN}"].append(walk.title(node))
+    conversion.convert(editor.set_opset(model, target))
+    return conversion.finish(f"cannot convert the model from opset {current} to {target}")
+
+
+class Conversion:
+    """Brings nodes to the model's opset, and notes what stands in the way."""
+
+    def __init__(self, model: Model, effect: KeptResults) -> None:
+        self.model, self.effect = model, effect
+        self.blocked: dict[str, list[str]] = defaultdict(list)  # the nodes, by the reason
+        self._assumed: list[Assumption] = []
+        self._spelled_out: Counter[str] = Counter()
+
+    def convert(self, waiting: Iterable[ir.Node], culprit: ir.Node | None = None) -> None:
+        """`culprit` is the node whose definition they are part of."""
+        target = self.model.opset() or 0
+        for node in waiting:
+            if node.graph is None:  # it was in the body of a node whose last reader has gone
+                continue
+            if not respelling.exists_at(node.op_type, target) and definitions.has_definition(self.model.op_of(node)):
+                self.spell_out(node, culprit)
+                continue
+            builder = Builder(self.model, walk.home(node))
+            try:
+                results = respelling.respell(builder, node, target, self._assumed)
+            except FitError as error:
+                self._block(builder, error, node, culprit)
+            else:
+                self._replace(builder, node, results)
+
+    def spell_out(self, node: ir.Node, culprit: ir.Node | None = None) -> None:
+        """Replace a node by ONNX's own definition of its op."""
+        builder = Builder(self.model, walk.home(node))
         try:
-            results = respelling.respell(builder, node, target, assumed)
+            results = definitions.spell_out(builder, node)
         except FitError as error:
-            builder.discard()
-            blocked[error.need if isinstance(error, NewerOpsetError) else error.message].append(walk.title(node))
-        else:
-            _replace(builder, node, results, effect)
-    if blocked:
-        raise FitError(
-            f"cannot convert the model from opset {current} to {target}",
-            details=[f"{why} ({count(len(nodes), 'node')}: {some(nodes, 20)})" for why, nodes in blocked.items()],
-            hint="A `rewrite` before this step can replace those nodes.",
+            self._block(builder, error, node, culprit)
+            return
+        self._spelled_out[node.op_type] += culprit is None
+        pairs = zip(node.outputs, results, strict=False)
+        takeover = builder.with_copies({old: new for old, new in pairs if self.model.is_used(old)})
+        builder.keep_only(takeover.values())
+        if not takeover:
+            editor.remove_dead(self.model, node.outputs)
+            return
+        hint = f"ONNX's definition of {node.op_type} and the runtime disagree. {_HINT}"
+        editor.replace(self.model, Replacement([node], builder, takeover, replace(self.effect, hint=hint)))
+        new = [each for outer in builder.nodes for each in walk.with_inner_nodes(outer)]
+        self.convert([each for each in new if each.version], culprit or node)
+
+    def finish(self, failure: str) -> KeptResults:
+        if self.blocked:
+            groups = {why: list(dict.fromkeys(nodes)) for why, nodes in self.blocked.items()}
+            details = [f"{why} ({count(len(nodes), 'node')}: {some(nodes, 20)})" for why, nodes in groups.items()]
+            raise FitError(failure, details=details, hint="A `rewrite` before this step can replace those nodes.")
+        notes = [
+            f"{op}: {count(number, 'node')} spelled out by ONNX's definition"
+            for op, number in (+self._spelled_out).items()
+        ]
+        return replace(self.effect, notes=[*self.effect.notes, *notes], assumptions=self._assumed[:_MOST_DOUBTS])
+
+    def _block(self, builder: Builder, error: FitError, node: ir.Node, culprit: ir.Node | None) -> None:
+        builder.discard()
+        why = error.need if isinstance(error, NewerOpsetError) else error.message
+        self.blocked[f"in the definition of {culprit.op_type}, {why}" if culprit else why].append(
+            walk.title(culprit or node)
         )
-    return replace(effect, assumptions=assumed[:_MOST_DOUBTS])
 
-
-def _replace(builder: Builder, node: ir.Node, results: Results | None, effect: KeptResults) -> None:
-    model = builder.model
-    if results is None:
-        editor.use_model_opset(model, node)
-        return
-    takeover = builder.with_copies({old: new for old, new in zip(node.outputs, results, strict=False) if old.name})
-    for heir in [each for each in builder.nodes if each.op_type == node.op_type][:1] or builder.nodes[-1:]:
-        editor.inherit(model, heir, node, documentation=True)
-    editor.replace(model, Replacement([node], builder, takeover, effect))
+    def _replace(self, builder: Builder, node: ir.Node, results: Results | None) -> None:
+        model = self.model
+        if results is None:
+            editor.use_model_opset(model, node)
+            return
+        takeover = builder.with_copies({old: new for old, new in zip(node.outputs, results, strict=False) if old.name})
+        for heir in [each for each in builder.nodes if each.op_type == node.op_type][:1] or builder.nodes[-1:]:
+            editor.inherit(model, heir, node, documentation=True)
+        editor.replace(model, Replacement([node], builder, takeover, self.effect))

@@ -79,6 +79,10 @@ def respell(builder: Builder, node: ir.Node, target: int, assumed: list[Assumpti
     return results
 
 
+def exists_at(name: str, target: int) -> bool:
+    return ops.standard(("", _name_at(name, target)), target) is not None
+
+
 def _name_at(name: str, target: int) -> str:
     if name in _SUCCESSORS and target >= _SUCCESSORS[name][1]:
         return _SUCCESSORS[name][0]
