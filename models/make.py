@@ -62,6 +62,12 @@ def mobilenetv2_tiny():
     """
 
 
+LINEAR = """
+<ir_version: 8, opset_import: ["": 17]>
+g (float[1,16] x, float[16,16] w) => (float[1,16] y) { y = MatMul (x, w) }
+"""
+
+
 def build(text):
     """Every input but the first becomes a weight, and the nodes get names as an exporter would give them."""
     model = onnx.parser.parse_model(text)
@@ -80,3 +86,7 @@ def build(text):
 if __name__ == "__main__":
     for name, text in (("detector", DETECTOR), ("mobilenetv2_tiny", mobilenetv2_tiny())):
         onnx.save(build(text), Path(__file__).with_name(f"{name}.onnx"))
+    linear = build(LINEAR)
+    path, data = (Path(__file__).with_name(f"external_data.onnx{ending}") for ending in ("", ".data"))
+    data.unlink(missing_ok=True)  # onnx would append to it
+    onnx.save(linear, path, save_as_external_data=True, location=data.name, size_threshold=0)

@@ -2,6 +2,7 @@ version: 1
 description: |
   Make a classifier return only its k best classes.
   The outputs are `scores` and `classes`, both [N, k], with the best first.
+import: [spellings]
 params:
   k: {type: int, default: 5, help: How many classes to return.}
   softmax: {type: bool, default: true, help: "Add a Softmax, unless the model ends in one or in a Sigmoid."}
@@ -9,6 +10,10 @@ params:
 let: |
   old = tensor(output) or outputs[0]
   class_dims = [dim for dim in shape(old)[1:] if not same(dim, 1)]
+
+define: |
+  def Probabilities():
+      return Softmax(_, **_) | Sigmoid(_) | Div(Moved(Exp(_)), Moved(ReduceSum(Moved(Exp(_)), **_)))
 
 steps:
   - require:
@@ -27,14 +32,8 @@ steps:
       output: $output
       results: [scores, classes]
       nodes: |
-        # What the model computes last, looking past ops that only move, convert or measure the scores.
-        moves = ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Cast", "Dropout",
-                 "QuantizeLinear", "DequantizeLinear", "Shape", "Gather", "Slice", "Concat", "Constant"]
-        last = [node.op_type for node in upstream(x) if node.op_type not in moves][-3:]
-        normalised = last[-1:] in [["Softmax"], ["Sigmoid"]] or last == ["Exp", "ReduceSum", "Div"]
-
         t = x if rank(x) == 2 else Flatten(x, axis=1)
-        t = Softmax(t, axis=1) if softmax and not normalised else t
+        t = Softmax(t, axis=1) if softmax and not matches(x, Moved(Probabilities())) else t
         scores, classes = TopK(t, K=k, axis=1)
 
 tests:

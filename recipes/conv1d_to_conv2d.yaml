@@ -1,5 +1,6 @@
 version: 1
 description: Replace 1-D Conv and ConvTranspose by 2-D ones of height 1, for NPUs that only take images.
+import: [spellings]
 
 steps:
   - rewrite:
@@ -12,10 +13,8 @@ steps:
         height = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
         lifted = {key: [height[key]] + attrs[key] if key in height else attrs[key] for key in attrs}
         pads = [0, attrs["pads"][0], 0, attrs["pads"][1]] if "pads" in attrs else None
-        # Reading a quantized weight would undo the quantization.
-        stored = is_const(w) and all([n.op_type != "DequantizeLinear" for n in upstream(w)])
       replace: |
-        w2 = unsqueeze(w, [2]) if stored else Unsqueeze(w, axes=[2])
+        w2 = unsqueeze(w, [2]) if is_const(w) and not is_quantized(w) else Unsqueeze(w, axes=[2])
         y = Squeeze(Op(Unsqueeze(x, axes=[2]), w2, b, pads=pads, **lifted), axes=[2])
 
 tests:

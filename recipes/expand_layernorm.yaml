@@ -1,34 +1,35 @@
 version: 1
 description: Replace LayerNormalization, which older runtimes and NPUs lack, by ReduceMean and arithmetic.
 
+define: |
+  def Statistics(x, axis, eps):
+      # Squares overflow float16 from 256 on, so these are kept in float32, as the op itself keeps them.
+      wide = Cast(x, to="float32") if dtype(x) in ["float16", "bfloat16"] else x
+      axes = range(axis, 0 if axis < 0 else rank(x))
+      mean = ReduceMean(wide, axes=axes)
+      d = Sub(wide, mean)
+      return mean, d, Sqrt(Add(ReduceMean(Mul(d, d), axes=axes), eps))
+
+  def Rescaled(n, type, scale, bias):
+      scaled = Mul(n if dtype(n) == type else Cast(n, to=type), scale)
+      return Add(scaled, bias) if bias else scaled
+
 steps:
   - rewrite:
       - id: layernorm
         match: y = LayerNormalization(x, scale, optional(bias), axis=axis, epsilon=eps, stash_type=_)
-        let: &axes_and_precision |
-          axes = range(axis, 0 if axis < 0 else rank(x))
-          # Squares overflow float16 from 256 on, so the statistics are kept in float32, as the op itself keeps them.
-          half = dtype(x) in ["float16", "bfloat16"]
         replace: |
-          wide = Cast(x, to="float32") if half else x
-          d = Sub(wide, ReduceMean(wide, axes=axes))
-          n = Div(d, Sqrt(Add(ReduceMean(Mul(d, d), axes=axes), eps)))
-          scaled = Mul(Cast(n, to=dtype(x)) if half else n, scale)
-          y = Add(scaled, bias) if bias else scaled
+          mean, d, deviation = Statistics(x, axis, eps)
+          y = Rescaled(Div(d, deviation), dtype(x), scale, bias)
 
       # What is left has its statistics in use, as in a graph that was exported for training.
       - id: layernorm-with-statistics
         match: y, mean, inverse = LayerNormalization(x, scale, optional(bias), axis=axis, epsilon=eps)
         where: dtype(x) != "float64"            # its statistics would still be float32
-        let: *axes_and_precision
         replace: |
-          wide = Cast(x, to="float32") if half else x
-          mean = ReduceMean(wide, axes=axes)
-          d = Sub(wide, mean)
-          inverse = Reciprocal(Sqrt(Add(ReduceMean(Mul(d, d), axes=axes), eps)))
-          n = Mul(d, inverse)
-          scaled = Mul(Cast(n, to=dtype(x)) if half else n, scale)
-          y = Add(scaled, bias) if bias else scaled
+          mean, d, deviation = Statistics(x, axis, eps)
+          inverse = Reciprocal(deviation)
+          y = Rescaled(Mul(d, inverse), dtype(x), scale, bias)
 
 tests:
   - name: the last axis, with axes as an attribute and as an input

@@ -2,48 +2,55 @@ version: 1
 description: |
   Replace the Focus stem of YOLOv5 and YOLOX, whose strided Slices many NPUs lack, by a Conv.
   The Slices may come in any order. Height and width may be dynamic, since Focus itself only runs on even sizes.
+import: [spellings]
 
 # Focus moves the four pixels of each 2x2 block into channels. A Conv over those channels is a Conv over the image,
 # with twice the kernel, strides and pads, and the same weights interleaved.
+define: |
+  def Thinned(x, starts, steps):
+      y = normal(Slice(x, starts=starts, ends=[inf, inf, inf, inf], steps=steps))
+      assert all([0 <= start < step for start, step in zip(starts, steps)])
+      return y
+
+  def Pixel(x, first, second):
+      """One pixel of each block, by one Slice or by two. `first` and `second` get their starts."""
+      return (Thinned(x, first, [1, 1, 2, 2])
+              | Thinned(Thinned(x, first, [1, 1, 2, 1]), second, [1, 1, 1, 2])
+              | Thinned(Thinned(x, first, [1, 1, 1, 2]), second, [1, 1, 2, 1]))
+
+  def Focus(x, first, second):
+      y = normal(Concat(*Pixel(x, each(first), each(second)), axis=1))
+      assert sorted(corners(first, second)) == [0, 1, 2, 3]
+      assert is_static(shape(x)[1]) and dtype(x) in ["float32", "float16"]
+      return y
+
+  def corners(first, second):
+      """Which pixel of a block each branch takes, counting row by row."""
+      return [int((array(a) + default(b, 0)) @ [0, 0, 2, 1]) for a, b in zip(first, second)]
+
 steps:
   - rewrite:
       - id: focus-into-conv
+        shared: allow                           # for the Slices
         match: |
-          focus = Concat(a, b, c, d, axis=axis)
+          focus = Focus(x, first, second)
           y = Conv(focus, w, optional(bias), strides=strides, pads=pads, kernel_shape=_)
-        let: &branches |
-          # Each branch is one Slice on two axes, or two Slices in a row.
-          last = [producer(t) for t in [a, b, c, d]]
-          single = all([s.inputs[0] is last[0].inputs[0] for s in last])
-          branches = [[s] if single else [producer(s.inputs[0]), s] for s in last]
-          x = branches[0][0].inputs[0]
-          # For each branch: [axis, start, end, step] of each axis that it names, and then of those that it thins out.
-          named = [[cut for s in branch for cut in zip(s.attr.axes, s.attr.starts, s.attr.ends, s.attr.steps)]
-                   for branch in branches]
-          cuts = [sorted([[i % 4, start, step] for i, start, end, step in n if [start, step] != [0, 1]]) for n in named]
-          order = [index(cuts, [[2, row, 2], [3, column, 2]]) for row in [0, 1] for column in [0, 1]]
-          channels = shape(x)[1]
-        where: &is_focus
-          - all([s is not None and s.op_type == "Slice" for s in last])
-          - all([first is not None and first.op_type == "Slice" and first.inputs[0] is x for first, *_ in branches])
-          - rank(x) == 4 and axis in [1, -3] and is_static(channels) and dtype(x) in ["float32", "float16"]
-          - all([is_const(*s.inputs[1:]) for branch in branches for s in branch])
-          - all([end >= 1e9 or end >= shape(x)[i] for n in named for i, start, end, step in n])
-          - all([[[2, row, 2], [3, column, 2]] in cuts for row in [0, 1] for column in [0, 1]])
+        where: is_private(focus)
         replace: |
           m, _, kh, kw = shape(w)
-          blocks = reshape(take(reshape(w, [m, 4, -1]), order, 1), [m, 2, 2, channels, kh, kw])
+          channels = shape(x)[1]
+          blocks = reshape(take(reshape(w, [m, 4, -1]), argsort(corners(first, second)), 1), [m, 2, 2, channels, kh, kw])
           w2 = reshape(transpose(blocks, [0, 3, 4, 1, 5, 2]), [m, channels, 2 * kh, 2 * kw])
           y = Conv(x, w2, bias, kernel_shape=[2 * kh, 2 * kw],
                    strides=[2 * s for s in strides], pads=[2 * p for p in pads])
 
       # With no plain Conv to join, a 2x2 Conv of zeros and ones picks the pixels.
       - id: focus-alone
-        match: y = Concat(a, b, c, d, axis=axis)
-        let: *branches
-        where: *is_focus
+        shared: allow
+        match: y = Focus(x, first, second)
         replace: |
-          blocks = take(reshape(eye(4 * channels), [-1, 4, channels]), order, 1)
+          channels = shape(x)[1]
+          blocks = take(reshape(eye(4 * channels), [-1, 4, channels]), argsort(corners(first, second)), 1)
           w = reshape(transpose(blocks, [0, 2, 1]), [-1, channels, 2, 2])
           y = Conv(x, w, kernel_shape=[2, 2], strides=[2, 2])
 

@@ -1,53 +1,47 @@
 version: 1
 description: Fold BatchNormalization into the Conv, ConvTranspose or Gemm before it.
+import: [spellings]
 
 # At inference, BatchNormalization is y = (x - mean) * k + beta, with one k for each channel.
 # So k scales the weight along its output channels, and the rest joins the bias.
+define: |
+  def Normalized(c, gamma, beta, mean, var, eps):
+      y, *statistics = BatchNormalization(c, gamma, beta, mean, var, epsilon=eps, momentum=_)
+      assert not statistics, "before opset 14, more outputs mean training"
+      assert is_const(gamma, beta, mean, var)
+      return y
+
 steps:
   - rewrite:
       - id: conv-batchnorm
         repeat: true
-        match: |
-          c = Conv(x, w, optional(b), **attrs)
-          y = BatchNormalization(c, gamma, beta, mean, var, epsilon=eps, momentum=_)
-        where: &inference_with_constants
-          - &constants is_const(w, b, gamma, beta, mean, var)
-          - &inference len(producer(y).outputs) == 1        # before opset 14, more outputs mean training
-          # A quantized weight stays so.
-          - &unquantized not any(node.op_type == "DequantizeLinear" for node in upstream(w))
-        let: |
-          k = gamma / sqrt(var + eps)
-        replace: |
-          y = Conv(x, w * reshape(k, [-1] + [1] * (rank(w) - 1)), (default(b, 0) - mean) * k + beta, **attrs)
+        match: y = Normalized(Conv(x, w, optional(b), **attrs), gamma, beta, mean, var, eps)
+        where: &plain_weights is_const(w, b) and not is_quantized(w)
+        let: &k k = gamma / sqrt(var + eps)
+        replace: y = Conv(x, scaled_filters(w, k), (default(b, 0) - mean) * k + beta, **attrs)
 
       - id: convtranspose-batchnorm
         repeat: true
-        match: |
-          c = ConvTranspose(x, w, optional(b), group=groups, **attrs)
-          y = BatchNormalization(c, gamma, beta, mean, var, epsilon=eps, momentum=_)
-        where: *inference_with_constants
-        let: |
-          k = gamma / sqrt(var + eps)
+        match: y = Normalized(ConvTranspose(x, w, optional(b), group=groups, **attrs), gamma, beta, mean, var, eps)
+        where: *plain_weights
+        let: *k
+        replace: |
           # The weight is [inputs, outputs / groups, ...], and each group has its own outputs.
           grouped = reshape(w, [groups, shape(w)[0] // groups, shape(w)[1], -1])
           w2 = reshape(grouped * reshape(k, [groups, 1, -1, 1]), shape(w))
-        replace: |
           y = ConvTranspose(x, w2, (default(b, 0) - mean) * k + beta, group=groups, **attrs)
 
       - id: gemm-batchnorm
         repeat: true
         match: |
           c = Gemm(x, w, optional(b), beta=b_scale, transB=transposed, **attrs)
-          y = BatchNormalization(c, gamma, beta, mean, var, epsilon=eps, momentum=_)
+          y = Normalized(c, gamma, beta, mean, var, eps)
         where:
-          - *constants
-          - *inference
-          - *unquantized
+          - *plain_weights
           - opset() < 29 or rank(x) == 2        # at any other rank, the channels are not the columns of w
-        let: |
-          k = gamma / sqrt(var + eps)
-          w2 = w * reshape(k, [-1, 1] if transposed else [1, -1])
+        let: *k
         replace: |
+          w2 = w * reshape(k, [-1, 1] if transposed else [1, -1])
           y = Gemm(x, w2, (default(b, 0) * b_scale - mean) * k + beta, transB=transposed, **attrs)
 
 tests:

@@ -1,5 +1,6 @@
 version: 1
 description: Compute constants and shape arithmetic once, instead of in every run.
+import: [spellings]
 
 steps:
   # CastLike needs only the type of its second input, which keeps it from being a constant.
@@ -14,17 +15,10 @@ steps:
   - rewrite:
       - id: reshape-target
         match: y = Reshape(x, s, allowzero=_)
-        let: |
-          # 0 copies the input's dim at that position, and -1 is whatever is left.
-          copied = [i for i, (have, want) in enumerate(zip(shape(x), shape(y))) if same(have, want)]
-          target = [d if is_static(d) else 0 if i in copied else -1 for i, d in enumerate(shape(y))]
+        let: target = reshape_target(x, y)
         where:
           - not is_const(s) and len(values(s)) == len(target)
-          - not any([same(d, 0) for d in shape(y)])     # this 0 would read as "copy"
-          - sum([d == -1 for d in target]) <= 1
-          # Nothing can be worked out beside an empty dim, and one that depends on the data (NonZero) may be empty.
-          - -1 not in target or any([same(d, -1) for d in values(s)])
-            or all([shape(y)[i] > 0 for i, d in enumerate(target) if d == 0])
+          - any([same(dim, -1) for dim in values(s)]) or is_solvable(target, y)
         replace: y = Reshape(x, target)
 
       - id: expand-target

@@ -1,5 +1,11 @@
 version: 1
 description: Fold a constant Mul or Add, with one value for each channel, into the Conv before it.
+import: [spellings]
+
+define: |
+  def is_per_channel(k, w):
+      sizes = [1] * (rank(w) - rank(k)) + shape(k)        # as it broadcasts
+      return rank(k) <= rank(w) and size(k) == sizes[1] and sizes[1] in [1, shape(w)[0]]
 
 steps:
   - rewrite:
@@ -8,15 +14,12 @@ steps:
           c = Conv(x, w, optional(b), **attrs)
           y = Mul(c, k)
         let: |
-          sizes = [1] * (rank(w) - rank(k)) + shape(k)          # as it broadcasts
-          w2 = w * reshape(k, [-1] + [1] * (rank(w) - 1))
+          w2 = scaled_filters(w, k)
           b2 = b * flatten(k) if b else None
           limit = 65504 if dtype(w) == "float16" else 3e38
         where:
-          - is_const(w, b, k)
-          - &per_channel rank(k) <= rank(w) and size(k) == sizes[1] and sizes[1] in [1, shape(w)[0]]
-          # Reading a quantized or generated weight would write it out in full.
-          - not producer(w) or producer(w).op_type in ["Constant", "Identity"]
+          - is_const(w, b, k) and is_per_channel(k, w)
+          - all([op in ["Constant", "Identity"] for op in ops_before(w)])     # a computed one would be written out in full
           - all(abs(w2) <= limit) and all(abs(default(b2, 0)) <= limit)
         replace: y = Conv(x, w2, b2, **attrs)
 
@@ -24,12 +27,9 @@ steps:
         match: |
           c = Conv(x, w, optional(b), **attrs)
           y = Add(c, k)
-        let: |
-          sizes = [1] * (rank(w) - rank(k)) + shape(k)
         where:
-          - is_const(b, k)
-          - *per_channel
-          - not any([producer(t).op_type == "DequantizeLinear" for t in [b, k] if t and producer(t)])
+          - is_const(b, k) and is_per_channel(k, w)
+          - not is_quantized(b) and not is_quantized(k)
         replace: y = Conv(x, w, broadcast_to(default(b, 0) + flatten(k), shape(w)[:1]), **attrs)
     repeat: true
 

@@ -1,23 +1,14 @@
 version: 1
 description: Fold a Pad with zeros into the Conv after it.
+import: [spellings]
 
 # Pools are left alone: MaxPool pads with -inf, and runtimes refuse a pool whose pads reach its kernel's size.
 steps:
   - rewrite:
       id: pad-conv
       repeat: true
-      match: |
-        p = Pad(x, pads=added, mode="constant", constant_value=0, axes=axes)
-        y = Conv(p, w, optional(b), pads=own, **attrs)
-      let: |
-        listed = [axis % rank(w) for axis in values(default(axes, range(rank(w))))]
-        before = [values(added)[index(listed, i)] if i in listed else 0 for i in range(rank(w))]
-        after = [values(added)[index(listed, i) + len(listed)] if i in listed else 0 for i in range(rank(w))]
-      where:
-        - is_const(added, axes)
-        - min(before + after) >= 0              # a negative pad crops
-        - not any(before[:2] + after[:2])       # Conv pads neither the batch nor the channels
-      replace: y = Conv(x, w, b, pads=[a + c for a, c in zip(own, before[2:] + after[2:])], **attrs)
+      match: y = Conv(Framed(x, added), w, optional(b), pads=own, **attrs)
+      replace: y = Conv(x, w, b, pads=with_frame(own, added), **attrs)
 
 tests:
   - name: pads as an attribute, added to the Conv's own

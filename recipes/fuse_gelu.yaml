@@ -2,33 +2,35 @@ version: 1
 description: |
   Fuse a GELU that is spelled out with Erf or Tanh into Gelu.
   If there is one, the model is raised to opset 20.
+import: [spellings]
+
+define: |
+  def Gated(x, curve):
+      """0.5 * x * (1 + curve). Exporters differ in which two factors they multiply first."""
+      gate = Add(curve, 1)
+      return Half(Mul(x, gate)) | Mul(Half(gate), x) | Mul(Half(x), gate)
 
 steps:
   - rewrite:
-      # 0.5 * x * (1 + erf(x / sqrt(2))). Exporters differ in which two factors they multiply first.
+      # 0.5 * x * (1 + erf(x / sqrt(2)))
       - id: erf
-        match: |
-          gate = Add(Erf(Div(x, approx(1.41421)) | Mul(x, approx(0.707107))), 1)
-          y = Mul(Mul(x, gate), 0.5) | Mul(Mul(gate, 0.5), x) | Mul(Mul(x, 0.5), gate) | Mul(Div(x, 2), gate)
+        match: y = Gated(x, Erf(Div(x, approx(1.41421)) | Mul(x, approx(0.707107))))
         opset: {min: 20}
         replace: y = Gelu(x)
 
       # 0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
       - id: tanh
         match: |
-          cubic = (Mul(Pow(x, 3) | Mul(Mul(x, x), x), approx(0.044715))
-                   | Mul(Mul(Mul(x, approx(0.044715)), x), x))
-          gate = Add(Tanh(Mul(Add(x, cubic), approx(0.797885))), 1)
-          y = Mul(Mul(x, gate), 0.5) | Mul(Mul(gate, 0.5), x) | Mul(Mul(x, 0.5), gate)
+          cubic = Mul(Pow(x, 3) | Mul(Mul(x, x), x), approx(0.044715)) | Mul(Mul(Mul(x, approx(0.044715)), x), x)
+          y = Gated(x, Tanh(Mul(Add(x, cubic), approx(0.797885))))
         opset: {min: 20}
         replace: y = Gelu(x, approximate="tanh")
 
       # The same with x taken out of the sum, as in BLOOM and transformers' gelu_fast.
       - id: tanh-factored
         match: |
-          square = Mul(Mul(x, approx(0.044715)), x) | Mul(Mul(x, x) | Pow(x, 2), approx(0.044715))
-          gate = Add(Tanh(Mul(Mul(x, approx(0.797885)), Add(square, 1))), 1)
-          y = Mul(Mul(x, gate), 0.5) | Mul(Mul(gate, 0.5), x) | Mul(Mul(x, 0.5), gate)
+          square = Mul(Mul(x, approx(0.044715)), x) | Mul(Square(x), approx(0.044715))
+          y = Gated(x, Tanh(Mul(Mul(x, approx(0.797885)), Add(square, 1))))
         opset: {min: 20}
         replace: y = Gelu(x, approximate="tanh")
 

@@ -2,14 +2,14 @@ version: 1
 description: |
   Fuse a hard swish that is spelled out with HardSigmoid or Clip into HardSwish.
   If there is one, the model is raised to opset 14.
+import: [spellings]
 
 steps:
   - rewrite:
       # HardSigmoid's default slope is 0.2, which is another function.
       - id: hardsigmoid
         match: |
-          gate = (HardSigmoid(x, alpha=approx(1 / 6), beta=0.5)
-                  | Clip(Add(Div(x, 6) | Mul(x, approx(1 / 6)), 0.5), min=0, max=1))
+          gate = HardSigmoid(x, alpha=approx(1 / 6), beta=0.5) | Clip(Add(Sixth(x), 0.5), min=0, max=1)
           y = Mul(x, gate)
         where: &floats dtype(x) in ["float32", "float16"]       # the types that runtimes have HardSwish for
         opset: {min: 14}
@@ -19,9 +19,7 @@ steps:
       - id: relu6
         match: |
           gate = Clip(Add(x, 3), min=0, max=6)
-          y = (Div(Mul(x, gate), 6) | Mul(Mul(x, gate), approx(1 / 6))
-               | Mul(x, Div(gate, 6) | Mul(gate, approx(1 / 6)))
-               | Mul(gate, Div(x, 6) | Mul(x, approx(1 / 6))))
+          y = Sixth(Mul(x, gate)) | Mul(x, Sixth(gate)) | Mul(gate, Sixth(x))
         where: *floats
         opset: {min: 14}
         replace: y = HardSwish(x)

@@ -2,37 +2,42 @@ version: 1
 description: |
   Fuse a layer normalization that is spelled out in ReduceMean and arithmetic into LayerNormalization.
   If there is one, the model is raised to opset 17.
+import: [spellings]
+
+define: |
+  def Average(x, axes):
+      return normal(ReduceMean(x, axes=axes))
+
+  def Deviation(squares, axes, eps):
+      return Sqrt(Add(Average(squares, axes), eps))
+
+  def UnitNorm(x, n, eps):
+      return LayerNormalization(x, ones(shape(x)[-n:]), axis=-n, epsilon=float(flatten(eps)[0]))
 
 steps:
   - rewrite:
       # First the bare normalization, with a scale of ones. The last two rules take in the scale and the bias, if any.
       - id: normalize
         match: |
-          d = Sub(x, ReduceMean(x, axes=axes))
-          deviation = Sqrt(Add(ReduceMean(Pow(d | Cast(d, to=dtype(x)), 2) | Mul(d, d), axes=axes), eps))
-          centred = Sub(x, ReduceMean(x, axes=axes))    # d itself, unless the exporter computes it twice
-          y = Div(centred, deviation) | Mul(centred, Reciprocal(deviation) | Div(1, deviation))
+          d = Sub(x, Average(x, axes))
+          deviation = Deviation(Square(d) | Pow(Cast(d, to=dtype(x)), 2), axes, eps)
+          y = Quotient(Sub(x, Average(x, axes)), deviation)     # of d itself, unless the exporter computes it twice
         where: &last_axes
-          - is_const(axes) and axes and sorted([i % rank(x) for i in axes]) == range(rank(x) - len(axes), rank(x))
-          - is_static(*shape(x)[-len(axes):]) and dtype(x) in ["float32", "float16", "bfloat16"]
+          - axes == range(rank(x) - len(axes), rank(x)) and is_static(shape(x)[-len(axes):])
           - is_const(eps) and size(eps) == 1 and rank(eps) <= rank(x)
+          - dtype(x) in ["float32", "float16", "bfloat16"]
         opset: {min: 17}
-        replace: |
-          y = LayerNormalization(x, ones(shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(flatten(eps)[0]))
+        replace: y = UnitNorm(x, len(axes), eps)
 
       # TensorFlow computes x * k + (bias - mean * k), with k = scale / deviation.
       - id: normalize-tensorflow
         match: |
-          mean = ReduceMean(x, axes=axes)
-          d = Sub(x, mean)
-          variance = ReduceMean(Pow(d, 2) | Mul(d, d), axes=axes)
-          k = Mul(Reciprocal(Sqrt(Add(variance, eps))), scale)
+          mean = Average(x, axes)
+          k = Mul(Reciprocal(Deviation(Square(Sub(x, mean)), axes, eps)), scale)
           y = Add(Mul(x, k), Sub(bias, Mul(mean, k)))
         where: *last_axes
         opset: {min: 17}
-        replace: |
-          n = LayerNormalization(x, ones(shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(flatten(eps)[0]))
-          y = Add(Mul(n, scale), bias)
+        replace: y = Add(Mul(UnitNorm(x, len(axes), eps), scale), bias)
 
       - id: scale
         repeat: true

@@ -4,15 +4,14 @@ description: Replace a Gather of constant, evenly spaced indices by a Slice, for
 steps:
   - rewrite:
       id: gather
-      match: y = Gather(x, indices, axis=given_axis)
+      match: y = normal(Gather(x, indices, axis=axis))
       let: |
-        axis = given_axis if given_axis >= 0 else given_axis + rank(x)
         dim = shape(x)[axis]
         picks = [i + dim if i < 0 and is_static(dim) else i for i in values(flatten(indices))]
         step = picks[1] - picks[0] if len(picks) > 1 else 1
         # One past the last pick. Where that crosses zero it would mean the other end, so "all the way" is said instead.
         past = picks[-1] + (1 if step > 0 else -1)
-        end = past if (past < 0) == (picks[-1] < 0) else (2**63 - 1 if step > 0 else -(2**63))
+        end = past if (past < 0) == (picks[-1] < 0) else step * inf
       where:
         - is_const(indices) and rank(indices) <= 1 and size(indices) > 0
         - step != 0 and picks == range(picks[0], past, step)

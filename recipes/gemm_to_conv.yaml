@@ -1,5 +1,6 @@
 version: 1
 description: Replace Gemm by a 1x1 Conv, for NPUs that have no fully connected layer.
+import: [spellings]
 
 # Each row of x becomes an image of one pixel. alpha and beta go into the weights.
 steps:
@@ -7,9 +8,8 @@ steps:
       id: gemm
       match: y = Gemm(x, w, optional(b), alpha=alpha, beta=beta, transA=trans_a, transB=trans_b)
       where:
-        - is_const(w, b) and dtype(x) in ["float32", "float16"]
+        - is_const(w, b) and not is_quantized(w) and dtype(x) in ["float32", "float16"]
         - opset() < 29 or rank(x) == 2                                  # since then, x may have any rank
-        - all([n.op_type != "DequantizeLinear" for n in upstream(w)])   # reading it would undo the quantization
         - not b or rank(b) < 2 or shape(b)[0] == 1                      # a Conv adds the same bias to each row
       let: |
         kernel = alpha * (w if trans_b else transpose(w, [1, 0]))

@@ -1,43 +1,40 @@
 version: 1
 description: Merge runs of Reshape, Transpose, Slice, Cast or Concat into one node each.
+import: [spellings]
+
+define: |
+  def Nested(parts, axis):
+      y = Concat(*parts, axis=own)
+      assert is_private(y) and (own == axis or abs(own - axis) == rank(y))
+      return y
 
 # With `shared: allow`, the first node stays for its other readers, and goes with the last of them.
 steps:
   - rewrite:
       - id: there-and-back
         shared: allow
-        match: &reshapes |
-          inner = (Reshape | Flatten | Squeeze | Unsqueeze)(x, **_)
-          y = (Reshape | Flatten | Squeeze | Unsqueeze)(inner, **_)
+        match: y = Reshaped(Reshaped(x))
         where: same(shape(x), shape(y))
         replace: y = x
 
       - id: reshape-last
         repeat: true
         shared: allow
-        match: y = Reshape((Reshape | Flatten | Squeeze | Unsqueeze)(x, **_), s, **attrs)
+        match: y = Reshape(Reshaped(x), s, **attrs)
         where: all(array(s) != 0)               # a 0 would copy a dim of the tensor between the two
         replace: y = Reshape(x, s, **attrs)
 
       - id: unsqueezes
         repeat: true
-        match: y = Unsqueeze(Unsqueeze(x, axes=first), axes=second)
-        let: |
-          added = [axis % rank(y) for axis in values(second)]
-          others = [axis for axis in range(rank(y)) if axis not in added]       # where the inner result's axes land
-        replace: y = Unsqueeze(x, axes=sorted(added + [others[axis] for axis in values(first)]))
+        match: y = normal(Unsqueeze(Unsqueeze(x, axes=first), axes=second))
+        let: others = [axis for axis in range(rank(y)) if axis not in second]   # where the inner result's axes land
+        replace: y = Unsqueeze(x, axes=sorted(second + [others[axis] for axis in values(first)]))
 
       - id: reshapes
         repeat: true
-        match: *reshapes
-        let: |
-          # 0 copies the input's dim at that position, and -1 is whatever is left.
-          copied = [i for i, (have, want) in enumerate(zip(shape(x), shape(y))) if same(have, want)]
-          target = [d if is_static(d) else 0 if i in copied else -1 for i, d in enumerate(shape(y))]
-        where:
-          - not any([same(d, 0) for d in shape(y)])     # this 0 would read as "copy"
-          - sum([d == -1 for d in target]) <= 1
-          - -1 not in target or all([shape(y)[i] > 0 for i, d in enumerate(target) if d == 0])  # else -1 is 0 / 0
+        match: y = Reshaped(Reshaped(x))
+        let: target = reshape_target(x, y)
+        where: is_solvable(target, y)
         replace: y = Reshape(x, array(target, "int64"))
 
       - id: transposes
@@ -80,13 +77,9 @@ steps:
 
       - id: concats
         repeat: true
-        match: y = Concat(*xs, axis=axis)
-        let: |
-          joined = [x for x in xs if producer(x) and producer(x).op_type == "Concat" and not producer(x).domain]
-          nested = [x for x in joined if len(consumers(x)) == 1 and not is_output(x)
-                    and (producer(x).attr.axis == axis or abs(producer(x).attr.axis - axis) == rank(y))]
-          parts = [part for x in xs for part in (producer(x).inputs if any([x is n for n in nested]) else [x])]
-        where: len(nested) > 0 and len(parts) <= 256    # Concat(c, c) doubles the inputs each time
+        match: y = Concat(*(Nested(each(nested), axis) | each(plain)), axis=axis)
+        let: parts = [part for inner, x in zip(nested, plain) for part in inner or [x]]
+        where: any(nested) and len(parts) <= 256        # Concat(c, c) doubles the inputs each time
         replace: y = Concat(*parts, axis=axis)
 
       # How exporters spell one dim of a shape. An index in a list keeps the axis by itself.

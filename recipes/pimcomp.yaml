@@ -4,6 +4,7 @@ description: |
   The format has no place for some attributes, and they are dropped: all of LRN's and Dropout's (and
   its mask), transB, ceil_mode, count_include_pad, and the axes and targets of Softmax, Flatten,
   Reshape and their kin.
+import: [spellings]
 params:
   mul_as_add:
     type: bool
@@ -26,8 +27,8 @@ steps:
         where: not is_const(target) and is_static(y)
         replace: y = Reshape(x, shape(y))
       - id: global-pool
-        match: y = ReduceMean(x, axes=axes, keepdims=keep)
-        where: rank(x) == 4 and sorted([axis % 4 for axis in axes]) == [2, 3]
+        match: y = normal(ReduceMean(x, axes=[2, 3], keepdims=keep))
+        where: rank(x) == 4
         replace: y = GlobalAveragePool(x) if keep else Flatten(GlobalAveragePool(x))
       - id: identity
         match: y = Identity(x)
@@ -48,18 +49,13 @@ steps:
       # A zero fill of H and W joins the pads of the window that follows, where the result stays the same.
       - id: pad-into-window
         match: |
-          padded = Pad(x, pads=given, constant_value=0, axes=axes)
+          padded = Framed(x, frame)
           y = (Window := Conv | MaxPool | AveragePool)(padded, *weights, pads=own, count_include_pad=counts_pads, **attrs)
-        let: |
-          listed = [axis % 4 for axis in default(axes, range(4))]
-          fill = [given[side * len(listed) + index(listed, axis)] if axis in listed else 0 for side in [0, 1] for axis in range(4)]
-          total = [a + b for a, b in zip(own, fill[2:4] + fill[6:8])]
-          window = producer(y).attr
+        let: total = with_frame(own, frame)
         where: |
-          rank(x) == 4 and is_const(given, axes)
-          fill[0:2] + fill[4:6] == [0, 0, 0, 0] and min(fill) >= 0
-          Window == "Conv" or (not window.ceil_mode and all([p < k for p, k in zip(total, window.kernel_shape * 2)]))
-          Window != "MaxPool" or producer(x).op_type == "Relu"     # or the zeros could win
+          rank(x) == 4
+          Window == "Conv" or matches(y, _(_, ceil_mode=0, **_)) and all(array(total) < attrs.kernel_shape * 2)
+          Window != "MaxPool" or matches(x, Relu(_))               # or the zeros could win
           Window != "AveragePool" or counts_pads or max(own) == 0
         replace: |
           y = Window(x, *weights, pads=total, count_include_pad=1 if Window == "AveragePool" else None, **attrs)
@@ -74,14 +70,13 @@ steps:
 
       - id: fuse-activation                     # only the first; and never Clip
         match: |
-          c = (Conv | Gemm | pimcomp.Conv | pimcomp.Gemm)(*operands, act_type=earlier, **attrs)
+          c = (Layer := Conv | Gemm | pimcomp.Conv | pimcomp.Gemm)(*operands, act_type=earlier, **attrs)
           y = (Activation := Relu | Tanh | Sigmoid)(c)
         where: earlier in [None, -1]
         let: |
-          is_conv = producer(c).op_type == "Conv"
           fused = {**attrs, "act_type": index(["Relu", "Tanh", "Sigmoid"], Activation)}
         replace: |
-          y = pimcomp.Conv(*operands, **fused) if is_conv else pimcomp.Gemm(*operands, **fused)
+          y = pimcomp.Conv(*operands, **fused) if like(Layer, "*Conv") else pimcomp.Gemm(*operands, **fused)
         keep: {name: c, place: c}
 
   - export:
@@ -168,15 +163,11 @@ steps:
 
         Pad:
           op: OP_PAD
-          let: |
-            listed = [axis % 4 for axis in default(attr.axes, range(4))]
-            fill = [[attr.pads[side * len(listed) + index(listed, axis)] if axis in listed else 0 for side in [0, 1]] for axis in range(4)]
-          where: |
-            rank(attr.data) == 4 and attr.mode == "constant" and attr.constant_value == 0
-            min([min(sides) for sides in fill]) >= 0
+          let: pads = normal(attr).pads
+          where: rank(attr.data) == 4 and attr.mode == "constant" and attr.constant_value == 0 and min(pads) >= 0
           fields:
             param: |
-              {**{f"pad_{axis}_{'hw'[side]}": fill[axis][side] for axis in range(4) for side in [0, 1]}, "value": 0}
+              {**{f"pad_{axis}_{'hw'[side]}": pads[4 * side + axis] for axis in range(4) for side in [0, 1]}, "value": 0}
         Clip:
           op: OP_CLIP
           where: is_const(attr.min, attr.max)
@@ -186,7 +177,7 @@ steps:
               max: min(float(default(attr.max, inf)), 3.4028234663852886e38)
         Concat:
           op: OP_CONCAT
-          where: attr.axis % rank(node.outputs[0]) == 1
+          where: normal(attr).axis == 1
         pimcomp.Shuffle:
           op: OP_SHUFFLE
           fields:

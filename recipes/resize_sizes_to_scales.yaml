@@ -6,25 +6,23 @@ description: |
 steps:
   - rewrite:
       id: sizes
-      match: y = Resize(x, sizes=sizes, scales=_, axes=_, **attrs)
+      match: y = Resize(x, sizes=sizes, scales=_, axes=axes, keep_aspect_ratio_policy="stretch", **attrs)
       let: |
         dims = zip(shape(x), shape(y))                  # all of them, so `axes` is no longer needed
-        ratios = array([new / old if is_static(old) else [k for k in range(1, 65) if same(new, k * old)][0]
-                        for old, new in dims], "float32")
+        ratios = array([ratio(new, old) for old, new in dims], "float32")
         # The size will be floor(old * scale), and float32 may round a ratio down. Those get the next float up.
-        short = [is_static(old) and old * float(ratio) < new for [old, new], ratio in zip(dims, ratios)]
+        short = [is_static(old) and old * float(k) < new for [old, new], k in zip(dims, ratios)]
         scales = where(array(short), ratios * (1 + 2**-23), ratios)
-        how = producer(y).attr
       where:
-        - sizes is not None and (opset() < 18 or how.keep_aspect_ratio_policy == "stretch")
-        - all([is_static(new) and old > 0 for old, new in dims if is_static(old)])
+        - sizes is not None
+        - all([old > 0 if is_static(old) else ratio(new, old) % 1 == 0 for old, new in dims])
         # The nudge is harmless to interpolation, but moves a nearest sample that lies right on the border of a pixel.
         - >
-          how.mode != "nearest" or not any(short)
-          or [how.coordinate_transformation_mode, how.nearest_mode] == ["asymmetric", "floor"]
+          not any(short) or not matches(y, Resize(_, mode="nearest", **_))
+          or matches(y, Resize(_, coordinate_transformation_mode="asymmetric", nearest_mode="floor", **_))
           and all([old * new < 2**21 and all(arange(1, new) * old % new != 0)
                    for [old, new], nudged in zip(dims, short) if nudged])
-        - opset() < 18 or how.axes is None or how.coordinate_transformation_mode != "tf_crop_and_resize"
+        - axes is None or not matches(y, Resize(_, coordinate_transformation_mode="tf_crop_and_resize", **_))
       replace: y = Resize(x, scales=scales, **attrs)
 
 tests:

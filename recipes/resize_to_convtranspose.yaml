@@ -3,46 +3,44 @@ description: |
   Replace Resize and Upsample by whole factors with a depthwise ConvTranspose, for NPUs that lack them.
   Only modes that come out exactly are replaced. A linear one also needs a Pad in `edge` mode.
 
+define: |
+  def factors(x, y):
+      """From the shapes, so that `scales`, `sizes` and `axes` are all read alike."""
+      return [ratio(new, old) for old, new in zip(shape(x), shape(y))]
+
+  def Enlarged(x, mode, grid, rounding):
+      y = (Resize | Upsample)(x, mode=mode, scales=scales, coordinate_transformation_mode=grid, nearest_mode=rounding,
+                              keep_aspect_ratio_policy=optional("stretch"), **_)
+      k = factors(x, y)
+      assert rank(x) in [3, 4, 5] and is_static(shape(x)[1]) and dtype(x) in ["float32", "float16"]
+      assert all(array(k + values(scales or [])) % 1 == 0) and min(k) == 1, "the factors have to be whole"
+      assert k[:2] == [1, 1] and 1 < max(k) <= 128 and grid != "tf_crop_and_resize"
+      return y
+
 steps:
   - rewrite:
       # Each pixel becomes a block of itself, which is a kernel of ones as large as the stride.
       - id: nearest
-        match: &resize |
-          y = (Op := Resize | Upsample)(x, mode=mode, scales=scales, **_)
-        let: &factors |
-          how = producer(y).attr
-          old = Op == "Upsample" or opset() < 11        # these have one way to place and round samples
-          grid, rounding = ["asymmetric", "floor"] if old else [how.coordinate_transformation_mode, how.nearest_mode]
-          centred = grid in ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"]
-          # The factors come from the shapes, so that `scales`, `sizes` and `axes` are all read alike.
-          factors = [[k for k in range(1, 129) if same(m, k * n)][0] for n, m in zip(shape(x), shape(y))]
-          strides = factors[2:]
+        match: y = Enlarged(x, mode, grid, rounding)
+        let: &sizes |
+          strides = factors(x, y)[2:]
           channels = shape(x)[1]
-        where:
-          - &floats rank(x) in [3, 4, 5] and is_static(shape(x)[1]) and dtype(x) in ["float32", "float16"]
-          - &whole_factors not scales or all(array(scales) % 1 == 0)
-          - &spatial factors[:2] == [1, 1] and max(factors) > 1 and grid != "tf_crop_and_resize"
-          - &stretched opset() < 18 or how.keep_aspect_ratio_policy == "stretch"
-          - >
-            all([k == 1 or same(n, 1) for k, n in zip(factors, shape(x))])
-            or mode == "nearest" and (
-              centred and rounding in ["round_prefer_floor", "round_prefer_ceil"]
-              or grid in ["asymmetric", "tf_half_pixel_for_nn"] and rounding == "floor"
-              or grid == "asymmetric" and rounding == "round_prefer_floor" and max(factors) == 2
-              or grid == "align_corners" and like(rounding, "round*") and max(factors) == 2 and max(shape(x)[2:]) <= 512)
+          centred = grid in ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"]
+        where: >
+          all([k == 1 or same(n, 1) for k, n in zip(strides, shape(x)[2:])])
+          or mode == "nearest" and (
+            centred and rounding in ["round_prefer_floor", "round_prefer_ceil"]
+            or grid in ["asymmetric", "tf_half_pixel_for_nn"] and rounding == "floor"
+            or grid == "asymmetric" and rounding == "round_prefer_floor" and max(strides) == 2
+            or grid == "align_corners" and like(rounding, "round*") and max(strides) == 2 and max(shape(x)[2:]) <= 512)
         replace: |
           y = ConvTranspose(x, ones([channels, 1] + strides), kernel_shape=strides, strides=strides, group=channels)
 
       # Each pixel spreads as a triangle. Resize repeats the border where ConvTranspose would see zeros, hence the Pad.
       - id: linear
-        match: *resize
-        let: *factors
-        where:
-          - mode in ["linear", "bilinear"] and rank(x) == 4 and (centred or grid == "asymmetric")
-          - *floats
-          - *whole_factors
-          - *spatial
-          - *stretched
+        match: y = Enlarged(x, mode, grid, _)
+        let: *sizes
+        where: mode in ["linear", "bilinear"] and rank(x) == 4 and (centred or grid == "asymmetric")
         replace: |
           reach = [k // 2 if centred else k - 1 for k in strides]         # of a triangle, before its own block
           kernel = [k + k // 2 * 2 if centred else 2 * k - 1 for k in strides]

@@ -12,10 +12,10 @@ steps:
       # A maximum of maxima: a window of m and then one of k - m + 1 cover a window of k. The last pool does the stride.
       - id: split
         repeat: true
-        match: y = MaxPool(x, kernel_shape=kernel, pads=pads, strides=strides, ceil_mode=ceil_mode, storage_order=_)
+        match: y, *indices = MaxPool(x, kernel_shape=kernel, pads=pads, strides=strides, ceil_mode=ceil_mode, storage_order=_)
         where:
           - max(kernel) > max_kernel
-          - len(producer(y).outputs) == 1               # indices would point into the wrong tensor
+          - not indices                                 # they would point into the wrong tensor
           - not ceil_mode or max(strides) == 1          # a window that hangs over the edge could be lost
         let: |
           first = [min(k, max_kernel) for k in kernel]

@@ -3,37 +3,44 @@ description: |
   Cut the box decoding off a YOLO model, for accelerators that run or quantize it badly.
   The last Conv of each branch becomes an output, in graph order and before any Sigmoid: three for YOLOv5, six for
   YOLOv8, nine for YOLOX. They are found by structure, so their names do not matter.
+import: [spellings]
 params:
   branches: {type: int, default: null, help: How many outputs to expect. Another count is refused.}
+
+define: |
+  def Distances():
+      """YOLOv8 decodes them (DFL) with a Conv of one filter that reads a Softmax."""
+      y = Conv(Moved(Softmax(_, **_)), w, **_)
+      assert shape(w)[0] == 1
+      return y
+
+  def Masks():
+      """Those of a segmenting model end in Conv and SiLU, and stay whole."""
+      y = Mul(Conv(*_, **_), _)
+      assert is_output(y)
+      return y
 
 steps:
   - require:
       where: |
         len(nodes("Conv")) > 0
-        all([node.op_type not in ["Gemm", "GlobalAveragePool"] for node in downstream(nodes("Conv")[-1].outputs[0])])
+        all([op not in ["Gemm", "GlobalAveragePool"] for op in ops_after(nodes("Conv")[-1].outputs[0])])
       message: this is no YOLO model, as it does not end in Convs that predict on a grid
 
   - require:                            # cutting at such a Conv would drop a part of its layer
       where: >-
         not [conv.label for conv in nodes("Conv")
              if any([node.op_type in ["Add", "BatchNormalization"] for node in consumers(conv.outputs[0])])
-             and not any([node.op_type == "Conv" for node in downstream(conv.outputs[0])])]
+             and "Conv" not in ops_after(conv.outputs[0])]
       message: a last Conv has its bias in a node of its own; apply `simplify` first, which folds it in
 
   - extract:
       outputs:
-        match: y = (Op := Conv | Mul)(x, *_, **_)
-        let: |
-          # YOLOv8 decodes distances (DFL) with a Conv of one filter that reads a Softmax, perhaps moved or converted.
-          moves = ["Transpose", "Reshape", "Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Shape", "Constant"]
-          dfl = [conv.label for conv in nodes("Conv") if shape(conv.inputs[1])[0] == 1
-                 and [n.op_type for n in upstream(conv.inputs[0]) if n.op_type not in moves][-1:] == ["Softmax"]]
-          # The masks of a segmenting model end in Conv and SiLU, and stay whole.
-          masks = [node.outputs[0] for node in consumers(y) if node.op_type == "Mul" and is_output(node.outputs[0])]
+        match: y = Conv(*_, **_) | Masks()
         where:
-          - Op == "Conv" and not masks or Op == "Mul" and is_output(y) and producer(x).op_type == "Conv"
-          - producer(y).label not in dfl
-          - all([node.label in dfl for node in downstream(y) if node.op_type == "Conv"])
+          - not matches(y, Distances())
+          - not any([matches(node.outputs[0], Masks()) for node in consumers(y)])
+          - all([matches(node.outputs[0], Distances()) for node in downstream(y) if node.op_type == "Conv"])
         expect: $branches
 
 tests:

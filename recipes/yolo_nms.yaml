@@ -4,6 +4,7 @@ description: |
   It reads [N, boxes, 5 + classes] (YOLOv5, YOLOX) or [N, 4 + classes, boxes] (YOLOv8), each box as centre and size.
   The outputs are `boxes` [N, max, 4] as x1, y1, x2, y2, `scores` and `classes` [N, max], and `count` [N].
   Each box has one class. The best come first, and the rows from `count` on are zeros with class -1.
+import: [spellings]
 params:
   num_classes: {type: int, default: 80, help: How many classes the model has. The layout is told from this.}
   score_threshold: {type: float, default: 0.25, help: A box has to score above this. Objectness is multiplied in.}
@@ -18,7 +19,7 @@ let: |
   grids = [[s, *[int(ceil(dim / s)) for dim in shape(inputs[0])[2:]]] for s in strides or []]
   # Raw and decoded outputs have the same shape. Decoding shows as a Mul of floats that no Conv follows.
   products = [n.outputs[0] for n in upstream(head) if n.op_type == "Mul" and like(dtype(n.outputs[0]), "float*")]
-  decoded = any([not any([like(n.op_type, "*Conv*") for n in downstream(product)]) for product in products])
+  decoded = any([not any([like(op, "*Conv*") for op in ops_after(product)]) for product in products])
   has_convs = any([like(n.op_type, "*Conv*") for n in nodes()])
 
 steps:
@@ -29,7 +30,7 @@ steps:
       where: 0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and max_detections >= 1 and num_classes >= 1
       message: the thresholds have to be within 0..1, and `max_detections` and `num_classes` at least 1
   - require:
-      where: not any([node.op_type in ["NonMaxSuppression", "TopK"] for node in upstream(head)])
+      where: not any([op in ["NonMaxSuppression", "TopK"] for op in ops_before(head)])
       message: the model already selects its detections
   - require:
       where: |

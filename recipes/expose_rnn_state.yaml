@@ -1,0 +1,68 @@
+version: 1
+description: |
+  Make the state of each LSTM and GRU an input and an output, so that a stream can be fed a chunk at a time.
+  The first layer gets `h_in_0` and `h_out_0`, and `c_in_0` and `c_out_0` if it is an LSTM. Feed zeros with the first
+  chunk, and then what the chunk before gave. Other layers that look across time, such as a Conv, are not changed.
+
+define: |
+  def Zeros():
+      """A constant, or one that exporters spread to the batch."""
+      z = through(start, Expand | Tile | Slice | Reshape | Unsqueeze | Cast | Identity)
+      assert matches(start, ConstantOfShape(_, value=0)) or is_const(start) and not any(start)
+      return z
+
+  def State(name, x, r, layout):
+      directions, _, hidden = shape(r)
+      batch = shape(x)[1 - layout]
+      return new_input(f"{name}_in_*", [batch, directions, hidden] if layout else [directions, batch, hidden], dtype(x))
+
+steps:
+  - rewrite:
+      id: state
+      match: |
+        *outs, = (Op := LSTM | GRU)(x, w, r, initial_h=h0, initial_c=c0, layout=layout, **attrs)
+      where: all([not state or matches(state, Zeros()) for state in [h0, c0]])
+      replace: |
+        if Op == "LSTM":
+            y, h, c = LSTM(x, w, r, initial_h=State("h", x, r, layout), initial_c=State("c", x, r, layout),
+                           layout=layout or None, **attrs)
+            outs = [y, new_output("h_out_*", h), new_output("c_out_*", c)][:len(outs)]
+        else:
+            y, h = GRU(x, w, r, initial_h=State("h", x, r, layout), layout=layout or None, **attrs)
+            outs = [y, new_output("h_out_*", h)][:len(outs)]
+
+  - require:
+      where: |
+        nodes("LSTM") + nodes("GRU") != []
+        not [node.label for node in nodes("LSTM") + nodes("GRU") if is_const(node.attr.initial_h)]
+      message: the model needs an LSTM or a GRU, and each has to start from zeros and lie outside bodies and functions
+
+tests:
+  - name: a state goes in, and the next comes out
+    opset: [9, 14, 22]
+    model: |
+      g (float[T,1,1] x) => (float[T,1,1,1] y) <float[1,4,1] w = {1, 2, 3, 4}, float[1,4,1] r = {1, 1, 1, 1}> {
+        y = LSTM <hidden_size = 1> (x, w, r)
+      }
+    inputs: {x: [[[0]]], h_in_0: [[[0]]], c_in_0: [[[2]]]}
+    expect: {outputs: {y: [[[[0.380797]]]], h_out_0: [[[0.380797]]], c_out_0: [[[1]]]}}
+  - name: zeros that follow the batch, and a last state that is an output already
+    model: |
+      g (float[T,N,2] x, float[1,12,2] w, float[1,12,4] r) => (float[1,N,4] h)
+      <int64[1] one = {1}, int64[1] four = {4}> {
+        n = Shape <start = 1, end = 2> (x)
+        size = Concat <axis = 0> (one, n, four)
+        zeros = ConstantOfShape (size)
+        y, h = GRU <hidden_size = 4> (x, w, r, , , zeros)
+      }
+    weights: [w, r]
+    expect:
+      ops: {ConstantOfShape: 0}
+      shapes: {h_in_0: [1, N, 4], h_out_0: [1, N, 4], h: [1, N, 4]}
+  - name: a learned start would be lost
+    model: |
+      g (float[T,1,2] x, float[1,12,2] w, float[1,12,4] r, float[1,1,4] h0) => (float[T,1,1,4] y) {
+        y = GRU <hidden_size = 4> (x, w, r, , , h0)
+      }
+    weights: [w, r, h0]
+    expect: {refused: start from zeros}
