@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 
 OTHER_OPS = {
     "Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul", "Min": "Max", "Max": "Min", "Relu": "Abs", "Sqrt": "Abs",
@@ -12,8 +13,16 @@ OTHER_OPS = {
 OTHER_OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult, ast.FloorDiv: ast.Mod}
 
 
-def mutants(recipe):
+def mutants(recipe, imported):
     """For a recipe as plain data: the kind of each mistake, where it is, and the recipe with it."""
+    guards = " ".join(str(rule.get("where")) for _, rule in rules(recipe))
+    patterns = " ".join(rule["match"] for _, rule in rules(recipe))
+    definitions = used_definitions(recipe, imported)
+    for name, code in definitions.items():
+        is_pattern = name[0].isupper() and name in reached(patterns, definitions)
+        key = "match" if is_pattern else "where" if name.startswith("is_") and name in guards else "replace"
+        for kind, change, new in mistakes(key, code):
+            yield kind, f"def {name}: {change}", recipe | {"define": "\n".join((definitions | {name: new}).values())}
     for path, rule in rules(recipe):
         for key in ("match", "let", "where", "replace"):
             written = rule.get(key, [])
@@ -22,6 +31,20 @@ def mutants(recipe):
                 for kind, change, code in mistakes(key, block):
                     changed = [*blocks[:index], code, *blocks[index + 1 :]] if isinstance(written, list) else code
                     yield kind, f"{rule.get('id')}, {key}: {change}", with_item(recipe, [*path, key], changed)
+
+
+def used_definitions(recipe, imported):
+    """The code of each, by its name."""
+    blocks = [ast.parse(each.get("define", "")) for each in (*imported, recipe)]
+    known = {node.name: ast.unparse(node) for block in blocks for node in block.body}
+    return {name: known[name] for name in reached(str(recipe["steps"]), known)}
+
+
+def reached(code, definitions):
+    names = [name for name in definitions if re.search(rf"\b{name}\(", code)]
+    for name in names:  # grows
+        names += [each for each in definitions if each not in names and re.search(rf"\b{each}\(", definitions[name])]
+    return names
 
 
 def rules(recipe):
@@ -43,7 +66,7 @@ def mistakes(key, code):
     find = {"match": in_pattern, "where": in_guard}.get(key, in_replacement)
     tree = ast.parse(" ".join(code.split()) if key == "where" and "\n" not in code.strip() else code)
     for position, node in enumerate(ast.walk(tree)):
-        for kind, new in find(node):
+        for kind, new in [*find(node), *in_assert(node)]:
             mutant = copy.deepcopy(tree)
             target = list(ast.walk(mutant))[position]
             target.__class__, target.__dict__ = type(new), dict(new.__dict__)
@@ -64,11 +87,17 @@ def is_number(node):
 
 
 def in_guard(node):
-    if isinstance(node, ast.Expr):
+    if isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant):
         yield "drop a guard", ast.Expr(ast.Constant(True))
     if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
         for index in range(len(node.values)):
             yield "drop a guard", changed(node, values=[*without(node.values, index), ast.Constant(True)])
+
+
+def in_assert(node):
+    if isinstance(node, ast.Assert):
+        for test in [ast.Constant(True), *(new for _, new in in_guard(node.test))]:
+            yield "drop a guard", changed(node, test=test)
 
 
 def in_pattern(node):

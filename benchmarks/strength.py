@@ -8,7 +8,10 @@ if a bundled rule is refused, or if under 98% of the wrong results are.
 """
 
 import argparse
+import contextlib
 import functools
+import multiprocessing
+import resource
 import sys
 import tempfile
 from collections import Counter
@@ -30,6 +33,7 @@ TARGET = 0.98
 REAL_MODELS = 3  # for each recipe: the smallest that it changes
 RUNS_OF_A_TEST, RUNS_OF_A_REAL_MODEL = 600, 12
 WRONG_FROM = 2e-3  # of the tensor's largest value
+MOST_BYTES = 8 << 30  # of memory, for one run of a mutant's result
 SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 31, 32, 48, 64]
 SCALES = [1, 10, 0.1, 100, 3, 1e-3, 1e3]
 onnxruntime.set_default_logger_severity(4)
@@ -39,30 +43,33 @@ class Search:
     """Runs whole models in onnxruntime, and compares every tensor that they have by one name."""
 
     def __init__(self, original, right, runs):
-        self.original, self.runs = original, runs
-        self.run_original, self.run_right = runner(original), runner(right)
-
-    @functools.cache  # noqa: B019
-    def case(self, seed):
-        """The feed, and the tensors on which the bundled rule agrees with the original: those show no rounding."""
-        feed = random_feed(self.original, seed)
-        try:
-            old, right = self.run_original(feed), self.run_right(feed)
-        except Exception:
-            return feed, None
-        return feed, {name: each for name, each in old.items() if gap(each, right.get(name, each)) < WRONG_FROM / 20}
+        run_original, run_right = runner(original), runner(right)
+        self.cases = []  # each feed, with the tensors on which the bundled rule agrees: those show no rounding
+        for feed in (random_feed(original, seed) for seed in range(runs)):
+            with contextlib.suppress(Exception):
+                old, new = run_original(feed), run_right(feed)
+                agreed = {name: each for name, each in old.items() if gap(each, new.get(name, each)) < WRONG_FROM / 20}
+                self.cases.append((feed, agreed))
 
     def finds_fault_in(self, model):
+        """In a process of its own, since a wrong model can crash the runtime."""
+        process = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(self._differs(model)))
+        process.start()
+        process.join()
+        return process.exitcode != 0
+
+    def _differs(self, model):
+        resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
         try:
             run = runner(model)
         except Exception as error:
             return "NOT_IMPLEMENTED" not in str(error)
-        for feed, expected in map(self.case, range(self.runs)):
+        for feed, expected in self.cases:
             try:
-                actual = run(feed) if expected else {}
+                actual = run(feed)
             except Exception:
                 return True
-            if any(gap(expected[name], actual[name]) > WRONG_FROM for name in actual.keys() & (expected or {}).keys()):
+            if any(gap(expected[name], actual[name]) > WRONG_FROM for name in actual.keys() & expected.keys()):
                 return True
         return False
 
@@ -137,7 +144,7 @@ def subjects(name, folders, runtime):
         (path for each in folders for path in each.glob("*.onnx")), key=lambda path: path.stat().st_size
     ):
         result = outcome(recipe, path, "off", runtime) if found < REAL_MODELS else None
-        model = onnx.load(path)
+        model = onnx.load(path) if result else None
         if result and [node.op_type for node in result.graph.node] != [node.op_type for node in model.graph.node]:
             found += 1
             yield path.name, model, {}, RUNS_OF_A_REAL_MODEL
@@ -147,8 +154,11 @@ def measure(name, folders):
     """For each new result of each mutant: its kind, what it is, whether it is wrong, and whether it is refused."""
     rows, refused = [], []
     data = yaml.safe_load(bundle.recipes()[name].read_text(encoding="utf-8"))
-    mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}))
-    if not mutants or any("export" in step for step in data["steps"]):
+    imported = [
+        yaml.safe_load(bundle.definitions()[each].read_text(encoding="utf-8")) for each in data.get("import", [])
+    ]
+    mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}, imported))
+    if not any(mutations.rules(data)) or any("export" in step for step in data["steps"]) or "new_input" in str(data):
         return rows, refused
     with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
         for number, (_, _, mutant) in enumerate(mutants):
@@ -174,6 +184,7 @@ def measure(name, folders):
                 if result and result != right and result.graph != model.graph:
                     is_refused = not outcome(loaded[key], model, "rules", runtime)
                     rows.append((kind, f"{name}: {change}", title, search.finds_fault_in(result), is_refused))
+    print(name, len(rows), "results", file=sys.stderr)
     return rows, refused
 
 

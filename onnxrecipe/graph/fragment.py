@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -82,6 +82,12 @@ class Fragment:
                 outputs.add(feasible[old])
         return feasible
 
+    def standing_for(self, pairs: Iterable[tuple[ir.Value, ir.Value]], is_used: Callable[[ir.Value], bool]) -> Takeover:
+        """The takeover of those old tensors that are used. The fragment keeps only what that needs."""
+        takeover = self.with_copies({old: new for old, new in pairs if is_used(old)})
+        self.keep_only(takeover.values())
+        return takeover
+
     def keep_only(self, needed: Collection[ir.Value]) -> None:
         """Drop the nodes and constants that `needed` can do without."""
         kept, needed = [], set(needed)
@@ -102,6 +108,7 @@ class Basis(Enum):
     """Why the new tensors of a replacement should equal the old ones."""
 
     CLAIM = auto()  # someone says so, and running both will tell
+    DEFINITION = auto()  # ONNX says so. A runtime's own kernel may cope with more extreme values than that does.
     IDENTITY = auto()  # they are the same bytes or the same nodes, under another name
     INFERENCE = auto()  # inferred shapes say so, which running the replaced nodes alone cannot test
 

@@ -59,6 +59,8 @@ class Builder(Fragment):
         self.new_inputs: dict[str, ir.Value] = {}  # see `interface.py` for both
         self.new_outputs: dict[str, ir.Value] = {}
         self.outer: Builder | None = None
+        # The constants for arrays that were operands, by the array's identity. Holding the array keeps that unique.
+        self._arrays: dict[Hashable, tuple[object, ir.Value]] = {}
 
     def for_body(self) -> Builder:
         """A builder for the nodes of a body, which `editor.make_body` hands to this one."""
@@ -249,16 +251,20 @@ class Builder(Fragment):
             dtype = self._free_dtype(
                 op, slot, [item] if tensors else [p for p in peers or [item] if p is not None], operands
             )
-        return self._shared(literals.convert(array, dtype), slot.name)
+        if array.size <= _SHARED_UP_TO:
+            return self._shared(literals.convert(array, dtype), slot.name)
+        if (key := (id(item), array.shape, dtype)) not in self._arrays:  # as a weight is in each round of a `for`
+            self._arrays[key] = item, self.constant(literals.convert(array, dtype), slot.name)
+        return self._arrays[key][1]
 
     def _shared(self, array: Array, hint: str) -> ir.Value:
         """One initializer serves every use of a small literal."""
-        if array.size > _SHARED_UP_TO or array.dtype == object or self.model.in_function(self.graph):
+        if array.dtype == object or self.model.in_function(self.graph):
             return self.constant(array, hint)
         key = (array.dtype, array.shape, array.tobytes())
         made = _SmallConstants.of(self.model).values
         value = made.get(key)
-        if value is None or not value.is_initializer():
+        if value is None or not (value.is_initializer() or value in self.hints):
             value = made[key] = self.constant(array, hint)
         return value
 

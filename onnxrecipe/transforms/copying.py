@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import shapes
+from onnxrecipe.analysis import control_flow, shapes
 from onnxrecipe.errors import FitError
 from onnxrecipe.graph import editor, stash, value_info
 from onnxrecipe.spec import literals, ops
@@ -51,6 +51,12 @@ class Copier:
         inputs = [None if value is None else copies.get(value, value) for value in node.inputs]
         if key == ("", "Identity"):
             return inputs
+        if self.folds and key == ("", "If"):
+            branch, *others = control_flow.possible_bodies(node, [shapes.fact(model, each) for each in inputs if each])
+            if not others:
+                return self._graph(builder, branch, copies)
+        if self.folds and key == ("", "Range"):  # some definitions give it lists of one, which the checker rejects
+            inputs = [each and _scalar(builder, each) for each in inputs]
         attributes = list(self._attributes(builder, node, copies))
         if key == ("", "Constant") and not any(each.is_ref() for each in attributes):
             literal = literals.of_constant_node({each.name: each for each in attributes})
@@ -94,6 +100,11 @@ def _cast(builder: Builder, inputs: Sequence[ir.Value | None], attributes: Seque
     if source and source == target:
         return inputs[0]
     return builder.op("Cast", inputs[0], to=int(target)) if other and target and not attributes else None
+
+
+def _scalar(builder: Builder, value: ir.Value) -> ir.Value:
+    is_list = shapes.fact(builder.model, value).shape == (1,)
+    return _folded(builder, [builder.op("Squeeze", value)])[0] if is_list else value
 
 
 def _folded(builder: Builder, results: Sequence[ir.Value]) -> list[ir.Value]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.errors import FitError, NodeError, count
+from onnxrecipe.errors import FitError, NodeError, count, some
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.graph.fragment import Fragment
@@ -20,8 +20,6 @@ from onnxrecipe.transforms.builder import Builder
 from onnxrecipe.transforms.copying import Copier
 from onnxrecipe.transforms.opset import definitions
 from onnxrecipe.transforms.opset.conversion import Conversion
-
-_MOST_NOTES = 12
 
 
 def inline(model: Model, keys: Collection[OpKey] | None) -> KeptResults:
@@ -51,8 +49,8 @@ def inline(model: Model, keys: Collection[OpKey] | None) -> KeptResults:
     effect = conversion.finish("cannot inline all nodes")
     for key in functions:
         editor.remove_function(model, key)
-    notes = [f"{name}: {count(number, 'node')} inlined" for name, number in done.items()]
-    return replace(effect, notes=[*notes[:_MOST_NOTES], *effect.notes])
+    notes = [f"inlined {count(done.total(), 'node')}: {some(list(done), 3)}"] if done else []
+    return replace(effect, notes=[*notes, *effect.notes])
 
 
 def _inline(node: ir.Node, conversion: Conversion, shared: dict[ir.Value, ir.Value], done: Counter[str]) -> bool:
@@ -76,9 +74,7 @@ def _inline(node: ir.Node, conversion: Conversion, shared: dict[ir.Value, ir.Val
 def _splice(model: Model, node: ir.Node, fragment: Fragment, results: Sequence[ir.Value]) -> None:
     if any(map(model.is_used, node.outputs[len(results) :])):
         raise NodeError(f"node {walk.title(node)} has more outputs than what it stands for gives")
-    pairs = zip(node.outputs, results, strict=False)
-    takeover = fragment.with_copies({old: new for old, new in pairs if model.is_used(old)})
-    fragment.keep_only(takeover.values())
+    takeover = fragment.standing_for(zip(node.outputs, results, strict=False), model.is_used)
     if takeover:
         editor.assign_names(model, fragment, node.name or str(node.outputs[0].name))
         editor.splice(model, fragment, takeover)

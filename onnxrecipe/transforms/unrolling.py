@@ -40,9 +40,7 @@ def unroll(model: Model, max_length: int | None) -> KeptResults:
                 builder.discard()
                 left[error.message].append(walk.title(node))
                 continue
-            pairs = zip(node.outputs, results, strict=False)
-            takeover = builder.with_copies({old: new for old, new in pairs if model.is_used(old)})
-            builder.keep_only(takeover.values())
+            takeover = builder.standing_for(zip(node.outputs, results, strict=False), model.is_used)
             if takeover:
                 editor.replace(model, Replacement([node], builder, takeover, KeptResults()))
             editor.remove_dead(model, node.outputs)

@@ -140,7 +140,7 @@ class Verifier:
             return
         if replacement.basis is not Basis.IDENTITY and step.before is None:
             self._audit(replacement)
-        if replacement.basis is Basis.CLAIM:
+        if replacement.basis in (Basis.CLAIM, Basis.DEFINITION):
             if step.key not in self._samplers:
                 self._samplers[step.key] = Sampler(self.model, self.runtime, subject, self.options.mode == "full")
                 self._found.append(self._samplers[step.key])

@@ -23,6 +23,7 @@ Run = Callable[[Mapping[str, object]], list[Any]]
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints stays out of the replies
+    _limit_memory()
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
@@ -32,6 +33,17 @@ def main() -> None:
     while True:
         pickle.dump(_answer(loaded, *requests.get()), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
+
+
+def _limit_memory() -> None:
+    """A model that asks for ever more then fails by itself, before the system has to kill other programs."""
+    if sys.platform == "linux":
+        import resource
+
+        limit, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+        most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
+        if limit == resource.RLIM_INFINITY or limit > most:
+            resource.setrlimit(resource.RLIMIT_DATA, (most, ceiling))
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import Assumption, KeptResults
-from onnxrecipe.graph.fragment import Replacement
+from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
 from onnxrecipe.transforms.opset import definitions, respelling
@@ -38,6 +39,13 @@ def convert(model: Model, target: int) -> KeptResults:
     return conversion.finish(f"cannot convert the model from opset {current} to {target}")
 
 
+class _Culprit(NamedTuple):
+    """A node that is gone, since its definition has replaced it."""
+
+    op_type: str
+    title: str
+
+
 class Conversion:
     """Brings nodes to the model's opset, and notes what stands in the way."""
 
@@ -47,8 +55,7 @@ class Conversion:
         self._assumed: list[Assumption] = []
         self._spelled_out: Counter[str] = Counter()
 
-    def convert(self, waiting: Iterable[ir.Node], culprit: ir.Node | None = None) -> None:
-        """`culprit` is the node whose definition they are part of."""
+    def convert(self, waiting: Iterable[ir.Node], culprit: _Culprit | None = None) -> None:
         target = self.model.opset() or 0
         for node in waiting:
             if node.graph is None:  # it was in the body of a node whose last reader has gone
@@ -64,7 +71,7 @@ class Conversion:
             else:
                 self._replace(builder, node, results)
 
-    def spell_out(self, node: ir.Node, culprit: ir.Node | None = None) -> None:
+    def spell_out(self, node: ir.Node, culprit: _Culprit | None = None) -> None:
         """Replace a node by ONNX's own definition of its op."""
         builder = Builder(self.model, walk.home(node))
         try:
@@ -73,16 +80,17 @@ class Conversion:
             self._block(builder, error, node, culprit)
             return
         self._spelled_out[node.op_type] += culprit is None
-        pairs = zip(node.outputs, results, strict=False)
-        takeover = builder.with_copies({old: new for old, new in pairs if self.model.is_used(old)})
-        builder.keep_only(takeover.values())
+        takeover = builder.standing_for(results.items(), self.model.is_used)
         if not takeover:
             editor.remove_dead(self.model, node.outputs)
             return
+        culprit = culprit or _Culprit(node.op_type, walk.title(node))
         hint = f"ONNX's definition of {node.op_type} and the runtime disagree. {_HINT}"
-        editor.replace(self.model, Replacement([node], builder, takeover, replace(self.effect, hint=hint)))
+        editor.replace(
+            self.model, Replacement([node], builder, takeover, replace(self.effect, hint=hint), Basis.DEFINITION)
+        )
         new = [each for outer in builder.nodes for each in walk.with_inner_nodes(outer)]
-        self.convert([each for each in new if each.version], culprit or node)
+        self.convert([each for each in new if each.version], culprit)
 
     def finish(self, failure: str) -> KeptResults:
         if self.blocked:
@@ -95,11 +103,11 @@ class Conversion:
         ]
         return replace(self.effect, notes=[*self.effect.notes, *notes], assumptions=self._assumed[:_MOST_DOUBTS])
 
-    def _block(self, builder: Builder, error: FitError, node: ir.Node, culprit: ir.Node | None) -> None:
+    def _block(self, builder: Builder, error: FitError, node: ir.Node, culprit: _Culprit | None) -> None:
         builder.discard()
         why = error.need if isinstance(error, NewerOpsetError) else error.message
         self.blocked[f"in the definition of {culprit.op_type}, {why}" if culprit else why].append(
-            walk.title(culprit or node)
+            culprit.title if culprit else walk.title(node)
         )
 
     def _replace(self, builder: Builder, node: ir.Node, results: Results | None) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, gist
-from onnxrecipe.spec.ops import Op
+from onnxrecipe.spec.ops import RANDOM, Op
 from onnxrecipe.transforms.builder import Builder
 from onnxrecipe.transforms.copying import Copier
 from onnxrecipe.transforms.opset import callers
@@ -18,7 +17,8 @@ _Schema: TypeAlias = Any  # onnx's type stubs lack all that a schema has for fun
 
 
 def has_definition(op: Op | None) -> bool:
-    return op is not None and op.schema is not None and bool(_opsets(op.schema))
+    """That of Bernoulli draws a 1 with the chance of a 0, and no check could tell. So random ops have none."""
+    return op is not None and op.schema is not None and op.name not in RANDOM and bool(_opsets(op.schema))
 
 
 def _opsets(schema: _Schema) -> list[int]:
@@ -26,20 +26,23 @@ def _opsets(schema: _Schema) -> list[int]:
     return sorted({*schema.function_opset_versions, *schema.context_dependent_function_opset_versions})
 
 
-def spell_out(builder: Builder, node: ir.Node) -> Sequence[ir.Value]:
-    """Build what a node computes. New nodes of another opset than the model's wait to be converted."""
+def spell_out(builder: Builder, node: ir.Node) -> dict[ir.Value, ir.Value]:
+    """Build a tensor for each output of a node. Nodes of another opset than the model's wait to be converted."""
     model, op = builder.model, builder.model.op_of(node)
     assert op is not None and op.schema is not None
     written = _opsets(op.schema)
     opset = max((each for each in written if each <= (model.opset(op.domain) or 0)), default=written[0])
     proto = onnx.FunctionProto.FromString(_written_for(builder, node, op.schema, opset))
-    if not proto.node:
+    made = {name for each in proto.node for name in each.output}
+    defined = {value: name for value, name in zip(node.outputs, proto.output, strict=False) if name in made}
+    if not made or any(model.is_used(value) for value in node.outputs if value not in defined):
         raise FitError(f"ONNX does not define {op.name} for these inputs and attributes")
+    proto.output[:] = defined.values()  # it lists all that the op can have
     function = ir.serde.deserialize_function(proto)
     defaults = (each.default_value for each in op.schema.attributes.values() if each.default_value.type)
     attributes = {each.name: each for each in map(ir.serde.deserialize_attribute, defaults)} | node.attributes.data
     copier = Copier(attributes, function.opset_imports.get("", opset), folds=True)
-    return copier.copy(builder, function.graph, node.inputs)
+    return dict(zip(defined, copier.copy(builder, function.graph, node.inputs), strict=True))
 
 
 def _written_for(builder: Builder, node: ir.Node, schema: _Schema, opset: int) -> bytes:
