@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from onnxrecipe.runner import authoring
+from onnxrecipe import bundle
+from onnxrecipe.runner import applying, authoring
 
 
 def catalogue():
@@ -19,6 +20,11 @@ def catalogue():
         for param in params:
             kind = ", ".join(map(str, param.choices)) or param.type
             lines.append(f"| `{param.name}` | {kind} | {param.shown_default} | {' '.join(param.help.split())} |")
+    for name in bundle.definitions():
+        file = applying.load_recipe(name, None)
+        lines += ["", f"## {name}", "", f"{file.description} ([source](../recipes/definitions/{file.path.name}))"]
+        lines += ["", "| Definition | Is |", "|---|---|"]
+        lines += [f"| `{each.heading}` | {each.summary} |" for each in file.definitions.values()]
     return "\n".join(lines) + "\n"
 
 

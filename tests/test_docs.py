@@ -92,7 +92,11 @@ def test_the_catalogue_is_current():
 
 
 def test_every_function_is_documented():
-    assert set(re.findall(r"`(\w+)\(", page("code.md").partition("## Functions")[2])) - {"Cast"} == {*FUNCTIONS, "load"}
+    assert set(re.findall(r"`(\w+)\(", page("code.md").partition("## Functions")[2])) - {"Cast"} == {
+        *FUNCTIONS,
+        "load",
+        "matches",
+    }
 
 
 def keys_under(schema):
@@ -149,7 +153,7 @@ LIMIT_ROWS = {
     "YAML values": "YAML_VALUES",
     "Nesting": "NESTING",
     "Recipes used": "RECIPES_USED USE_DEPTH",
-    "A pattern": "PATTERN_NODES PATTERN_ALTERNATIVES",
+    "A pattern": "PATTERN_NODES PATTERN_DEFINITIONS PATTERN_ALTERNATIVES",
     "Tries of the matcher": "MATCHER_STEPS",
     "Steps of code": "EXPRESSION_STEPS RUN_STEPS RUN_STEPS_PER_NODE",
     "Array elements": "ARRAY_ELEMENTS RUN_ELEMENTS ELEMENTS_PER_WEIGHT_ELEMENT",
@@ -157,6 +161,7 @@ LIMIT_ROWS = {
     "Rewrites": "REWRITES REWRITES_PER_NODE",
     "Rounds": "STEP_ROUNDS ROUND_NODES ROUND_NODES_PER_NODE",
     "Nodes that rules": "NODES NODES_PER_NODE",
+    "Inlining": "EXPANDED_NODES UNROLLED_ROUNDS",
     "One model in": "RUNTIME_SECONDS FEED_ELEMENTS",
 }
 

@@ -140,7 +140,8 @@ class _Rewriter:
         return None
 
     def _effect_of(self, builder: Builder) -> Effect:
-        if not builder.new_inputs and not builder.new_outputs:
+        """What depends on a new input has nothing to be compared with."""
+        if not builder.new_inputs:
             return self.rule.effect
         self.attempts.changed_interface = True
         return ChangedInterface(subject=self.rule.effect.subject)

@@ -85,13 +85,14 @@ def new_input(builder: Builder, name: str, fact: Fact) -> ir.Value:
     name = _numbered(builder, name)
     value = builder.new_inputs.get(name) or model.find(name)
     if value is None:
-        value = builder.new_inputs[name] = shapes.stand_in(model, fact, name)
+        value = shapes.stand_in(model, fact, name)
         made.add(value)
     elif value not in made:
         raise FitError(f'the model already has a tensor "{name}"')
     elif str(shapes.fact(model, value)) != str(fact):
         message = f'the new input "{name}" is {shapes.fact(model, value)} in one place, and {fact} in another'
         raise FitError(message, hint="With a * in its name, each gets an input of its own.")
+    builder.new_inputs[name] = value
     return value
 
 
@@ -120,7 +121,7 @@ def _numbered(builder: Builder, name: str) -> str:
 def add_new_inputs(builder: Builder, results: Sequence[ir.Value]) -> None:
     """Before the builder's nodes join the model."""
     for value in builder.new_inputs.values():
-        if value.uses() or value in results:
+        if not value.is_graph_input() and (value.uses() or value in results):
             editor.add_input(builder.model, value, shapes.fact(builder.model, value))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from onnxrecipe.errors import InputError
 from onnxrecipe.files import protos, writing
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import serialization, stash, walk
-from onnxrecipe.graph.model import Model
+from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.spec import dtypes, ops, opsets
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import lowering
@@ -32,8 +32,12 @@ _AS_FLOAT = " as float32"
 class Runnable:
     """It is tried in onnxruntime; then with its declared ops spelled out; then in onnx's reference evaluator."""
 
-    def __init__(self, build: Callable[[bool], onnx.ModelProto], store: Store, has_declared_ops: bool) -> None:
-        self._build, self._store, self._has_declared_ops = cache(build), store, has_declared_ops
+    def __init__(
+        self, build: Callable[[bool], onnx.ModelProto], store: Store, declared: Collection[Declaration]
+    ) -> None:
+        self._build, self._store = cache(build), store
+        self._has_declared_ops = any(each.body for each in declared)
+        self._plugins = [each.op.name for each in declared if each.facts]
         self._inputs = {info.name for info in self._build(False).graph.input}
         self._job: Job | None = None  # that has loaded
 
@@ -52,6 +56,8 @@ class Runnable:
                 if results and all(isinstance(each, RunError) and each.unsupported for each in results):
                     raise RunError(str(results[0]), loading=job.engine == "onnxruntime", unsupported=True)
             except RunError as error:
+                # onnxruntime has schemas of its own for some plugins that it cannot run. The recipe's word counts.
+                error.unsupported |= error.loading and any(name in str(error) for name in self._plugins)
                 if job.engine == "onnxruntime" and not error.unsupported:
                     raise
                 failure = failure or error
@@ -106,7 +112,7 @@ def _misleads_reference(proto: onnx.ModelProto) -> bool:
 
 def whole(model: Model, branches: Mapping[ir.Node, bool]) -> Runnable:
     skeleton, rounds = serialization.skeleton(model), bool(constants.dtypes_in(model) & set(dtypes.HALVES))
-    declared = any(declaration.body and model.nodes_of([key]) for key, declaration in model.declared.items())
+    declared = [declaration for key, declaration in model.declared.items() if model.nodes_of([key])]
     draws = model.nodes_of([("", name) for name in (*ops.RANDOM, "Dropout")])
 
     def build(spell_out: bool) -> onnx.ModelProto:
@@ -164,7 +170,7 @@ def cut_out(
         return proto
 
     declarations = (model.declaration_of(node) for node in inner) if model.declared else ()
-    return Runnable(build, model.store, any(each and each.body for each in declarations))
+    return Runnable(build, model.store, list(filter(None, declarations)))
 
 
 def _empty_model(model: Model, nodes: Sequence[ir.Node]) -> onnx.ModelProto:

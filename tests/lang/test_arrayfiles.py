@@ -1,10 +1,13 @@
 """`load`."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import graph, recipe_text
+import safetensors.numpy
+from support import graph, recipe_text, rule, run, saved_recipe
 
 import onnxrecipe
 
@@ -37,3 +40,62 @@ def test_a_recipe_reads_no_file_outside_its_folder(tmp_path, name):
     (tmp_path / "sub/r.yaml").write_text(recipe_text(f'- append:\n    nodes: y = load("{name}")'))
     with pytest.raises(onnxrecipe.InputError, match="outside the folder"):
         onnxrecipe.apply(tmp_path / "sub/r.yaml", MODEL)
+
+
+LAYERS = "g (float[2] x) => (float[2] y) { [a] t = Relu(x) [b] y = Relu(t) }"
+BY_KEY = rule("y = Relu(x)", "y = Add(x, load(path)[key])", let='key = f"{name(y)}.bias"', where="key in load(path)")
+
+
+def archive(name, **arrays):
+    Path(name).parent.mkdir(exist_ok=True)
+    arrays = arrays or {"y.bias": np.array([1, 2], ml_dtypes.bfloat16 if "safe" in name else np.float32)}
+    safetensors.numpy.save_file(arrays, name) if "safe" in name else np.savez_compressed(name, **arrays)
+    return name
+
+
+def recipe_in(folder, steps=BY_KEY, default="null"):
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "r.yaml").write_text(recipe_text(steps, f"params: {{path: {{default: {default}}}}}"), encoding="utf-8")
+    return f"{folder}/r.yaml"
+
+
+def added(recipe, **params):
+    result = onnxrecipe.apply(recipe, graph(LAYERS), params=params, verify="off")
+    return run(result.model, {"x": np.zeros(2, np.float32)})[0].tolist()
+
+
+@pytest.mark.parametrize("name", ["w.npz", "w.safetensors"])
+def test_an_archive_is_read_by_a_computed_key(cli, name):
+    archive(f"recipes/{name}")
+    assert added(recipe_in("recipes", default=name)) == [1, 2]
+
+
+def test_only_the_user_names_a_file_outside_the_folder(cli):
+    archive("my data/w.npz")
+    assert added(recipe_in("recipes"), path="my data/w.npz") == [1, 2]
+    assert "outside the folder" in cli("check", recipe_in("recipes", default="../my data/w.npz")).err
+    passing = "- use: {recipe: ../recipes/r.yaml, with: {path: %s}}"
+    recipe_in("recipes")
+    assert added(recipe_in("team", passing % "$path"), path=str(Path("my data/w.npz").resolve())) == [1, 2]
+    assert "outside the folder" in cli("check", recipe_in("team", passing % "../my data/w.npz")).err
+    archive("team/ours.npz")
+    assert added(recipe_in("team", passing % "ours.npz")) == [1, 2]
+
+
+def test_a_required_path_passes_check(cli):
+    assert cli("check", saved_recipe(BY_KEY, "params: {path: {type: str}}")).status == 0
+
+
+def test_only_what_is_asked_for_is_read(cli):
+    archive("recipes/w.npz", **{"y.bias": np.float32([1, 2]), "pickled": np.array([{}])})
+    assert added(recipe_in("recipes", default="w.npz")) == [1, 2]
+    for key, message in (("pickled", 'cannot read "pickled"'), ("y.bais", 'Did you mean "y.bias"')):
+        with pytest.raises(onnxrecipe.Error, match=message):
+            added(recipe_in("recipes", rule("y = Relu(x)", f'y = Add(x, load(path)["{key}"])'), "w.npz"))
+
+
+@pytest.mark.parametrize("name", ["w.npz", "w.safetensors"])
+def test_a_damaged_archive_is_named(cli, name):
+    path = Path(archive(f"recipes/{name}"))
+    path.write_bytes(path.read_bytes()[:-3])
+    assert f'cannot read "{name}"' in cli("check", recipe_in("recipes", default=name)).err

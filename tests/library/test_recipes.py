@@ -97,3 +97,33 @@ def test_the_reference_replaces_image_scaler_in_a_real_model(tmp_path):
     result = bundled(tmp_path / "r.yaml", real("fns_candy_coreml"))
     assert [node.op_type for node in result.model.graph.node[:2]] == ["Mul", "Add"]
     assert [check.verified for check in result.checks] == [True]
+
+
+def test_no_definition_stands_twice():
+    paths = [*bundle.recipes().values(), *bundle.definitions().values()]
+    defined = [name for path in paths for name in re.findall(r"(?m)^  def (\w+)", path.read_text(encoding="utf-8"))]
+    assert len(defined) == len(set(defined)) > 0
+
+
+STACKED = """g (float[T,N,3] x, float[1,16,3] w, float[1,16,4] r, float[1,32] b, float[1,12,4] w2, float[1,12,4] r2)
+    => (float[T,1,N,4] y) <int64[1] one = {1}> {
+      a = LSTM<hidden_size=4>(x, w, r, b) s = Squeeze(a, one) y = GRU<hidden_size=4>(s, w2, r2) }"""
+
+
+def test_a_stream_in_chunks_gives_what_the_whole_gives():
+    before = graph(STACKED, weights="w r b w2 r2")
+    after, x = bundled("expose_rnn_state", before).model, feed(before, T=12)["x"]
+    assert [each.name for each in after.graph.input] == ["x", "h_in_0", "c_in_0", "h_in_1"]
+    state, parts = [np.zeros([1, 2, 4], np.float32)] * 3, []
+    for chunk in np.split(x, 4):
+        y, *state = run(after, dict(zip((each.name for each in after.graph.input), [chunk, *state], strict=True)))
+        parts.append(y)
+    assert_close([np.concatenate(parts)], run(before, {"x": x}))
+    assert not bundled("expose_rnn_state", after).changed
+
+
+def test_an_unrolled_weight_is_stored_once():
+    before = graph(STACKED.replace("T,", "20,"), weights="w r b w2 r2")
+    after = bundled("unroll_rnn", before).model
+    assert len(after.graph.initializer) < 16
+    assert_close(run(after, feed(before)), run(before, feed(before)))
