@@ -48,6 +48,7 @@ class ChangedSizes(Effect):
 
     only_pinned: bool  # every dim that changed was dynamic, so the results are still those of the original
     batch_axes: Mapping[str, int]  # by input, if the batch is all that changed and its samples are independent
+    remarks: Sequence[str] = ()  # for the report, beside the notes, which are repairs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TypeAlias, TypeGuard
 
+import onnx_ir as ir
 import sympy
 
 from onnxrecipe.errors import FitError, count
@@ -26,6 +27,7 @@ ShapeSpec = Sequence[DimSpec]
 
 HUGE = 2**31 - 1  # exporters write "to the end" as this or more
 _PLACEHOLDERS = {"", "?", "None", "-1"}  # what exporters call a dim that has no name
+_ARITHMETIC = re.compile(r"[\w ()]+((\+|-|\*|//?)[\w ()]+){1,8}")  # as in "past_sequence_length + 1"
 _COPY = "\0"
 _serial = itertools.count()
 _cached = lru_cache(maxsize=1 << 16, typed=True)
@@ -52,6 +54,17 @@ def parse(declared: int | str | None) -> Dim:
     if isinstance(declared, int):
         return declared if declared >= 0 else unknown()
     return unknown() if declared is None or declared in _PLACEHOLDERS else symbol(declared)
+
+
+def with_sizes(name: str, sizes: Mapping[str, int]) -> int | str:
+    """A dim that is named as a formula of others, with the sizes of some put in. Any other name stays as it is."""
+    if len(name) > 200 or not _ARITHMETIC.fullmatch(name) or sizes.keys().isdisjoint(re.findall(r"\w+", name)):
+        return name
+    try:
+        size = ir.SymbolicDim(name).evaluate(sizes)
+    except (ValueError, TypeError, ArithmeticError):
+        return name
+    return (size if size > 0 else name) if isinstance(size, int) else size.value or name
 
 
 def resolve(spec: ShapeSpec, old: Shape | None, name: str) -> Shape:

@@ -45,4 +45,6 @@ class Shapes(Step):
         if self.samples_mix and isinstance(effect, ChangedSizes):
             effect = replace(effect, batch_axes={})
         hint = "If samples are meant to mix, add `changes_results: true`; if it is rounding, a `tolerance`."
-        return replace(effect, notes=[f"repaired {note}" for note in effect.notes], tolerance=self.tolerance, hint=hint)
+        notes = [f"repaired {note}" for note in effect.notes]
+        notes += effect.remarks if isinstance(effect, ChangedSizes) else ()
+        return replace(effect, notes=notes, tolerance=self.tolerance, hint=hint)

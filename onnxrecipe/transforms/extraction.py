@@ -68,7 +68,7 @@ class _Cut:
         self.before = set(walk.upstream(inputs))
         read = {value for node in self.before for value in walk.reads(node)}
         lost = [value for value in model.inputs if value in read and value not in given]
-        self.yardstick = Yardstick(model, [*inputs, *(value for value in model.inputs if value not in lost)])
+        self.yardstick = Yardstick.of(model, [*inputs, *(value for value in model.inputs if value not in lost)])
         # For each tensor that cannot be had, the lost inputs, or the random tensors, that it depends on.
         self.needs: dict[ir.Value, dict[ir.Value, None]] = {value: {value: None} for value in lost}
         self.measured: list[ir.Value] = []

@@ -28,7 +28,7 @@ def freeze(model: Model, given: Mapping[ir.Value, tuple[object, Place]]) -> Froz
         with at(place):
             array = values[str(old.name)] = _typed(model, old, literal)
             builder = Builder(model)
-            new = _constant(builder, old, array, Yardstick(model, staying))
+            new = _constant(builder, old, array, Yardstick.of(model, staying))
         editor.splice(model, builder, builder.with_copies({old: new}))
     editor.set_interface(model, inputs=[value for value in staying if value.is_graph_input()])
     annotating.refresh(model)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-
-import onnx_ir as ir
 
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dims import Symbolic
@@ -17,7 +15,6 @@ from onnxrecipe.spec.facts import Fact
 Sizes = dict[Symbolic, int]
 Relation = Callable[[Sizes], Sizes]  # makes the sizes agree that have to, though their names do not say so
 
-_ARITHMETIC = re.compile(r"[\w ()]+((\+|-|\*|//?)[\w ()]+){1,8}")  # as in "past_sequence_length + 1"
 _SMALL = 8  # the sizes up to here are tried anyway
 _LARGEST_MARK = 1 << 14
 _MOST_ELEMENTS = 1 << 21  # in the inputs, at a size that is not needed to run at all
@@ -100,7 +97,8 @@ class Sizer:
     def _by_name(self, sizes: Sizes) -> Sizes:
         """A dim that is named as a formula over other dims gets what that gives."""
         named = {str(dims.plain(each)): size for each, size in sizes.items()}
-        return {each: _formula(str(dims.plain(each)), named) or size for each, size in sizes.items()}
+        found = {each: dims.with_sizes(str(dims.plain(each)), named) for each in sizes}
+        return sizes | {each: size for each, size in found.items() if isinstance(size, int)}
 
     def _aligned(self, sizes: Sizes) -> Sizes:
         """Dims that broadcasting would line up get one size."""
@@ -140,13 +138,3 @@ class Sizer:
 
     def elements(self, sizes: Sizes) -> int:
         return sum(math.prod(dims.evaluate(dim, sizes) or 0 for dim in fact.shape or ()) for fact in self._facts)
-
-
-def _formula(text: str, sizes: Mapping[str, int]) -> int | None:
-    if len(text) > 200 or not _ARITHMETIC.fullmatch(text):
-        return None
-    try:
-        size = ir.SymbolicDim(text).evaluate(sizes)
-    except (ValueError, TypeError, ArithmeticError):
-        return None
-    return size if isinstance(size, int) and size > 0 else None

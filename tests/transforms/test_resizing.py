@@ -131,14 +131,6 @@ def test_a_table_is_not_hidden_by_broadcasting():
     assert "would be broadcast" in refusal("- shapes: {input: [1, 1]}", model)
 
 
-def test_a_size_that_is_baked_into_a_function_is_refused_without_a_run():
-    model = graph("""<ir_version: 8, opset_import: ["": 17, "local": 1]>
-        g (float[1,2,4] x) => (float[2,4] y) { [call] y = local.f(x) }
-        <domain: "local", opset_import: ["": 17]> f (a) => (b) { s = Constant<value_ints=[2, 4]>()
-        b = Reshape(a, s) }""")
-    assert "node call" in refusal("- shapes: {input: [1, 4, 4]}", model)
-
-
 def test_samples_that_mix_are_refused_unless_that_is_meant():
     model = graph("g (float[1,4] x) => (float[1,4] y) { [mixer] m = Softmax<axis=0>(x) y = Add(m, x) }")
     message = refusal("- shapes: {batch: 3}", model, verify="rules")

@@ -146,7 +146,7 @@ def test_a_branch_that_no_seeded_input_takes_is_checked_too():
         m = ReduceMax<keepdims=0>(x) c = Greater(m, k)
         y = If(c) <then_branch = a () => (float[1,4] t) { [baked] t = Reshape(x, s) },
                    else_branch = b () => (float[1,4] e) { e = Neg(x) }> }""")
-    assert "baked" in refusal("- shapes: {batch: 4}", model, verify="rules")
+    assert "baked" in refusal("- shapes: {batch: 4, leave: [baked]}", model, verify="rules")
     model.graph.node[-1].attribute[0].g.node[0].CopyFrom(onnx.parser.parse_node("t = Softmax<axis=0>(x)"))
     assert "in a branch of an If that the inputs did not take" in refusal("- shapes: {batch: 4}", model, verify="rules")
 

@@ -5,44 +5,27 @@ A mender returns the ways to mend a node, best first; none if the node follows b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Callable
 
 import onnx_ir as ir
 
 from onnxrecipe.analysis.shape_rules import resolve_target
 from onnxrecipe.spec import dims
-from onnxrecipe.spec.calls import Call
-from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.spec.facts import UNKNOWN
 from onnxrecipe.transforms.resizing import reshapes
-from onnxrecipe.transforms.resizing.variables import Variables
+from onnxrecipe.transforms.resizing.layouts import Layouts
+from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Site
 
 TO_THE_END = 2**63 - 1
 
 
-class AmbiguousError(Exception):
-    """The model does not say what a setting meant: why not, and how a rewrite could say it."""
+class AmbiguousError(MisfitError):
+    """The model does not say what a setting meant."""
 
-
-@dataclass(frozen=True)
-class Site:
-    """A node with a changing input."""
-
-    call: Call
-    variables: Variables
-    layouts: reshapes.Layouts
-    earlier: Mapping[Shape, None]  # the shapes with a changing dim so far, in order
-
-
-@dataclass(frozen=True)
-class Mend:
-    keyword: str = ""  # none if the node is right as it is
-    items: Sequence[Dim] = ()  # the keyword's new value
-    op_type: str = ""  # another op, without attributes, to take the node's place
-    swap: Sequence[int] | None = None  # see Placement
-    layouts: reshapes.Layouts = field(default_factory=dict)
-    guess: tuple[str, str] | None = None  # what it takes for granted, and how a recipe can settle that
+    def __init__(self, why: str, remedy: str) -> None:
+        hint = f"With a `rewrite` before this step, {remedy}; or list the node under `leave` if it is right as it is."
+        super().__init__(why, hint)
 
 
 def _reshape(site: Site) -> list[Mend]:
@@ -55,20 +38,58 @@ def _reshape(site: Site) -> list[Mend]:
     stated = [source[axis] if item == 0 and not allow_zero else item for axis, item in enumerate(target)]
     named = {each for item in stated for each in dims.symbols(item)}
     current = tuple(resolve_target(source, target, allow_zero))
-    options = reshapes.placements(variables, source, site.layouts, tuple(old), inferred)
+    options = reshapes.placements(variables, source, site.layouts.products, tuple(old), inferred)
     if all(each in named for dim in source for each in dims.symbols(dim) if each in variables.old):
         # The target is computed from the input, and follows by itself.
-        return [Mend(layouts=each.layouts) for each in options if each.shape == current][:1]
+        return [Mend(layouts=Layouts(each.layouts)) for each in options if each.shape == current][:1]
     if not options:
-        if inferred is not None and reshapes.takes_up(variables, source, site.layouts, tuple(old), inferred, named):
+        if inferred is not None and reshapes.takes_up(
+            variables, source, site.layouts.products, tuple(old), inferred, named
+        ):
             return []
         why = f"its target {dims.show(map(variables.was, target))} splits a dim that changes, and any part might grow"
         raise AmbiguousError(why, "give the target a -1 at that part")
     options.sort(key=lambda each: each.shape not in site.earlier)  # models mostly return to a shape that they had
     return [
-        Mend("" if each.shape == current else "shape", each.shape, swap=each.swap, layouts=each.layouts)
+        Mend("" if each.shape == current else "shape", each.shape, swap=each.swap, layouts=Layouts(each.layouts))
         for each in options
     ]
+
+
+def _flatten(site: Site) -> list[Mend]:
+    shape, axis = site.call.shape(), site.call.get("axis")
+    sides = (
+        [each for dim in side for each in site.layouts.products.get(dim, [dim]) if each != 1]
+        for side in (shape[:axis], shape[axis:])
+    )
+    return [
+        Mend(layouts=Layouts({dims.product(side): side for side in sides if any(map(site.variables.is_size, side))}))
+    ]
+
+
+def _concat(site: Site) -> list[Mend]:
+    sizes = (site.call.shape(index)[site.call.get("axis")] for index in range(site.call.inputs))
+    parts = [part for size in sizes for part in site.layouts.sums.get(size, [size]) if part != 0]
+    is_news = len(parts) > 1 and any(map(site.variables.changes, parts))
+    return [Mend(layouts=Layouts(sums={dims.tidy(sum(parts)): parts}))] if is_news else []
+
+
+def _boundaries(site: Site, size: dims.Dim) -> dict[int, dims.Dim]:
+    """Where the parts of a joined axis end, by where they did."""
+    ends = map(dims.tidy, itertools.accumulate(site.layouts.sums.get(size, [size])))
+    return {site.variables.number(end): end for end in ends}
+
+
+def _split(site: Site) -> list[Mend]:
+    """Its cuts follow the joints of the axis."""
+    size, given = site.call.shape()[site.call.get("axis")], site.call.get("split")
+    if not given or not site.variables.changes(size) or not all(isinstance(each, int) for each in given):
+        return []
+    joints, cuts = _boundaries(site, size), list(itertools.accumulate(given))
+    if joints.keys() >= set(cuts):
+        ends = [0, *map(joints.__getitem__, cuts)]
+        return [Mend("split", [dims.tidy(end - start) for start, end in itertools.pairwise(ends)])]
+    return []
 
 
 def _resize(site: Site) -> list[Mend]:
@@ -81,14 +102,14 @@ def _resize(site: Site) -> list[Mend]:
             continue
         # A Resize mostly meets a tensor from earlier on: a lateral branch, or the input image.
         alike = [each[axis] for each in site.earlier if len(each) == len(shape) and variables.was(each[axis]) == size]
-        alike = list(filter(variables.changes, alike))
+        alike = [dim for dim in alike if dims.symbols(dim) == dims.symbols(shape[axis])]
         if size == old:
             following[index] = fixed[index] = shape[axis]
         elif len({dims.substitute(dim, variables.probe) for dim in alike}) == 1:
             following[index] = alike[0]
         elif size % old == 0 or (old % size == 0 and size > 1):
             following[index] = dims.floor_div(shape[axis] * max(size // old, 1), max(old // size, 1))
-            guess = (
+            guess = Guess(
                 f"resizing {old} to {size} was taken for a ratio, and may be a fixed size",
                 "Give it scales with a `rewrite` before this step, or list it under `leave`",
             )
@@ -118,7 +139,8 @@ def _slice(site: Site) -> list[Mend]:
             and isinstance(step, int)
             and step > 0
         ):
-            if isinstance(start, int) and start >= max(step, 2):
+            is_at_a_joint = _boundaries(site, size).get(start) == start
+            if isinstance(start, int) and start >= max(step, 2) and not is_at_a_joint:
                 why = f"it takes {start}:{ends[index]}, which may count from either end"
                 raise AmbiguousError(why, "give it a negative start, or an end past any size")
             ends[index] = dims.HUGE if (call.input(2) or UNKNOWN).dtype == ir.DataType.INT32 else TO_THE_END
@@ -147,7 +169,10 @@ def _pool(site: Site) -> list[Mend]:
 
 MENDERS: dict[str, Callable[[Site], list[Mend]]] = {
     "AveragePool": _pool,
+    "Concat": _concat,
     "Expand": _expand,
+    "Flatten": _flatten,
+    "Split": _split,
     "Gather": _gather,
     "MaxPool": _pool,
     "Reshape": _reshape,

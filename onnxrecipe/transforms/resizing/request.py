@@ -38,6 +38,7 @@ class Request:
             if fact.container or len(old.get(value, spec)) != len(spec):
                 raise FitError(f'the input "{value.name}" is {fact}, and the new shape has {count(len(spec), "dim")}')
             new[value] = dims.resolve(spec, new.get(value), str(value.name))
+        new = _with_formulas(old, new)
         return {value: shape for value, shape in new.items() if dims.show(shape) != dims.show(old.get(value))}
 
     def _with_named_dims(self, old: Mapping[ir.Value, Shape]) -> dict[ir.Value, Shape]:
@@ -64,6 +65,22 @@ class Request:
         is_batch = self.batch is not None or set(changed.values()) == {1}
         only_batch = is_batch and changed.keys() == set(axes.items())
         return {str(value.name): axis for value, axis in axes.items()} if only_batch else {}
+
+
+def _with_formulas(old: Mapping[ir.Value, Shape], new: Mapping[ir.Value, Shape]) -> dict[ir.Value, Shape]:
+    """A dim that is named as a sum of others, as a decoder's mask is, follows those that are pinned."""
+    pairs = {(dims.plain(a), dims.plain(b)) for value in old for a, b in zip(old[value], new[value], strict=True)}
+    names = [name for name, _ in pairs]
+    pinned = {
+        name: size for name, size in pairs if isinstance(name, str) and isinstance(size, int) and names.count(name) == 1
+    }
+
+    def follow(dim: Dim) -> Dim:
+        name = dims.plain(dim)
+        size = dims.with_sizes(name, pinned) if isinstance(name, str) else name
+        return dim if size == name else dims.parse(size)
+
+    return {value: tuple(map(follow, shape)) for value, shape in new.items()}
 
 
 def _input_shapes(model: Model) -> dict[ir.Value, Shape]:

@@ -11,14 +11,13 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dims import Dim, Shape
+from onnxrecipe.transforms.resizing.layouts import Parts
 from onnxrecipe.transforms.resizing.variables import Variables
-
-Layouts = Mapping["Dim", Sequence["Dim"]]  # the factors of each merged dim, outermost first
 
 # A batch of 1 in [1, 5, 4] -> [5, 1, 4] could go to any of three axes, and two changing dims multiply that.
 # Each placement that is tried costs a trace of the whole model, so only the likeliest are.
@@ -27,12 +26,12 @@ _MOST_PLACEMENTS = 4
 
 class Placement(NamedTuple):
     shape: Shape
-    layouts: Layouts
+    layouts: Parts
     swap: Sequence[int] | None = None  # first view the input as these four dims, and swap the middle two
 
 
 def placements(
-    variables: Variables, source: Shape, layouts: Layouts, result: Shape, inferred: int | None
+    variables: Variables, source: Shape, layouts: Parts, result: Shape, inferred: int | None
 ) -> list[Placement]:
     """The output shapes that would do, best first; none if a changing dim is split.
 
@@ -47,7 +46,7 @@ def placements(
     for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
         size = variables.number(factor)
         if variables.changes(factor):
-            axes = _axes(edges, start, size, ones, inferred)
+            axes = _axes(edges, start, size, ones, inferred, variables.is_size(factor))
             options.append([(axis, start, factor) for axis in axes])
         start, ones = start * size, ones + 1 if size == 1 else 0
     choices = itertools.islice(itertools.product(*options), _MOST_PLACEMENTS)
@@ -73,7 +72,7 @@ def _moved(result: Shape, edges: Sequence[int], start: int, factor: Dim, axis: i
     return Placement((*result[:axis], factor, *result[axis + 1 :]), {}, [low, *middle, edges[-1] // high])
 
 
-def takes_up(variables: Variables, source: Shape, layouts: Layouts, result: Shape, axis: int, named: Set[Dim]) -> bool:
+def takes_up(variables: Variables, source: Shape, layouts: Parts, result: Shape, axis: int, named: Set[Dim]) -> bool:
     """Whether the -1 at `axis` is a part of the one changing dim that the target does not name."""
     edges = list(itertools.accumulate(map(variables.number, result), operator.mul, initial=1))
     stretches, start = [], 1
@@ -87,7 +86,7 @@ def takes_up(variables: Variables, source: Shape, layouts: Layouts, result: Shap
     return first == edges[axis] or (first < edges[axis + 1] and edges[axis] < last)
 
 
-def _factors(variables: Variables, dim: Dim, layouts: Layouts) -> Sequence[Dim]:
+def _factors(variables: Variables, dim: Dim, layouts: Parts) -> Sequence[Dim]:
     if dim in layouts:
         return layouts[dim]
     if not isinstance(dim, int) and variables.changes(dim):
@@ -97,7 +96,7 @@ def _factors(variables: Variables, dim: Dim, layouts: Layouts) -> Sequence[Dim]:
     return [dim]
 
 
-def _axes(edges: Sequence[int], start: int, size: int, ones: int, inferred: int | None) -> list[int]:
+def _axes(edges: Sequence[int], start: int, size: int, ones: int, inferred: int | None, is_size: bool) -> list[int]:
     """The output axes that can hold a factor. `ones` counts the dims of size 1 just before it."""
     last = len(edges) - 2
     covering = [axis for axis in range(last + 1) if start % edges[axis] == 0 and edges[axis + 1] % (start * size) == 0]
@@ -108,7 +107,8 @@ def _axes(edges: Sequence[int], start: int, size: int, ones: int, inferred: int 
     others = sorted(
         (axis for axis in covering if axis not in units), key=lambda axis: (axis != inferred, axis == last, -axis)
     )
-    return units + others
+    # A map of 1x1 has more dims of size 1 than its flattened form, and the first of those is the batch.
+    return others + units if is_size and ones >= len(units) else units + others
 
 
 def _placed(

@@ -16,7 +16,7 @@ from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.transforms.builder import Builder
-from onnxrecipe.transforms.resizing.trace import Plan
+from onnxrecipe.transforms.resizing.planning import Plan
 
 
 def release(model: Model, plan: Plan, leave: Collection[str]) -> list[str]:

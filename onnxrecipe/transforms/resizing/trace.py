@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, control_flow, shapes
 from onnxrecipe.analysis.inference import Inference, Outcome
-from onnxrecipe.analysis.shape_rules import BROADCASTING, ConflictError
+from onnxrecipe.analysis.shape_rules import ConflictError
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
@@ -19,45 +19,43 @@ from onnxrecipe.spec import dims
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim, Shape, Symbolic
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.transforms.resizing import reshapes
-from onnxrecipe.transforms.resizing.menders import MENDERS, AmbiguousError, Mend, Site
+from onnxrecipe.transforms.resizing import lengths, regrowing, ties
+from onnxrecipe.transforms.resizing.doubts import Doubter
+from onnxrecipe.transforms.resizing.layouts import Layouts
+from onnxrecipe.transforms.resizing.menders import MENDERS, AmbiguousError
+from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Mend, MisfitError, Plan, Site
+from onnxrecipe.transforms.resizing.regrowing import Known, Regrower
 from onnxrecipe.transforms.resizing.variables import Variables
 
 _SIZES_KEYWORD = {"Expand": "shape", "Tile": "repeats", "ConstantOfShape": "input", "Resize": "sizes"}
+_NONE = Layouts()
 _RETRIES = 40
 _NEAREST_CHOICES = 3  # a wrong one mostly shows within its block: at the Reshape back, or the Add of the residual
 ANOTHER_SIZE = "Choose another size, or replace that node with a `rewrite` before this step."
-_HINT = (
-    "A constant such as a position table or an anchor grid fits the old size only. Export the model at the new "
-    "size, or replace the constant with a `rewrite` before this step."
-)
-
-
-@dataclass
-class Plan:
-    variables: Variables
-    order: dict[ir.Node | None, int] = field(default_factory=dict)
-    mends: dict[ir.Node, Mend] = field(default_factory=dict)
-    spreads: dict[tuple[ir.Node, int], dict[int, Dim]] = field(default_factory=dict)  # inputs to repeat along axes
-    sources: dict[Dim, tuple[ir.Value, int]] = field(default_factory=dict)  # where each dynamic dim can be read
-    shapes: dict[ir.Value, Fact] = field(default_factory=dict)
-    tiled: set[tuple[ir.Node, int]] = field(default_factory=set)  # spreads that repeat a whole block, not one slice
 
 
 class _StuckError(FitError):
     node: ir.Node
 
 
-def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str]) -> Plan:
-    """The repairs that the new input shapes need. Nodes named in `leave` get none."""
+def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], has_batch: bool) -> Plan:
+    """The repairs that the new input shapes need. Nodes named in `leave` get none.
+
+    `has_batch` says that the first dim of the first input is the batch, whatever it was.
+    """
     variables, given = Variables(), {}
     for value, shape in new.items():
         old = shapes.fact(model, value)
         given[value] = Fact(old.dtype, tuple(map(variables.stand_in, old.shape or shape, shape)))
     if not variables.old:
         return Plan(variables)
-    order: dict[ir.Node | None, int] = {node: index for index, node in enumerate(model.graph)}
-    best = _Trace(model, variables, given, leave, {})
+    firsts = (given.get(value, shapes.fact(model, value)).shape for value in model.inputs)
+    leading = next(filter(None, firsts), (1,))[0]
+    variables.batch = leading if leading in variables.old and (has_batch or variables.old[leading] == 1) else None
+    texts = (fact.shape for fact in given.values() if fact.dtype in (ir.DataType.INT32, ir.DataType.INT64))
+    variables.tokens = {each[-1] for each in texts if each and variables.is_size(each[-1])}
+    known = Known(model)
+    best = _Trace(known, variables, given, leave, {})
     tries = 0
     while (stuck := best.stuck) is not None:
         # Perhaps an earlier choice was wrong. Take another, if the trace then gets further.
@@ -69,44 +67,51 @@ def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str]) ->
         ]
         for choices in others:
             tries += 1
-            other = _Trace(model, variables, given, leave, choices)
-            if other.stuck is None or order[other.stuck.node] > order[stuck.node]:
+            other = _Trace(known, variables, given, leave, choices)
+            if other.stuck is None or len(other.plan.order) > len(best.plan.order):
                 best = other
                 break
         if best.stuck is stuck or (tries > _RETRIES and best.stuck):
             raise FitError(stuck.message, details=stuck.details, hint=stuck.hint)
-    return replace(best.plan, order=order)
+    return best.plan
 
 
 class _Trace:
     def __init__(
         self,
-        model: Model,
+        known: Known,
         variables: Variables,
         given: Mapping[ir.Value, Fact],
         leave: Collection[str],
         choices: dict[ir.Node, int],
     ) -> None:
-        self.model, self.variables, self.leave, self.choices = model, variables, leave, choices
+        self.model = model = known.model
+        self.known, self.variables, self.leave, self.choices = known, variables, leave, choices
         self.facts = Inference(model, given)
         self.plan = Plan(variables, shapes=self.facts.known)
         self.alternatives: dict[ir.Node, int] = {}
         self.stuck: _StuckError | None = None
-        self._layouts: dict[ir.Value, reshapes.Layouts] = {}
+        self._layouts: dict[ir.Value, Layouts] = {}
         self._earlier: dict[Shape, None] = {}
+        self._regrower, self._doubter = Regrower(self.plan, known), Doubter(self.plan, known)
         try:
-            for value in model.graph.inputs:
-                self._note(value)
-            for node in model.graph:
-                self._visit(node)
+            self._visit_graph(model.graph)
         except _StuckError as stuck:
             self.stuck = stuck
+        else:
+            self._doubter.finish(model.inputs, [node for node in model.graph if walk.title(node) in leave])
+
+    def _visit_graph(self, graph: ir.Graph) -> None:
+        for value in graph.inputs:
+            self._note(value)
+        for node in graph:
+            self._visit(node)
 
     def _note(self, value: ir.Value) -> None:
         shape = self.facts[value].shape or ()
         for axis, dim in enumerate(shape):
             if dims.is_symbolic(dim):
-                self.plan.sources.setdefault(dim, (value, axis))
+                self.plan.sources.setdefault(dim, {}).setdefault(walk.home(value), (value, axis))
         if any(map(self.variables.changes, shape)):
             self._earlier[shape] = None
 
@@ -114,25 +119,66 @@ class _Trace:
         return fact is not None and not fact.symbols().isdisjoint(self.variables.old)
 
     def _visit(self, node: ir.Node) -> None:
-        inputs = list(self.facts.inputs_of(node))
-        layouts = {dim: each for value in walk.reads(node) for dim, each in self._layouts.get(value, {}).items()}
+        inputs, read = list(self.facts.inputs_of(node)), walk.reads(node)
+        layouts = reduce(Layouts.__or__, (self._layouts.get(value, _NONE) for value in read), _NONE)
         self._layouts.update(dict.fromkeys(node.outputs, layouts))
-        changing = any(map(self._changes, inputs))
-        if changing and not node.domain and walk.title(node) not in self.leave:
+        site = Site(self.model, node, self._call(node, inputs), self.variables, layouts, self._earlier)
+        changing, is_left = any(self._changes(self.facts[value]) for value in read), walk.title(node) in self.leave
+        if changing and walk.bodies(node):
+            self._visit_bodies(node, inputs, layouts)
+        self.plan.order[node] = len(self.plan.order)
+        if changing and not node.domain and not is_left:
             # Too little may be known to plan anything; the checks that follow still apply.
             with suppress(UndecidedError, ConflictError, IndexError):
-                self._repair(node, inputs)
-        if changing:
+                self._repair(site, inputs)
+        with suppress(UndecidedError, IndexError):
+            for pair in ties.unlike(site) if changing else ():
+                if not self.variables.tie(*pair):
+                    self.plan.equalities.setdefault(pair, node)
+        if changing and not walk.bodies(node):
             self._require_runs(node, inputs)
         self._record(node, inputs)
+        if changing:
+            self._check_result(site, is_left)
+        if any(map(self.variables.is_size, self.variables.old)):
+            self._doubter.visit(site, is_left)
+
+    def _visit_bodies(self, node: ir.Node, inputs: Sequence[Fact | None], layouts: Layouts) -> None:
+        """Of an If, only the branches that the new size can take."""
+        for body in control_flow.possible_bodies(
+            node, [fact and fact.substitute(self.variables.probe) for fact in inputs]
+        ):
+            self._layouts.update(dict.fromkeys(body.inputs, layouts))
+            if node.op_type == "Loop":
+                for formal, actual, result in zip(body.inputs[2:], inputs[2:], node.outputs, strict=False):
+                    if actual and shapes.fact(self.model, result).shape is not None:  # so its shape never changes
+                        self.facts.known[formal] = actual._replace(data=None)
+            self._visit_graph(body)
 
     def _record(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
         outcome = self._mended(node, inputs) if node in self.plan.mends else self.facts.infer(node, inputs)
+        if node.op_type == "Loop" and walk.bodies(node):
+            outcome = outcome._replace(outputs=lengths.loop_outputs(node, self.facts, self.plan, outcome.outputs))
         if outcome.gap and any(map(self._changes, inputs)):
             outcome = outcome._replace(outputs=self._measured(node, inputs, outcome.outputs))
         self.facts.record(node, outcome)
         for value in node.outputs:
             self._note(value)
+
+    def _check_result(self, site: Site, is_left: bool) -> None:
+        """Notes the sizes that a Reshape needs, and a node past which they cannot be followed."""
+        node, result = site.node, self.facts[site.node.outputs[0]]
+        if node.op_type == "Reshape" and result.shape and (source := self.plan.shape_of(node, 0)):
+            counts = dims.product(source), dims.product(result.shape)
+            if counts[0] != counts[1] and not any(map(dims.is_unknown, counts)):
+                self.plan.equalities.setdefault(counts, node)
+        has_size = any(
+            self.variables.is_size(dim) for value in walk.reads(node) for dim in self.facts[value].shape or ()
+        )
+        is_lost = result.shape is None and result.container is None and self.model.use_count(node.outputs[0])
+        if has_size and is_lost and not is_left and node.graph is self.model.graph:
+            text = "the sizes cannot be followed past it, so what comes after may hold old ones"
+            self.plan.guesses.append((node, Guess(text, f"Hold the result against --expect, and {LEAVE}")))
 
     def _at(self, node: ir.Node, inputs: Sequence[Fact | None], values: Mapping[Symbolic, Dim]) -> Outcome:
         return self.facts.infer(node, [fact and fact.substitute(values) for fact in inputs])
@@ -178,11 +224,7 @@ class _Trace:
             return
         conflict = self._at(node, inputs, self.variables.probe).conflict
         if conflict and not self._at(node, inputs, self.variables.old).conflict:
-            has_table = node.op_type in (*BROADCASTING, "Concat") and any(
-                constants.is_const(self.model, value) for value in walk.reads(node)
-            )
-            hint = _HINT if has_table else ANOTHER_SIZE
-            raise self._stuck(node, inputs, conflict, hint)
+            raise self._stuck(node, inputs, conflict, ANOTHER_SIZE)
 
     def _stuck(self, node: ir.Node, inputs: Sequence[Fact | None], why: str, hint: str) -> _StuckError:
         def shown(values: Mapping[Symbolic, Dim]) -> str:
@@ -204,58 +246,65 @@ class _Trace:
         call.input = lambda index: inputs[index] if index < len(inputs) else None
         return call
 
-    def _repair(self, node: ir.Node, inputs: list[Fact | None]) -> None:
-        call, output = self._call(node, inputs), node.outputs[0]
+    def _repair(self, site: Site, inputs: list[Fact | None]) -> None:
+        node, output = site.node, site.node.outputs[0]
         try:
             mender = MENDERS.get(node.op_type)
-            options = mender(Site(call, self.variables, self._layouts[output], self._earlier)) if mender else []
+            if options := mender(site) if mender else []:
+                self.alternatives[node] = len(options)
+                mend = options[min(self.choices.get(node, 0), len(options) - 1)]
+                self._layouts.update(dict.fromkeys(node.outputs, self._layouts[output] | mend.layouts))
+                if mend.keyword or mend.op_type:
+                    self.plan.mends[node] = mend
+            lengths.plan_lengths(site, self.plan, self.known, inputs)
+            self._follow(site, inputs)
         except AmbiguousError as error:
-            why, remedy = error.args
-            hint = (
-                f"With a `rewrite` before this step, {remedy}; or list the node under `leave` if it is right as it is."
-            )
-            raise self._stuck(node, inputs, why, hint) from None
-        if options:
-            self.alternatives[node] = len(options)
-            mend = options[min(self.choices.get(node, 0), len(options) - 1)]
-            self._layouts[output] = {**self._layouts[output], **mend.layouts}
-            if mend.keyword or mend.op_type:
-                self.plan.mends[node] = mend
-        for index, axis, dim in list(self._ties(node, call)):
-            fact = inputs[index]
-            if fact and fact.shape and self._stretch(node, index, axis, dim):
-                inputs[index] = Fact(fact.dtype, (*fact.shape[:axis], dim, *fact.shape[axis + 1 :]))
-            elif self.variables.becomes(dim) == 1:
-                raise self._stuck(node, inputs, "the new size 1 would be broadcast to the old one", _HINT)
+            if node.graph is self.model.graph:
+                raise self._stuck(node, inputs, *error.args) from None
+            self.plan.guesses.append((node, Guess(error.args[0], error.args[1].rstrip("."))))  # it may never run
+        except MisfitError as error:
+            raise self._stuck(node, inputs, *error.args) from None
 
-    def _ties(self, node: ir.Node, call: Call) -> Iterator[tuple[int, int, Dim]]:
-        """Each input and axis that is fixed at the old size of a changing dim which it has to equal."""
-        present = [index for index in range(call.inputs) if call.input(index) is not None]
-        groups: list[list[tuple[int, int]]] = []
-        if node.op_type == "Concat":
-            rank = len(call.shape())
-            groups = [[(index, axis) for index in present] for axis in range(rank) if axis != call.get("axis") % rank]
-        elif node.op_type in BROADCASTING:
-            ranks = {index: len(call.shape(index)) for index in present}
-            lined_up = (
-                [(index, rank - back) for index, rank in ranks.items() if rank >= back]
-                for back in range(1, max(ranks.values()) + 1)
+    def _follow(self, site: Site, inputs: list[Fact | None]) -> None:
+        """Plan new operands for those that lag behind a changing dim, and enter their shapes in `inputs`."""
+        node, variables = site.node, self.variables
+        lagging: dict[int, dict[int, Dim]] = {}
+        for index, axis, dim in list(ties.lagging(site, self.known)):
+            if self._stretch(site, index, axis, dim):
+                inputs[index] = _with_axes(inputs[index], {axis: dim})
+            elif site.is_moved(dim):
+                lagging.setdefault(index, {})[axis] = dim
+        for index, axes in lagging.items():
+            value, wanted = node.inputs[index], self.plan.resized.get((node, index), {}) | axes
+            assert value is not None
+            try:
+                self.plan.growths[node, index] = self._regrower.grow(site, value, wanted)
+            except MisfitError as error:
+                if value in self.known.from_values and all(
+                    variables.was(dim) == variables.becomes(dim) for dim in axes.values()
+                ):
+                    continue  # the caller feeds it, for the new size
+                why, hint = error.args
+                is_hidden = any(variables.becomes(dim) == 1 for dim in axes.values())
+                raise MisfitError(
+                    f"the new size 1 would be broadcast to the old one; {why}" if is_hidden else why, hint
+                ) from None
+            self.plan.resized[node, index] = wanted
+            self.plan.tiled.discard((node, index))
+            inputs[index] = _with_axes(inputs[index], axes)
+        for dim, other in ties.summed_over(site.call):
+            is_disguised = (
+                variables.changes(dim) and variables.was(dim) == variables.becomes(dim) and site.is_moved(dim)
             )
-            groups = [[(index, axis) for index, axis in group if call.shape(index)[axis] != 1] for group in lined_up]
-        elif node.op_type in ("LSTM", "GRU", "RNN"):
-            batch = 0 if call.get("layout") else 1
-            groups = [
-                [(index, axis) for index, axis in ((0, batch), (4, 0), (5, batch), (6, batch)) if index in present]
-            ]
-        for group in groups:
-            dim = next((size for index, axis in group if self.variables.changes(size := call.shape(index)[axis])), None)
-            for index, axis in group if dim is not None else ():
-                if call.shape(index)[axis] == self.variables.was(dim):
-                    yield index, axis, dim
+            if is_disguised and constants.is_const(self.model, walk.reads(node)[other]):
+                raise MisfitError(
+                    "its weight is for the old layout, and as many values now stand for other places",
+                    regrowing.EXPORT_AGAIN,
+                )
 
-    def _stretch(self, node: ir.Node, index: int, axis: int, dim: Dim) -> bool:
+    def _stretch(self, site: Site, index: int, axis: int, dim: Dim) -> bool:
         """Plan to give an input the size `dim` along an axis, if it is the same all along that axis."""
-        value = node.inputs[index]
+        node, value = site.node, site.node.inputs[index]
         assert value is not None
         shape, maker = self.facts[value].shape or (), value.producer()
         if maker and maker.op_type in _SIZES_KEYWORD and not maker.domain and self.model.use_count(value) == 1:
@@ -263,13 +312,18 @@ class _Trace:
             call, back = self._call(maker, inputs), axis - len(shape)
             items = list(self.plan.mends[maker].items if maker in self.plan.mends else call.get(keyword) or ())
             source = () if maker.op_type == "ConstantOfShape" else call.shape()
-            if len(items) == len(shape) and (len(source) < -back or source[back] == 1):
+            if len(items) == len(shape) and (len(source) < -back or source[back] == 1 or keyword == "sizes"):
                 items[axis] = dim
                 self.plan.mends[maker] = Mend(keyword, items)
                 self._record(maker, inputs)
                 return True
-        outer, *inner = self._layouts[node.outputs[0]].get(dim, [0])
-        if inner and self.variables.was(outer) == 1 and not any(map(self.variables.changes, inner)):
+        outer, *inner = site.layouts.products.get(dim, [0])
+        if (
+            inner
+            and outer == self.variables.batch
+            and self.variables.was(outer) == 1
+            and not any(map(self.variables.changes, inner))
+        ):
             self.plan.tiled.add((node, index))  # it lines up with one sample's part of a merged dim
         elif shape[axis] != 1:
             if not constants.is_const(self.model, value):
@@ -277,5 +331,11 @@ class _Trace:
             array = constants.read(self.model, value)
             if not np.all(array == array.take([0], axis)):
                 return False
-        self.plan.spreads.setdefault((node, index), {})[axis] = dim
+            if guess := regrowing.old_size_in(site, array, [dim]):
+                self.plan.guesses.append((node, guess))
+        self.plan.resized.setdefault((node, index), {})[axis] = dim
         return True
+
+
+def _with_axes(fact: Fact | None, axes: Mapping[int, Dim]) -> Fact | None:
+    return fact and Fact(fact.dtype, tuple(axes.get(axis, dim) for axis, dim in enumerate(fact.shape or ())))

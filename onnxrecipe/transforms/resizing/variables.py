@@ -13,9 +13,11 @@ class Variables:
     def __init__(self) -> None:
         self.old: dict[Symbolic, Dim] = {}
         self.new: dict[Symbolic, Dim] = {}
-        self.probe: dict[
-            Symbolic, Dim
-        ] = {}  # the new size; or, where that is dynamic, some size that is not the old one
+        # The new size; or, where that is dynamic, some size that is not the old one.
+        self.probe: dict[Symbolic, Dim] = {}
+        self.batch: Dim | None = None
+        self.tokens: set[Dim] = set()  # the lengths of inputs that hold whole numbers
+        self.tied: dict[Dim, Dim] = {}  # dynamic dims that the caller has to derive from others
         self._symbols: dict[tuple[int, Dim], Dim] = {}
 
     def stand_in(self, old: Dim, new: Dim) -> Dim:
@@ -27,8 +29,23 @@ class Variables:
         self.probe[symbol] = new if isinstance(new, int) else max(2 * old, 3)
         return symbol
 
+    def tie(self, first: Dim, second: Dim) -> bool:
+        """Have one of two dims that are to be equal follow the other, if it is a dynamic dim of an input."""
+        if self.tied.get(first) == second:
+            return True
+        for free, other in ((second, first), (first, second)):
+            is_free = dims.is_symbolic(self.new.get(free)) and free not in dims.symbols(other)
+            if is_free and dims.is_symbolic(self.becomes(other)) and self.tied.setdefault(free, other) == other:
+                self.probe[free] = dims.substitute(other, self.probe)
+                return True
+        return False
+
     def changes(self, dim: Dim) -> bool:
         return not dims.symbols(dim).isdisjoint(self.old)
+
+    def is_size(self, dim: Dim) -> bool:
+        """Whether it changes, and not just with the batch."""
+        return not (dims.symbols(dim) - {self.batch}).isdisjoint(self.old)
 
     def was(self, dim: Dim) -> Dim:
         return dims.substitute(dim, self.old)

@@ -1,0 +1,271 @@
+"""Recognises a table as a function of position, by its values, so that it can be made for any size.
+
+An axis is first taken as a whole. If that shows nothing, it is taken apart as its layout says: the grids of three
+scales, flattened and joined, are three tables of two axes each.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.transforms.resizing import coordinates
+from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, Site, Workshop
+
+_FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
+
+
+@dataclass(frozen=True)
+class Table:
+    site: Site
+    array: Array
+    axes: Axes
+    noise: float = 0  # how far rounding may have moved a value
+
+    @property
+    def shape(self) -> list[Dim]:
+        return [self.axes.get(axis, size) for axis, size in enumerate(self.array.shape)]
+
+    def is_line(self, axis: int) -> bool:
+        return self.site.layouts.is_line(self.site.variables, self.axes[axis])
+
+    def new_size(self, axis: int) -> Dim:
+        return self.site.variables.becomes(self.shape[axis])
+
+
+def recognise(table: Table) -> Growth | None:
+    table = replace(table, axes={axis: dim for axis, dim in table.axes.items() if table.site.is_moved(dim)})
+    whole = _whole(table)
+    if whole and not whole.guesses:
+        return whole
+    for axis, dim in table.axes.items():
+        if parts := table.site.layouts.parts(dim):
+            split = _joined if dim in table.site.layouts.sums else _merged
+            return split(table, axis, parts) or whole
+    return whole
+
+
+def _whole(table: Table) -> Growth | None:
+    array, varying = table.array, {}
+    for axis, dim in table.axes.items():
+        if np.array_equal(array, np.broadcast_to(first := array.take([0], axis), array.shape)):
+            array = first
+        else:
+            varying[axis] = dim
+    core = replace(table, array=array, axes=varying)
+    if not varying:
+        found: Growth | None = Growth(lambda shop: shop.builder.constant(array), ["a fill"] * bool(table.axes))
+    else:
+        found = next(filter(None, (form(core) for form in _FORMS)), None)
+    if found is None or len(varying) == len(table.axes):
+        return found
+    build, repeats = found.build, [1 if axis in varying else table.axes.get(axis, 1) for axis in range(array.ndim)]
+    singles = [
+        dim for dim in table.axes.values() if table.site.variables.was(dim) == 1 and table.site.variables.is_size(dim)
+    ]
+    guesses = [*found.guesses, *[_SINGLE] * bool(varying and singles)]
+    return Growth(lambda shop: shop.builder.op("Expand", build(shop), shop.vector(repeats)), found.kinds, guesses)
+
+
+_SINGLE = Guess(
+    "a table is repeated along an axis that was 1, and may have been meant to vary along it",
+    "Start from an export at a larger size",
+)
+
+
+def _joined(table: Table, axis: int, parts: Sequence[Dim]) -> Growth | None:
+    ends = list(itertools.accumulate(map(table.site.variables.number, parts)))
+    if ends[-1] != table.array.shape[axis]:
+        return None
+    pieces = zip(np.split(table.array, ends[:-1], axis), parts, strict=True)
+    found = [recognise(replace(table, array=piece, axes={**table.axes, axis: part})) for piece, part in pieces]
+    growths = list(filter(None, found))
+    if len(growths) < len(found):
+        return None
+    return together(growths, lambda shop: shop.builder.op("Concat", *(each.build(shop) for each in growths), axis=axis))
+
+
+def _merged(table: Table, axis: int, factors: Sequence[Dim]) -> Growth | None:
+    sizes, shape = list(map(table.site.variables.number, factors)), table.array.shape
+    if math.prod(sizes) != shape[axis]:
+        return None
+    axes = {other + (len(factors) - 1) * (other > axis): dim for other, dim in table.axes.items() if other != axis}
+    array = table.array.reshape([*shape[:axis], *sizes, *shape[axis + 1 :]])
+    found = recognise(replace(table, array=array, axes=axes | dict(enumerate(factors, axis))))
+    if found is None:
+        return None
+    target = [-1 if each == axis else dim for each, dim in enumerate(table.shape)]
+    return together([found], lambda shop: shop.builder.op("Reshape", found.build(shop), shop.vector(target)))
+
+
+def together(parts: Sequence[Growth], build: Callable[[Workshop], ir.Value], *guesses: Guess) -> Growth:
+    kinds = dict.fromkeys(kind for each in parts for kind in each.kinds)
+    return Growth(
+        build, list(kinds), list(dict.fromkeys([*(guess for each in parts for guess in each.guesses), *guesses]))
+    )
+
+
+# The forms. Each gets a table that varies along all its axes.
+
+
+def _linear(table: Table) -> Growth | None:
+    """Ranges and grids: a start, and a step along each axis."""
+    array, dtype = table.array, dtypes.of(table.array)
+    if not (dtype.is_integer() or dtype.is_floating_point()) or not np.isfinite(array.astype(np.float64)).all():
+        return None
+    fitted = coordinates.fit_linear(array.astype(np.float64), list(table.axes), table.noise or _rounding(array))
+    if fitted is None:
+        return None
+    start, terms = fitted
+    working = (
+        _INT
+        if dtype.is_integer() and all(each.is_whole for each in terms)
+        else ir.DataType.DOUBLE
+        if dtype.bitwidth > 32
+        else _FLOAT
+    )
+
+    def build(shop: Workshop) -> ir.Value:
+        builder = shop.builder
+        total = builder.constant(start.astype(working.numpy()), "start")
+        for term in terms:
+            dim = table.axes[term.axis]
+            place = shop.positions(dim, array.ndim - 1 - term.axis, working)
+            place = builder.op("Add", place, term.offset) if term.offset else place
+            if term.back:
+                place = builder.op("Sub", place, builder.op("Mul", shop.number(dim, working), term.back))
+            if term.fewer is not None:
+                place = builder.op("Div", place, shop.number(dim - term.fewer, working))
+            total = builder.op("Add", total, builder.op("Mul", place, term.step.astype(working.numpy())))
+        return total if dtype == working else builder.op("Cast", total, to=int(dtype))
+
+    guesses = [_NORMALISED] if any(each.fewer is not None for each in terms) else []
+    olds = {array.shape[axis] for axis in table.axes} if dtype.is_integer() and len(terms) > 1 else set()
+    guesses += [_STRIDE] if any(olds & set(np.abs(each.step).ravel()) for each in terms) else []
+    return Growth(build, ["a grid" if len(terms) > 1 else "a range"], guesses)
+
+
+_NORMALISED = Guess(
+    "coordinates were taken to span a fixed interval, and may have a fixed step", "Hold the result against --expect"
+)
+_STRIDE = Guess("a table of indices steps by an old size, and still does", "Hold the result against --expect")
+
+
+def _rounding(array: Array) -> float:
+    if dtypes.of(array).is_integer():
+        return 0
+    return float(np.abs(array.astype(np.float64)).max()) * (2.0**-10 if array.itemsize < 4 else 2.0**-21)
+
+
+def _diagonal(table: Table) -> Growth | None:
+    """A causal mask, a window or a relative bias: it depends on how far apart two positions are.
+
+    The last query stays with the last key, as it does behind a cache.
+    """
+    array = table.array
+    pairs = [pair for pair in itertools.combinations(range(array.ndim), 2) if table.axes.keys() <= set(pair)]
+    for rows, columns in reversed(pairs):
+        last = np.moveaxis(array, (rows, columns), (-2, -1))
+        if min(last.shape[-2:]) < 2 or not np.array_equal(last[..., 1:, 1:], last[..., :-1, :-1]):
+            continue
+        line = np.concatenate([last[..., :0:-1, 0], last[..., 0, :]], -1)
+        shrinks = all(
+            isinstance(size := table.new_size(axis), int) and size <= array.shape[axis] for axis in table.axes
+        )
+        if shrinks or len(np.unique(line)) == 2:
+            return Growth(_along_diagonals(table, line, rows, columns), ["a band of diagonals"])
+    return None
+
+
+def _along_diagonals(table: Table, line: Array, rows: int, columns: int) -> Callable[[Workshop], ir.Value]:
+    def build(shop: Workshop) -> ir.Value:
+        builder, (height, width) = shop.builder, (table.shape[rows], table.shape[columns])
+        apart = builder.op("Sub", shop.positions(width, 0, _FLOAT), shop.positions(height, 1, _FLOAT))
+        place = builder.op("Add", apart, shop.number(height - width + table.array.shape[columns] - 1, _FLOAT))
+        index = builder.op("Cast", builder.op("Clip", place, min=0.0, max=line.shape[-1] - 1.0), to=int(_INT))
+        result = builder.op("Gather", builder.constant(line, "diagonals"), index, axis=line.ndim - 1)
+        order = [*(axis for axis in range(table.array.ndim) if axis not in (rows, columns)), rows, columns]
+        return result if order == sorted(order) else builder.op("Transpose", result, perm=np.argsort(order).tolist())
+
+    return build
+
+
+def _bordered(table: Table) -> Growth | None:
+    """The same everywhere but near the edges, as the divisors of a pool are."""
+    array, borders = table.array, {}
+    for axis in table.axes:
+        size = array.shape[axis]
+        middle = array.take([size // 2], axis)
+        same = np.flatnonzero([np.array_equal(array.take([index], axis), middle) for index in range(size)])
+        before, after, new = int(same[0]), size - 1 - int(same[-1]), table.new_size(axis)
+        is_inside = len(same) == size - before - after and 2 * len(same) >= size and len(same) > 1
+        if not is_inside or not table.is_line(axis) or (isinstance(new, int) and new < before + after):
+            return None
+        array, borders[axis] = array.take([*range(before + 1), *range(size - after, size)], axis), (before, after)
+
+    def build(shop: Workshop) -> ir.Value:
+        builder = shop.builder
+        result = builder.constant(array, "borders")
+        for axis, (before, after) in borders.items():
+            place = shop.positions(table.axes[axis], 0, _FLOAT)
+            past = builder.op("Relu", builder.op("Sub", place, shop.number(table.axes[axis] - after - 1, _FLOAT)))
+            index = builder.op("Add", builder.op("Clip", place, max=float(before)), past)
+            result = builder.op("Gather", result, builder.op("Cast", index, to=int(_INT)), axis=axis)
+        return result
+
+    return Growth(build, [BORDERED])
+
+
+BORDERED = "a fill with a border"
+_LONG = 2048  # positions, for which a dynamic table of waves has to be accurate
+
+
+def _waves(table: Table) -> Growth | None:
+    """Sines and cosines of the position, as in rotary and sinusoidal encodings."""
+    array, dtype, (axis, *others) = table.array, dtypes.of(table.array), table.axes
+    if others or not dtype.is_floating_point() or not table.is_line(axis):
+        return None
+    waves = coordinates.fit_waves(array.astype(np.float64), axis, table.noise or _rounding(array) / 4)
+    if waves is None:
+        return None
+
+    def build(shop: Workshop) -> ir.Value:
+        builder = shop.builder
+        place = shop.positions(table.axes[axis], array.ndim - 1 - axis, _FLOAT)
+        angle = builder.op("Mul", place, waves.rates.astype(np.float32))
+        result = builder.op("Where", waves.is_cosine, builder.op("Cos", angle), builder.op("Sin", angle))
+        return result if dtype == _FLOAT else builder.op("Cast", result, to=int(dtype))
+
+    length = size if isinstance(size := table.new_size(axis), int) else _LONG
+    error = waves.error_at(length)
+    text = f"some waves were read from {array.shape[axis]} rows, and may be off by {error:.1g} at row {length:,}"
+    return Growth(build, ["waves"], [Guess(text, "Start from a longer export")] * (error > max(1e-3, 4 * table.noise)))
+
+
+def _first_rows(table: Table) -> Growth | None:
+    """Whatever a table holds for the positions of a text, a shorter text has the first of them."""
+    (axis, dim), *others = table.axes.items()
+    rows, new = table.array.shape[axis], table.new_size(axis)
+    if others or dim not in table.site.variables.tokens or (isinstance(new, int) and new > rows):
+        return None
+
+    def build(shop: Workshop) -> ir.Value:
+        return shop.builder.op(
+            "Gather", shop.builder.constant(table.array, "rows"), shop.positions(dim, 0, _INT), axis=axis
+        )
+
+    guess = Guess(
+        f"the export has kept {rows} rows of a table, so no longer text can run", "Start from a longer export"
+    )
+    return Growth(build, ["its first rows"], [guess] * dims.is_symbolic(new))
+
+
+_FORMS = (_linear, _diagonal, _bordered, _waves, _first_rows)

@@ -1,0 +1,127 @@
+"""The plan of the repairs, and what the code that makes it is told of one node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.calls import Call
+from onnxrecipe.spec.dims import Dim, Shape
+from onnxrecipe.spec.facts import Fact
+from onnxrecipe.transforms.builder import Builder
+from onnxrecipe.transforms.measuring import Yardstick
+from onnxrecipe.transforms.resizing.layouts import Layouts
+from onnxrecipe.transforms.resizing.variables import Variables
+
+LEAVE = "list the node under `leave`"
+Use = tuple[ir.Node, int]
+Axes = Mapping[int, "Dim"]  # the dims that some axes of a tensor are to follow
+
+
+class Guess(NamedTuple):
+    text: str
+    remedy: str
+
+
+class MisfitError(Exception):
+    """Why a node cannot follow the new size, and what to try."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node with a changing input."""
+
+    model: Model
+    node: ir.Node
+    call: Call
+    variables: Variables
+    layouts: Layouts
+    earlier: Mapping[Shape, None]  # the shapes with a changing dim so far, in order
+
+    def is_moved(self, dim: Dim) -> bool:
+        return self.layouts.is_moved(self.variables, dim)
+
+
+@dataclass(frozen=True)
+class Mend:
+    """New settings for a node."""
+
+    keyword: str = ""  # none if the node is right as it is
+    items: Sequence[Dim] = ()  # the keyword's new value
+    op_type: str = ""  # another op, without attributes, to take the node's place
+    swap: Sequence[int] | None = None  # see Placement
+    layouts: Layouts = field(default_factory=Layouts)
+    guess: Guess | None = None
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Where a new operand is built, just before the node that reads it."""
+
+    builder: Builder
+    yardstick: Yardstick
+    made: Callable[[Growth], ir.Value]  # each is built once
+    input_of: Callable[[ir.Node, int], ir.Value | None]  # as the repairs so far leave it
+
+    def vector(self, sizes: Sequence[Dim]) -> ir.Value:
+        return self.yardstick.measure(self.builder, sizes)
+
+    def number(self, dim: Dim, dtype: ir.DataType) -> ir.Value:
+        if isinstance(size := self.yardstick.size(dims.tidy(dim)), int):
+            return self.builder.tensor(size, dtype)
+        scalar = self.builder.op("Squeeze", self.vector([dim]), axes=[0])
+        return scalar if dtype == ir.DataType.INT64 else self.builder.op("Cast", scalar, to=int(dtype))
+
+    def positions(self, dim: Dim, after: int, dtype: ir.DataType) -> ir.Value:
+        """0, 1, 2 and so on along an axis that has `after` axes after it."""
+        if isinstance(size := self.yardstick.size(dim), int):
+            return self.builder.constant(np.arange(size).astype(dtype.numpy()).reshape([-1] + [1] * after), "positions")
+        flat = self.builder.op("Range", 0, self.number(dim, dtype), 1)
+        return self.builder.op("Reshape", flat, [-1] + [1] * after) if after else flat
+
+    def folded(self, value: ir.Value) -> ir.Value:
+        """As one constant, if all sizes are numbers."""
+        model = self.builder.model
+        is_computed = value.producer() is not None and constants.is_const(model, value)
+        return self.builder.constant(constants.read(model, value), "regrown") if is_computed else value
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """A way to make a tensor again, for the new size."""
+
+    build: Callable[[Workshop], ir.Value]
+    kinds: Sequence[str] = ()  # what the constants in it were recognised as
+    guesses: Sequence[Guess] = ()
+
+
+@dataclass
+class Plan:
+    variables: Variables
+    shapes: dict[ir.Value, Fact] = field(default_factory=dict)
+    order: dict[ir.Node, int] = field(default_factory=dict)  # a body's nodes come before the node that holds it
+    sources: dict[Dim, dict[ir.Graph, tuple[ir.Value, int]]] = field(default_factory=dict)  # where a dim can be read
+    mends: dict[ir.Node, Mend] = field(default_factory=dict)
+    resized: dict[Use, dict[int, Dim]] = field(default_factory=dict)  # operands that get other sizes along some axes
+    growths: dict[Use, Growth] = field(default_factory=dict)  # those of them that are not just repeated
+    tiled: set[Use] = field(default_factory=set)  # those that repeat a whole block, and not one slice
+    guesses: list[tuple[ir.Node, Guess]] = field(default_factory=list)  # beyond those of the mends and the growths
+    equalities: dict[tuple[Dim, Dim], ir.Node] = field(default_factory=dict)  # that a node needs, and some sizes break
+
+    def all_guesses(self) -> list[tuple[ir.Node, Guess]]:
+        found = [(node, mend.guess) for node, mend in self.mends.items() if mend.guess]
+        found += [(node, guess) for (node, _), growth in self.growths.items() for guess in growth.guesses]
+        return sorted([*found, *self.guesses], key=lambda each: self.order[each[0]])
+
+    def shape_of(self, node: ir.Node, index: int) -> Shape | None:
+        """Of an operand, with its repairs."""
+        value, resized = node.inputs[index], self.resized.get((node, index), {})
+        shape = self.shapes[value].shape if value in self.shapes else None
+        return shape and tuple(resized.get(axis, dim) for axis, dim in enumerate(shape))

@@ -1,0 +1,318 @@
+"""Plans to make an operand again for a new size.
+
+Its nodes are copied as far back as their axes can be followed, which keeps what the exporter left of the computation:
+the whole position table behind a Gather, say. What is there then has to be a function of position.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants, evaluation, settings, shapes
+from onnxrecipe.analysis.shape_rules import BROADCASTING
+from onnxrecipe.errors import FitError, UndecidedError
+from onnxrecipe.graph import walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.transforms.resizing import forms
+from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, MisfitError, Plan, Site, Workshop
+
+_SAME_AXES = frozenset(
+    """Identity Cast CastLike Not Neg Abs Sign Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Relu Clip
+    Softmax CumSum Trilu Dropout""".split()
+)
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+_MOST_DEPTH = 100
+EXPORT_AGAIN = "Export the model at the new size."
+_INTERPOLATE = (
+    "If it is a learned table of positions, `use: interpolate_positions` before this step resamples it. "
+    "Otherwise, export the model at the new size."
+)
+
+
+class Known:
+    """The values of tensors that depend on shapes at most, as they are at the old size."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @cached_property
+    def from_values(self) -> set[ir.Value]:
+        return constants.depending_on_values(self.model)
+
+    def read(self, value: ir.Value) -> Array:
+        model = self.model
+        computed: dict[ir.Value, object] = {}
+
+        def is_there(each: ir.Value) -> bool:
+            return constants.is_const(model, each) or shapes.fact(model, each).is_concrete
+
+        def get(each: ir.Value) -> object:
+            if each in computed:
+                return computed[each]
+            fact = shapes.fact(model, each)
+            return fact.array() if fact.is_concrete else constants.read(model, each)
+
+        if value in self.from_values:
+            raise UndecidedError(f'"{value.name}" depends on the values of the inputs')
+        for node in walk.upstream([value], is_there):
+            inputs = [None if each is None else get(each) for each in node.inputs]
+            computed.update(zip(node.outputs, evaluation.evaluate(model, node, inputs), strict=False))
+        return np.asarray(get(value))
+
+
+class Regrower:
+    def __init__(self, plan: Plan, known: Known) -> None:
+        self.model, self.plan, self.known = known.model, plan, known
+        self._found: dict[object, Growth | MisfitError] = {}
+
+    def grow(self, site: Site, value: ir.Value, axes: Axes, depth: int = 0) -> Growth:
+        """Raises MisfitError if there is no way."""
+        key = value, tuple(sorted(axes.items()))
+        if key not in self._found:
+            try:
+                self._found[key] = self._either_way(site, value, axes, depth)
+            except MisfitError as error:
+                self._found[key] = error
+        if isinstance(found := self._found[key], MisfitError):
+            raise found
+        return found
+
+    def _either_way(self, site: Site, value: ir.Value, axes: Axes, depth: int) -> Growth:
+        node, copied, failure = value.producer(), None, None
+        if node is not None and not node.domain and depth < _MOST_DEPTH:
+            try:
+                with suppress(UndecidedError):
+                    copied = self._copy(site, node, axes, depth)
+            except MisfitError as error:
+                failure = error
+        if copied and not copied.guesses:
+            return copied
+        try:
+            return self._recognise(site, value, axes)
+        except MisfitError:
+            if copied:
+                return copied
+            if failure and value in self.known.from_values:
+                raise failure from None
+            raise
+
+    def _recognise(self, site: Site, value: ir.Value, axes: Axes) -> Growth:
+        try:
+            array = self.known.read(value)
+        except UndecidedError:
+            hint = "Give that input the new size too." if value.is_graph_input() else EXPORT_AGAIN
+            raise MisfitError(f'"{value.name}" keeps the old size', hint) from None
+        table = forms.Table(site, array, axes, _quantization_noise(self.model, value))
+        found = forms.recognise(table) if array.size and array.dtype != object else None
+        if found is None:
+            raise _learned(table, value)
+        guesses = [*found.guesses, *filter(None, [old_size_in(site, array, list(axes.values()))])]
+        return Growth(lambda shop: shop.folded(found.build(shop)), found.kinds, guesses)
+
+    # Copying a node
+
+    def _copy(self, site: Site, node: ir.Node, axes: Axes, depth: int) -> Growth | None:
+        wanted = self._operands(site, node, axes)
+        if wanted is None or any((node, index) in self.plan.tiled for index in wanted):
+            return None
+        growths = {
+            index: self.grow(site, value, {**self.plan.resized.get((node, index), {}), **inner}, depth + 1)
+            for index, inner in wanted.items()
+            if inner and (value := node.inputs[index]) is not None
+        }
+        if node.op_type in _QUANTIZERS and {"a range", "a grid"} & set(growths[0].kinds):
+            return None  # it would leave the range of the narrow type
+        shape = [axes.get(axis, dim) for axis, dim in enumerate(self.plan.shapes[node.outputs[0]].shape or ())]
+        sizes = self._new_settings(node, axes, shape)
+        stays = (value for index, value in enumerate(node.inputs) if value and index not in growths)
+        numbers = (self._scalar(value) for value in stays if node.op_type in (*BROADCASTING, "Clip", "Trilu"))
+        guesses = (old_size_in(site, each, list(axes.values())) for each in numbers if each is not None)
+
+        def build(shop: Workshop) -> ir.Value:
+            inputs = [
+                shop.made(growths[i]) if i in growths else shop.input_of(node, i) for i in range(len(node.inputs))
+            ]
+            _require_rows(shop, node, inputs, shape)
+            if not sizes:
+                return shop.builder.add_like(node, inputs, list(node.attributes.values()))[0]
+            return sizes(shop, inputs)
+
+        return forms.together(list(growths.values()), build, *filter(None, guesses))
+
+    def _scalar(self, value: ir.Value) -> Array | None:
+        fact = self.plan.shapes[value]
+        return fact.array() if fact.is_concrete and len(fact.data or ()) == 1 else None
+
+    def _operands(self, site: Site, node: ir.Node, axes: Axes) -> Mapping[int, Axes] | None:
+        """What each operand has to become, for the result to have these axes. None if that cannot be told."""
+        op, result = node.op_type, self.plan.shapes[node.outputs[0]].shape
+        inputs = [self.plan.shape_of(node, index) for index in range(len(node.inputs))]
+        if result is None or len(node.outputs) != 1 or not inputs or (source := inputs[0]) is None:
+            return None
+        call = shapes.call_of(self.model, node)
+
+        def lined_up(shape: Sequence[Dim] | None) -> Axes:
+            if shape is None:
+                raise UndecidedError("a rank is not known")
+            moved = {axis - len(result) + len(shape): dim for axis, dim in axes.items()}
+            return {axis: dim for axis, dim in moved.items() if axis >= 0 and shape[axis] != 1}
+
+        if op in _SAME_AXES or (op in _QUANTIZERS and not inputs[1]):
+            return {0: axes}
+        if op in BROADCASTING or (op == "Concat" and call.get("axis") % len(result) not in axes):
+            return (
+                {index: lined_up(shape) for index, shape in enumerate(inputs)}
+                if 1 not in map(result.__getitem__, axes)
+                else None
+            )
+        if op in ("Expand", "ConstantOfShape"):
+            return {0: lined_up(source) if op == "Expand" else {}}
+        if op == "Tile":
+            return {} if all(source[axis] == 1 for axis in axes) else None
+        if op == "Resize":
+            return {} if call.get("sizes") and not call.get("axes") else None
+        if op == "Transpose":
+            return {0: {call.get("perm")[axis]: dim for axis, dim in axes.items()}}
+        if op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
+            found = {_same_axis(site, source, result, axis): dim for axis, dim in axes.items()}
+            return None if None in found else {0: {axis: dim for axis, dim in found.items() if axis is not None}}
+        if op == "MatMul" and min(len(source), len(inputs[1] or ())) > 1 and min(axes) >= len(result) - 2:
+            rows, columns = (
+                {len(result) - back: axes[len(result) - back]} if len(result) - back in axes else {} for back in (2, 1)
+            )
+            return {
+                0: {len(source) - 2: dim for dim in rows.values()},
+                1: {len(inputs[1] or ()) - 1: dim for dim in columns.values()},
+            }
+        if op in ("Gather", "GatherElements"):
+            return self._of_lookup(site, node, axes, call.get("axis") % len(source), len(result) - len(source) + 1)
+        if op == "Slice":
+            cuts = dict(
+                zip(
+                    (axis % len(source) for axis in call.get("axes")),
+                    zip(call.get("starts"), call.get("steps"), strict=True),
+                    strict=True,
+                )
+            )
+            are_prefixes = all(
+                cuts[axis] == (0, 1) and site.layouts.is_line(site.variables, axes[axis])
+                for axis in axes.keys() & cuts.keys()
+            )
+            return {0: {axis: dim for axis, dim in axes.items() if axis not in cuts}} if are_prefixes else None
+        return None
+
+    def _of_lookup(self, site: Site, node: ir.Node, axes: Axes, along: int, rank: int) -> Mapping[int, Axes] | None:
+        """Other rows of a table do for a longer text. For a flattened map, they would be those of other places."""
+        if node.op_type == "GatherElements":
+            data, indices = {axis: dim for axis, dim in axes.items() if axis != along}, axes
+        else:
+            indices = {axis - along: dim for axis, dim in axes.items() if along <= axis < along + rank}
+            data = {
+                axis - (rank - 1) * (axis > along): dim for axis, dim in axes.items() if axis - along not in indices
+            }
+        is_table = not site.variables.changes((self.plan.shape_of(node, 0) or ())[along])
+        if is_table and not all(site.layouts.is_line(site.variables, dim) for dim in indices.values()):
+            return None
+        return {0: data, 1: indices}
+
+    def _new_settings(
+        self, node: ir.Node, axes: Axes, shape: Sequence[Dim]
+    ) -> Callable[[Workshop, Sequence[ir.Value | None]], ir.Value] | None:
+        """For an op that is told the size of its result: how to build it for `shape`."""
+        op, source = node.op_type, self.plan.shape_of(node, 0) or ()
+        others = settings.stated(node, self.model.op_of(node), 1)
+        if op in ("Reshape", "Expand"):
+            return lambda shop, inputs: shop.builder.op(op, inputs[0], shop.vector(shape))
+        if op == "ConstantOfShape":
+            return lambda shop, inputs: shop.builder.op(op, shop.vector(shape), **others)
+        if op == "Tile":
+            times = [dims.floor_div(new, old) for old, new in zip(source, shape, strict=True)]
+            return lambda shop, inputs: shop.builder.op(op, inputs[0], shop.vector(times))
+        if op == "Resize":
+            return lambda shop, inputs: shop.builder.op(op, inputs[0], **{**others, "sizes": shop.vector(shape)})
+        if op == "Slice":
+            call = shapes.call_of(self.model, node)
+            ends = [
+                axes.get(axis % len(source), end) for axis, end in zip(call.get("axes"), call.get("ends"), strict=True)
+            ]
+            kept = {name: call.get(name) for name in ("starts", "axes", "steps")}
+            return lambda shop, inputs: shop.builder.op(op, inputs[0], ends=shop.vector(ends), **kept)
+        return None
+
+
+def _same_axis(site: Site, source: Sequence[Dim], result: Sequence[Dim], axis: int) -> int | None:
+    """The axis of the input that a reshaping leaves as it is."""
+    olds, news = (list(map(site.variables.number, shape)) for shape in (source, result))
+    place = math.prod(news[:axis]), news[axis]
+    return next((each for each in range(len(olds)) if (math.prod(olds[:each]), olds[each]) == place), None)
+
+
+def _require_rows(shop: Workshop, node: ir.Node, inputs: Sequence[ir.Value | None], shape: Sequence[Dim]) -> None:
+    model, table = shop.builder.model, inputs[0]
+    if (
+        node.op_type not in ("Gather", "GatherElements", "Slice")
+        or table is None
+        or not constants.is_const(model, table)
+    ):
+        return
+    rows = shapes.fact(model, table).shape or ()
+    if node.op_type == "Slice":
+        pairs = list(zip(rows, map(shop.yardstick.size, shape), strict=False))
+    elif inputs[1] is not None and constants.is_const(model, inputs[1]):
+        pairs = [(rows[node.attributes.get_int("axis", 0)], int(constants.read(model, inputs[1]).max(initial=0)) + 1)]
+    else:
+        return
+    for has, needs in pairs:
+        if isinstance(has, int) and isinstance(needs, int) and needs > has:
+            details = [
+                f"the table that it reads has {has:,} rows, and the new size needs {needs:,}: that is impossible"
+            ]
+            raise FitError(f"the new input shape does not fit node {walk.title_with_op(node)}", details=details)
+
+
+def _quantization_noise(model: Model, value: ir.Value) -> float:
+    node = value.producer()
+    scale = shapes.fact(model, walk.reads(node)[1]) if node and node.op_type == "DequantizeLinear" else None
+    return 0.51 * float(max(scale.data)) if scale and scale.is_concrete and scale.data else 0
+
+
+def _learned(table: forms.Table, value: ir.Value) -> MisfitError:
+    why = f'"{value.name}" varies along an axis that changes, and is no function of position'
+    (axis, dim), *others = table.axes.items()
+    if dim in table.site.variables.tokens:
+        rows = table.array.shape[axis]
+        return MisfitError(
+            f"{why}; the export has kept {rows} rows of it, so a longer text is impossible", EXPORT_AGAIN
+        )
+    is_map = bool(others) or not table.is_line(axis) or bool(table.site.layouts.parts(dim))
+    return MisfitError(why, _INTERPOLATE if is_map and table.site.node.op_type == "Add" else EXPORT_AGAIN)
+
+
+def old_size_in(site: Site, array: Array, sizes: Sequence[Dim]) -> Guess | None:
+    """A constant of one value, which may have been worked out from one of these dims."""
+    if not array.size or array.dtype in (object, bool) or not np.all(array == array.flat[0]):
+        return None
+    number = abs(float(array.flat[0]))
+    for dim in filter(site.variables.is_size, sizes):
+        old = site.variables.number(dim)
+        # A whole number that fills a map is mostly its stride, which may well equal its size.
+        forms_of_it = [
+            1 / old,
+            1 / max(old - 1, 1),
+            *([old, old - 1] if array.size == 1 or dtypes.of(array).is_integer() else []),
+        ]
+        if old > 3 and any(math.isclose(number, each, rel_tol=1e-3) for each in forms_of_it):
+            return Guess(
+                f"{array.flat[0]:g} may have come from the old size {old}, and stays",
+                "Hold the result against --expect",
+            )
+    return None

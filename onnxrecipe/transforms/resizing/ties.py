@@ -1,0 +1,102 @@
+"""The axes of a node's operands that have to be of one size. Where one changes, the others have to follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from onnxrecipe.analysis.shape_rules import BROADCASTING
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.calls import Call
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.transforms.resizing.planning import Site
+from onnxrecipe.transforms.resizing.regrowing import Known
+
+Group = Sequence[tuple[int, int]]  # inputs, each with one of its axes
+RECURRENT = ("LSTM", "GRU", "RNN")
+LOOKUPS = ("Gather", "GatherND", "GatherElements")
+_LINED_UP = (*BROADCASTING, "PRelu", "LayerNormalization", "RMSNormalization")
+_FEWEST_INDICES = 3  # fewer, such as 0 and 1, say nothing by being all there are
+
+
+def groups(call: Call) -> Sequence[Group]:
+    op, present = call.op.base, [index for index in range(call.inputs) if call.input(index) is not None]
+    if op == "Concat":
+        rank = len(call.shape())
+        return [[(index, axis) for index in present] for axis in range(rank) if axis != call.get("axis") % rank]
+    if op in _LINED_UP:
+        return _from_the_back(call, present)
+    if op in RECURRENT:
+        batch = 0 if call.get("layout") else 1
+        return [[(index, axis) for index, axis in ((0, batch), (4, 0), (5, batch), (6, batch)) if index in present]]
+    if op == "GatherElements":
+        rank = len(call.shape())
+        return [[(0, axis), (1, axis)] for axis in range(rank) if axis != call.get("axis") % rank]
+    if op in ("ScatterND", "ScatterElements"):
+        return [[(1, axis), (2, axis)] for axis in range(len(call.shape(1)) - (op == "ScatterND"))]
+    return []
+
+
+def _from_the_back(call: Call, present: Sequence[int]) -> Sequence[Group]:
+    ranks = {index: len(call.shape(index)) for index in present}
+    lined_up = (
+        [(index, rank - back) for index, rank in ranks.items() if rank >= back]
+        for back in range(1, max(ranks.values()) + 1)
+    )
+    return [[(index, axis) for index, axis in group if call.shape(index)[axis] != 1] for group in lined_up]
+
+
+def unlike(site: Site) -> Iterator[tuple[Dim, Dim]]:
+    """Dims that were equal and have to stay so, though their formulas differ."""
+    for group in filter(None, groups(site.call)):
+        first, *others = (site.call.shape(index)[axis] for index, axis in group)
+        for dim in others:
+            is_known = not any(map(dims.is_unknown, (first, dim)))
+            if dim != first and is_known and site.variables.number(dim) == site.variables.number(first):
+                yield first, dim
+
+
+def lagging(site: Site, known: Known) -> Iterator[tuple[int, int, Dim]]:
+    """Each input and axis that is fixed at the old size of a changing dim which it has to follow."""
+    call, variables = site.call, site.variables
+    for group in groups(call):
+        dim = next((size for index, axis in group if variables.changes(size := call.shape(index)[axis])), None)
+        for index, axis in group if dim is not None else ():
+            if call.shape(index)[axis] == variables.was(dim):
+                yield index, axis, dim
+    indices = site.node.inputs[1] if call.op.base in LOOKUPS else None
+    if indices is not None and indices not in known.from_values and not any(map(variables.changes, call.shape(1))):
+        for picks, dim in picked(site, known.read(indices)):
+            if (along := _counting_axis(picks, variables.number(dim))) is not None:
+                yield 1, along, dim
+
+
+def picked(site: Site, indices: Array) -> Iterator[tuple[Array, Dim]]:
+    """The indices of a lookup into each axis of its data that changes."""
+    call, shape = site.call, site.call.shape()
+    if call.op.base == "GatherND":
+        pairs = list(zip(np.moveaxis(indices, -1, 0), shape[call.get("batch_dims") :], strict=False))
+    else:
+        pairs = [(indices, shape[call.get("axis")])]
+    return ((picks, dim) for picks, dim in pairs if site.is_moved(dim))
+
+
+def _counting_axis(picks: Array, size: int) -> int | None:
+    """The axis along which they name every element, forwards or backwards."""
+    for axis in (each for each, length in enumerate(picks.shape) if length == size >= _FEWEST_INDICES):
+        along = np.moveaxis(picks, axis, -1)
+        if np.all(along == np.arange(size)) or np.all(along == np.arange(size)[::-1]):
+            return axis
+    return None
+
+
+def summed_over(call: Call) -> Sequence[tuple[Dim, int]]:
+    """For a product of matrices: the dim that it sums over in one operand, with the position of the other."""
+    if call.op.base not in ("MatMul", "Gemm"):
+        return []
+    left, right = call.shape(0), call.shape(1)
+    if call.op.base == "Gemm":
+        return [(left[0 if call.get("transA") else -1], 1), (right[call.get("transB")], 0)]
+    return [(left[-1], 1), (right[-min(len(right), 2)], 0)]

@@ -1,0 +1,96 @@
+"""Convolutions and pools whose settings an exporter may have worked out from the old size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from onnxrecipe.analysis import normal_form
+from onnxrecipe.graph import walk
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Plan, Site
+
+_POOLS = ("AveragePool", "MaxPool")
+_WINDOWED = ("Conv", *_POOLS)
+_ENDS_OF_A_BRANCH = ("Resize", "Upsample", "Flatten", "Reshape", "Gemm", "MatMul")
+_LONGEST_BRANCH = 12  # nodes; with quantization, a Conv and its activation are six
+
+
+class Windows:
+    def __init__(self) -> None:
+        self._lopsided = False  # some padding is as only SAME gives it
+        self._same: list[ir.Node] = []
+        self._adaptive: list[ir.Node] = []
+
+    def visit(self, site: Site, plan: Plan) -> None:
+        if site.node.op_type not in _WINDOWED or site.node in plan.mends:
+            return
+        if not str(site.call.get("auto_pad")).startswith("SAME"):
+            self._visit_padding(site, plan)
+        if site.node.op_type in _POOLS and _may_be_adaptive(site):
+            self._adaptive.append(site.node)
+
+    def guesses(self) -> Iterator[tuple[ir.Node, Guess]]:
+        """Padding that is the same on both sides is plain, unless other padding in the model is not."""
+        text = "the padding looks like TensorFlow's SAME, which would differ at the new size"
+        guess = Guess(text, f"If it is that, `use: same_padding` before this step; if not, {LEAVE}")
+        yield from ((node, guess) for node in self._same if self._lopsided)
+        pools = ", ".join(f'"{walk.label(node)}"' for node in self._adaptive)
+        remedy = (
+            f"If so, `use: {{recipe: adaptive_pools, with: {{pools: [{pools}]}}}}` before this step; if not, {LEAVE}"
+        )
+        yield from (
+            (node, Guess("the pool tiles its input, and may have been adaptive", remedy)) for node in self._adaptive
+        )
+
+    def _visit_padding(self, site: Site, plan: Plan) -> None:
+        call, variables = site.call, site.variables
+        sizes, pads, frame = list(call.shape()[2:]), list(call.get("pads")), walk.reads(site.node)[0].producer()
+        if frame is not None and frame.op_type == "Pad" and not any(pads):
+            added, rank = normal_form.value_of(site.model, frame, "pads"), len(call.shape())
+            sizes, pads = list((plan.shape_of(frame, 0) or ())[2:]), [*added[2:rank], *added[rank + 2 :]]
+        windows = list(zip(sizes, call.extents(), call.get("strides"), strict=False))
+        pairs = list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=False))
+        if (
+            max(call.get("strides")) > 1
+            and any(pads)
+            and pairs == [_same(variables.was(size), *rest) for size, *rest in windows]
+        ):
+            self._lopsided |= any(before != after for before, after in pairs)
+            if pairs != [_same(variables.becomes(size), *rest) for size, *rest in windows]:
+                self._same.append(site.node)
+
+
+def _same(size: Dim, extent: int, stride: int) -> tuple[int, int] | None:
+    if not isinstance(size, int) and stride > 1:
+        return None
+    total = max(extent - 1 - ((size - 1) % stride if stride > 1 else 0), 0)
+    return total // 2, total - total // 2
+
+
+def _may_be_adaptive(site: Site) -> bool:
+    """An adaptive pool is exported as windows that tile the input. So is a plain one between two stages."""
+    call, variables = site.call, site.variables
+    kernel, sizes = call.get("kernel_shape"), call.shape()[2:]
+    tiles = kernel == call.get("strides") and not any(call.get("pads")) and not call.get("ceil_mode")
+    divides = all(variables.number(size) % extent == 0 for size, extent in zip(sizes, kernel, strict=True))
+    if not tiles or not divides or not any(variables.is_size(size) and site.is_moved(size) for size in sizes):
+        return False
+    return max(kernel) == 1 or (
+        _ends_a_branch(site.node.outputs) and (max(kernel) > 2 or call.op.name == "AveragePool")
+    )
+
+
+def _ends_a_branch(results: Sequence[ir.Value]) -> bool:
+    """Whether no further window looks at them before they are enlarged again, flattened or given out."""
+    value = results[0]
+    for _ in range(_LONGEST_BRANCH):
+        readers = [node for node in value.consumers() if node.op_type != "Shape"]
+        if not readers or any(node.op_type in _ENDS_OF_A_BRANCH for node in readers):
+            return True
+        for node in readers:
+            if max(node.attributes.get_ints("kernel_shape") or [1]) > 1:
+                return False
+        value = readers[-1].outputs[0]
+    return False
