@@ -25,7 +25,15 @@ _FOLDED = KeptResults(hint="onnx and onnxruntime disagree on the value of this n
 
 def fold(model: Model, max_bytes: int) -> KeptResults:
     editor.remove_all_dead(model)
-    doomed, notes = _doomed_bodies(model), []
+    notes: list[str] = []
+    while _fold_once(model, max_bytes, notes):
+        pass
+    return KeptResults(notes=notes)
+
+
+def _fold_once(model: Model, max_bytes: int, notes: list[str]) -> bool:
+    """Returns whether a size became a constant, since a Range up to it, say, can then be folded too."""
+    doomed, bases = _doomed_bodies(model), set()
     while taken := sum(_take_branch(model, node) for node in model.nodes_of([("", "If")]) if node.graph not in doomed):
         notes.append(f"took the one branch of {count(taken, 'If')}")
     for graph in model.graphs():
@@ -34,8 +42,8 @@ def fold(model: Model, max_bytes: int) -> KeptResults:
             # Only the last of a run of foldable nodes is computed; the others go with it.
             results = (each for node in value.consumers() for each in node.outputs if model.is_used(each))
             if value.is_graph_output() or not all(map(foldable.__contains__, results)):
-                _replace(model, value, foldable)
-    return KeptResults(notes=notes)
+                bases.add(_replace(model, value, foldable))
+    return Basis.INFERENCE in bases
 
 
 def _foldable(model: Model, graph: ir.Graph, max_bytes: int) -> dict[ir.Value, int]:
@@ -68,15 +76,15 @@ def _foldable(model: Model, graph: ir.Graph, max_bytes: int) -> dict[ir.Value, i
     return found
 
 
-def _replace(model: Model, old: ir.Value, foldable: Container[ir.Value]) -> None:
+def _replace(model: Model, old: ir.Value, foldable: Container[ir.Value]) -> Basis | None:
     node = old.producer()
     assert node is not None
     if node.graph is None:
-        return
+        return None
     builder, fact, source = Builder(model, walk.home(node)), shapes.fact(model, old), walk.past_copies(old)
     stored = constants.stored(model, source)
     if stored is not None and old.is_graph_output():
-        return  # it is a constant already, and the node is there to name it
+        return None  # it is a constant already, and the node is there to name it
     if stored is not None:
         stays = source is not old and (source.is_initializer() or source not in foldable)
         new, basis = source if stays else builder.add_initializer(stored), Basis.IDENTITY
@@ -84,9 +92,10 @@ def _replace(model: Model, old: ir.Value, foldable: Container[ir.Value]) -> None
         try:
             new = builder.constant(fact.array() if fact.is_concrete else constants.read(model, old))
         except UndecidedError:
-            return
+            return None
         basis = Basis.CLAIM if constants.is_const(model, old) else Basis.INFERENCE
     editor.replace(model, Replacement([node], builder, builder.with_copies({old: new}), _FOLDED, basis))
+    return basis
 
 
 def _widens_quantized(model: Model, node: ir.Node) -> bool:

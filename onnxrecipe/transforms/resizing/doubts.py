@@ -82,6 +82,8 @@ class Doubter:
         if op in _ARITHMETIC:
             yield from self._numbers(site)
             yield from self._divisors(site)
+        elif op == "QuantizeLinear":
+            yield from self._calibrations(site)
         elif op in ("Softmax", "Attention"):
             yield from self._queries(site)
         elif op == "Slice" and site.node not in self.plan.mends:
@@ -123,6 +125,18 @@ class Doubter:
         growth, pool = self.plan.growths.get((site.node, 1)), walk.reads(site.node)[0].producer()
         if growth and forms.BORDERED in growth.kinds and pool and max(pool.attributes.get_ints("strides") or [1]) > 1:
             yield Guess("the divisors of a pool with strides keep their old edges", "Hold the result against --expect")
+
+    def _calibrations(self, site: Site) -> Iterator[Guess]:
+        """Coordinates grow with the image, and the range that they are quantized to does not."""
+        maker, variables = walk.reads(site.node)[0].producer(), self.variables
+        growths = [self.plan.growths.get((maker, index)) for index in range(len(maker.inputs))] if maker else []
+        if not any(each and {forms.RANGE, forms.GRID} & set(each.kinds) for each in growths):
+            return
+        sizes = [each for each in variables.old if variables.is_size(each)]
+        longest = max(map(variables.number, sizes), default=0)
+        if any(not isinstance(new := variables.new[each], int) or new > longest for each in sizes):
+            text = "positions are quantized to a range that was calibrated at the old size"
+            yield Guess(text, f"Change the size first and quantize then; if the range is wide enough, {LEAVE}")
 
     def _queries(self, site: Site) -> Iterator[Guess]:
         shape = site.call.shape()

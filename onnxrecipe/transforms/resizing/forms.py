@@ -20,6 +20,7 @@ from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.transforms.resizing import coordinates
 from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, Site, Workshop
 
+RANGE, GRID, BORDERED = "a range", "a grid", "a fill with a border"
 _FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
 
 
@@ -150,7 +151,7 @@ def _linear(table: Table) -> Growth | None:
     guesses = [_NORMALISED] if any(each.fewer is not None for each in terms) else []
     olds = {array.shape[axis] for axis in table.axes} if dtype.is_integer() and len(terms) > 1 else set()
     guesses += [_STRIDE] if any(olds & set(np.abs(each.step).ravel()) for each in terms) else []
-    return Growth(build, ["a grid" if len(terms) > 1 else "a range"], guesses)
+    return Growth(build, [GRID if len(terms) > 1 else RANGE], guesses)
 
 
 _NORMALISED = Guess(
@@ -224,7 +225,6 @@ def _bordered(table: Table) -> Growth | None:
     return Growth(build, [BORDERED])
 
 
-BORDERED = "a fill with a border"
 _LONG = 2048  # positions, for which a dynamic table of waves has to be accurate
 
 

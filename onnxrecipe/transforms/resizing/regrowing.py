@@ -129,7 +129,7 @@ class Regrower:
             for index, inner in wanted.items()
             if inner and (value := node.inputs[index]) is not None
         }
-        if node.op_type in _QUANTIZERS and {"a range", "a grid"} & set(growths[0].kinds):
+        if node.op_type in _QUANTIZERS and {forms.RANGE, forms.GRID} & set(growths[0].kinds):
             return None  # it would leave the range of the narrow type
         shape = [axes.get(axis, dim) for axis, dim in enumerate(self.plan.shapes[node.outputs[0]].shape or ())]
         sizes = self._new_settings(node, axes, shape)

@@ -108,7 +108,8 @@ def _axes(edges: Sequence[int], start: int, size: int, ones: int, inferred: int 
         (axis for axis in covering if axis not in units), key=lambda axis: (axis != inferred, axis == last, -axis)
     )
     # A map of 1x1 has more dims of size 1 than its flattened form, and the first of those is the batch.
-    return others + units if is_size and ones >= len(units) else units + others
+    ranked = others + units if is_size and ones >= len(units) else units + others
+    return sorted(ranked, key=lambda axis: axis != inferred) if is_size and inferred else ranked
 
 
 def _placed(

@@ -1,0 +1,115 @@
+"""What cannot be known is doubted by name, and the way to settle it works."""
+
+import numpy as np
+import pytest
+from support import assert_close, bundled, dims, feed, graph, ops, result_of, run
+
+
+def doubts(steps, model):
+    return [check.text for check in result_of(steps, model, verify="rules").checks if check.evidence == "doubt"]
+
+
+def image(body, constants="", size=12):
+    text = f"g (float[1,1,{size},{size}] x, float[1,1,3,3] w) => (float[1,A,B,C] y) <{constants}> {{ {body} }}"
+    return graph(text.replace("<>", ""), weights="w")
+
+
+SAME = image("[culprit] y = Conv<strides=[2,2], pads=[0,0,1,1]>(x, w)")
+POOL = image("[culprit] y = AveragePool<kernel_shape=[4,4], strides=[4,4]>(x)")
+DOUBTED = {
+    "TensorFlow's SAME": SAME,
+    "may have been adaptive": POOL,
+    "the number 144 stays": image("s = ReduceSum(x) [culprit] y = Div(s, n)", "float n = {144}"),
+    "the bound 11 stays": image(
+        "[culprit] y = Slice(x, s, e, a)", "int64[1] s = {0}, int64[1] e = {11}, int64[1] a = {2}"
+    ),
+    "its indices stay": image("[culprit] y = Gather<axis=2>(x, i)", "int64[2] i = {0, 10}"),
+    "was taken for a ratio": image("[culprit] y = Resize(x, , , s)", "int64[4] s = {1, 1, 24, 24}"),
+    "it takes the best 12": image("[culprit] y, i = TopK(x, k)", "int64[1] k = {12}"),
+    "calibrated at the old size": image(
+        "a = Add(x, ramp) [culprit] q = QuantizeLinear(a, s) y = DequantizeLinear(q, s)",
+        "float[12] ramp = {0,1,2,3,4,5,6,7,8,9,10,11}, float s = {0.05}",
+    ),
+}
+
+
+@pytest.mark.parametrize("guess", DOUBTED)
+def test_a_guess_is_doubted_by_name_until_the_node_is_left(guess):
+    [doubt] = doubts("- shapes: {input: [1, 1, 15, 15]}", DOUBTED[guess])
+    assert "at node culprit" in doubt
+    assert guess in doubt
+    if "`leave`" in doubt:
+        assert doubts("- shapes: {input: [1, 1, 15, 15], leave: [culprit]}", DOUBTED[guess]) == []
+
+
+@pytest.mark.parametrize("size", [[1, 1, 15, 22], "[N, 1, H, W]"])
+def test_a_plain_convolutional_network_raises_none(size):
+    model = image("""a = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
+        b = Conv<pads=[1,1,1,1]>(p, w) y = GlobalAveragePool(b)""")
+    assert doubts(f"- shapes: {{input: {size}}}", model) == []
+
+
+def test_same_padding_is_no_doubt_at_a_size_where_it_stays():
+    assert doubts("- shapes: {input: [1, 1, 16, 20]}", SAME) == []
+
+
+def test_same_padding_settles_its_doubt():
+    result = result_of("- use: same_padding\n- shapes: {input: [1, 1, 15, 15]}", SAME, verify="rules", strict=True)
+    judge = image("y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)", size=15)
+    assert_close(run(result.model, feed(judge)), run(judge, feed(judge)))
+
+
+def test_the_line_that_a_pool_is_doubted_with_settles_it():
+    step = "- shapes: {input: [1, 1, 15, 15]}"
+    line = doubts(step, POOL)[0].split("`")[1]
+    result = result_of(f"- {line}\n{step}", POOL, verify="rules", strict=True).model
+    x = feed(result)["x"]
+    assert_close(run(result, {"x": x}), [x.reshape(1, 1, 3, 5, 3, 5).mean((3, 5))])
+
+
+def test_one_token_that_grows_has_no_causal_mask():
+    model = graph("""g (float[1,1,4] x, float[1,4,9] keys) => (float[1,A,9] y) {
+        s = MatMul(x, keys) [culprit] y = Softmax(s) }""")
+    [doubt] = doubts("- shapes: {inputs: {x: [1, 3, 4]}}", model)
+    assert "at node culprit, one token grows to several" in doubt
+
+
+def skip_connection(middle, last):
+    return image(
+        f"""p = MaxPool<kernel_shape=[5,5], strides=[4,4], pads=[2,2,2,2]>(x) u = Resize(p, , four) {middle}
+        [join] y = Concat<axis=1>(x, {last})""",
+        "float[4] four = {1, 1, 4, 4}, int64[8] none = {0, 0, 0, 0, 0, 0, 0, 0}",
+    )
+
+
+def test_a_dynamic_size_says_which_multiples_it_takes():
+    step = "- shapes: {input: [1, 1, H, 12]}"
+    plain = result_of(step, skip_connection("", "u"), verify="rules", strict=True)
+    assert "H works only for multiples of 4, as node join needs" in plain.steps[0].notes
+    [doubt] = doubts(step, skip_connection("f = Pad(u, none)", "f"))
+    assert "at node join, H works only for multiples of 4" in doubt
+
+
+def decoder(past, total):
+    return graph(f"""g (float[1,{past}] cache, float[1,1] new, float[1,{total}] mask, int64[1] positions)
+        => (float[1,A] y) {{ all = Concat<axis=1>(cache, new) y = Mul(all, mask) }}""")
+
+
+def test_a_dynamic_dim_says_which_other_it_has_to_follow():
+    result = result_of("- shapes: {inputs: {cache: [1, P], mask: [1, total]}}", decoder(7, 8), verify="rules")
+    assert "total has to be P + 1" in result.steps[0].notes
+    assert run(result.model, feed(result.model, P=3, total=4))[0].shape == (1, 4)
+
+
+def test_pinning_a_dim_pins_a_sum_with_it():
+    model = decoder("past", "total")
+    model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "past + 1"
+    assert dims(bundled("static_shapes", model, dims={"past": 24}).model.graph.input[2]) == [1, 25]
+
+
+def test_static_shapes_folds_to_the_end():
+    model = graph("""g (float[T] x) => (float[T] y) <int64 zero = {0}, int64 one = {1}> {
+        n = Size(x) r = Range(zero, n, one) c = Cast<to=1>(r) s = Sin(c) y = Add(x, s) }""")
+    result = bundled("static_shapes", model, shape=[300]).model
+    assert ops(result) == ["Add"]
+    assert_close(run(result, {"x": np.zeros(300, np.float32)}), [np.sin(np.arange(300))])
