@@ -41,15 +41,16 @@ class Layouts:
 
     def is_moved(self, variables: Variables, dim: Dim) -> bool:
         """Whether its elements stand for other places than they did, even if there are as many."""
-        return any(
-            variables.was(leaf) != variables.becomes(leaf) or not _is_linear(variables, leaf)
-            for leaf in self.leaves(variables, dim)
-        )
+        return any(not variables.stays(leaf) or not _is_linear(variables, leaf) for leaf in self.leaves(variables, dim))
 
     def is_line(self, variables: Variables, dim: Dim) -> bool:
         """Whether it follows one axis of an input, and is no flattened map."""
         leaves = list(self.leaves(variables, dim))
         return len(leaves) == 1 and _is_linear(variables, leaves[0])
+
+    def is_sum(self, variables: Variables, dim: Dim) -> bool:
+        """Whether it is joined from lines."""
+        return dim in self.sums and all(self.is_line(variables, part) for part in self.sums[dim])
 
 
 def _is_linear(variables: Variables, dim: Dim) -> bool:

@@ -63,7 +63,7 @@ def _flatten(site: Site) -> list[Mend]:
         for side in (shape[:axis], shape[axis:])
     )
     return [
-        Mend(layouts=Layouts({dims.product(side): side for side in sides if any(map(site.variables.is_size, side))}))
+        Mend(layouts=Layouts({dims.product(side): side for side in sides if any(map(site.variables.changes, side))}))
     ]
 
 
@@ -160,7 +160,8 @@ def _pool(site: Site) -> list[Mend]:
     call, sizes = site.call, site.call.shape()[2:]
     whole = [site.variables.was(size) == extent for size, extent in zip(sizes, call.extents(), strict=True)]
     is_baked = any(covers and site.variables.changes(size) for covers, size in zip(whole, sizes, strict=True))
-    if not is_baked or any(call.get("pads")):
+    is_square = len(set(call.extents())) == 1 and not all(whole)  # so it covers one axis by chance
+    if not is_baked or is_square or any(call.get("pads")):
         return []
     if not all(whole) or call.outputs > 1 or call.extents() != call.get("kernel_shape"):
         raise AmbiguousError("its window is as large as a dim that changes", "make it a ReduceMean or a ReduceMax")

@@ -87,6 +87,9 @@ class Regrower:
         return found
 
     def _either_way(self, site: Site, value: ir.Value, axes: Axes, depth: int) -> Growth:
+        are_sums = all(site.variables.stays(dim) and site.layouts.is_sum(site.variables, dim) for dim in axes.values())
+        if are_sums and value in self.known.from_values:
+            return Growth(lambda shop: value)  # a mask over as many keys, of which more or fewer are in the cache
         node, copied, failure = value.producer(), None, None
         if node is not None and not node.domain and depth < _MOST_DEPTH:
             try:

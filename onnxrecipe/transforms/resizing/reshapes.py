@@ -108,8 +108,9 @@ def _axes(edges: Sequence[int], start: int, size: int, ones: int, inferred: int 
         (axis for axis in covering if axis not in units), key=lambda axis: (axis != inferred, axis == last, -axis)
     )
     # A map of 1x1 has more dims of size 1 than its flattened form, and the first of those is the batch.
-    ranked = others + units if is_size and ones >= len(units) else units + others
-    return sorted(ranked, key=lambda axis: axis != inferred) if is_size and inferred else ranked
+    if is_size and ones >= len(units):
+        return sorted(others + units, key=lambda axis: axis != inferred or axis == 0)
+    return units + others
 
 
 def _placed(

@@ -31,7 +31,8 @@ def release(model: Model, plan: Plan, leave: Collection[str]) -> list[str]:
             continue
         shape, picks = (plan.shapes[value].shape or () for value in walk.reads(node))
         rows = dims.tidy(shape[0] / batch) if shape and dims.is_symbolic(shape[0]) else None
-        if isinstance(rows, int) and len(picks) > 1 and picks[0] == 1:
+        has_batch = rows is not None and batch in dims.symbols(shape[0]) - dims.symbols(rows)
+        if has_batch and len(picks) > 1 and picks[0] == 1:
             builder = Builder(model)
             result = _by_pairs(builder, node, rows) if node.op_type == "GatherND" else _in_flat(builder, node, rows)
             if result is not None:
@@ -41,7 +42,7 @@ def release(model: Model, plan: Plan, leave: Collection[str]) -> list[str]:
     return notes
 
 
-def _by_pairs(builder: Builder, node: ir.Node, rows: int) -> ir.Value | None:
+def _by_pairs(builder: Builder, node: ir.Node, rows: dims.Dim) -> ir.Value | None:
     """Each index is a pair of the sample and the position."""
     data, indices = walk.reads(node)
     try:
@@ -53,7 +54,7 @@ def _by_pairs(builder: Builder, node: ir.Node, rows: int) -> ir.Value | None:
     return builder.op("Gather", data, builder.constant(pairs[0, ..., 1], "positions"), axis=1)
 
 
-def _in_flat(builder: Builder, node: ir.Node, rows: int) -> ir.Value | None:
+def _in_flat(builder: Builder, node: ir.Node, rows: dims.Dim) -> ir.Value | None:
     """The samples were flattened into one list, with `rows` positions each."""
     data, indices = walk.reads(node)
     fact = shapes.fact(builder.model, data)

@@ -31,6 +31,13 @@ def groups(call: Call) -> Sequence[Group]:
     if op in RECURRENT:
         batch = 0 if call.get("layout") else 1
         return [[(index, axis) for index, axis in ((0, batch), (4, 0), (5, batch), (6, batch)) if index in present]]
+    if op == "Attention" and 3 in present:  # its mask, by batch, query and key
+        mask, has_cache = call.shape(3), 4 in present
+        pairs = [((0, 0), -4), ((0, len(call.shape()) - 2), -2), *[((1, len(call.shape(1)) - 2), -1)] * (not has_cache)]
+        return [[source, (3, len(mask) + back)] for source, back in pairs if len(mask) >= -back and mask[back] != 1]
+    if op == "RotaryEmbedding":
+        tables = [3] if 3 in present else [1, 2]
+        return [[(0, axis), *((index, at) for index in tables)] for at, axis in enumerate((0, len(call.shape()) - 2))]
     if op == "GatherElements":
         rank = len(call.shape())
         return [[(0, axis), (1, axis)] for axis in range(rank) if axis != call.get("axis") % rank]
@@ -69,7 +76,9 @@ def lagging(site: Site, known: Known) -> Iterator[tuple[int, int, Dim]]:
     indices = site.node.inputs[1] if call.op.base in LOOKUPS else None
     if indices is not None and indices not in known.from_values and not any(map(variables.changes, call.shape(1))):
         for picks, dim in picked(site, known.read(indices)):
-            if (along := _counting_axis(picks, variables.number(dim))) is not None:
+            # Those into one sample of a flattened batch are for `sample_indices`.
+            is_flat_batch = variables.batch in site.layouts.products.get(dim, ()) and call.shape(1)[:1] == (1,)
+            if not is_flat_batch and (along := _counting_axis(picks, variables.number(dim))) is not None:
                 yield 1, along, dim
 
 

@@ -280,9 +280,7 @@ class _Trace:
             try:
                 self.plan.growths[node, index] = self._regrower.grow(site, value, wanted)
             except MisfitError as error:
-                if value in self.known.from_values and all(
-                    variables.was(dim) == variables.becomes(dim) for dim in axes.values()
-                ):
+                if value in self.known.from_values and all(map(variables.stays, axes.values())):
                     continue  # the caller feeds it, for the new size
                 why, hint = error.args
                 is_hidden = any(variables.becomes(dim) == 1 for dim in axes.values())
@@ -293,9 +291,7 @@ class _Trace:
             self.plan.tiled.discard((node, index))
             inputs[index] = _with_axes(inputs[index], axes)
         for dim, other in ties.summed_over(site.call):
-            is_disguised = (
-                variables.changes(dim) and variables.was(dim) == variables.becomes(dim) and site.is_moved(dim)
-            )
+            is_disguised = variables.changes(dim) and variables.stays(dim) and site.is_moved(dim)
             if is_disguised and constants.is_const(self.model, walk.reads(node)[other]):
                 raise MisfitError(
                     "its weight is for the old layout, and as many values now stand for other places",

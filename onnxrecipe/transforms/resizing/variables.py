@@ -53,6 +53,10 @@ class Variables:
     def becomes(self, dim: Dim) -> Dim:
         return dims.substitute(dim, self.new)
 
+    def stays(self, dim: Dim) -> bool:
+        """Whether it is as large as it was, whatever it is made of."""
+        return self.was(dim) == self.becomes(dim)
+
     def number(self, dim: Dim) -> int:
         """The old size as a number, with a stand-in for each dim that was dynamic."""
         old = self.was(dim)

@@ -54,3 +54,17 @@ def test_a_mask_that_is_indexed_by_sample(lookup, batch):
     result = apply(f"- shapes: {{batch: {batch}}}", graph(f"g (int64[1,3] mask) => (int64[1,1,3] y) {lookup}"))
     mask = np.tri(3, dtype=np.int64)
     assert_close(run(result, {"mask": mask}), [mask[:, None]])
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "<int64[1,1,3,2] pairs = {0,0, 0,1, 0,2}> { m = GatherND(mask, pairs)",
+        "<int64[1,1,3] at = {0, 1, 2}, int64[1] flat = {-1}> { list = Reshape(mask, flat) m = Gather(list, at)",
+    ],
+)
+def test_such_a_mask_takes_a_new_batch_and_a_new_length_at_once(lookup):
+    model = graph(f"g (float[1,3] mask, float[1,2,3] x) => (float[1,2,3] y) {lookup} y = Mul(x, m) }}")
+    result = apply("- shapes: {inputs: {mask: [4, 5], x: [4, 2, 5]}}", model)
+    inputs = feed(result)
+    assert_close(run(result, inputs), [inputs["x"] * inputs["mask"][:, None]])
