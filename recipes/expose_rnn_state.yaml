@@ -16,12 +16,21 @@ define: |
       batch = shape(x)[1 - layout]
       return new_input(f"{name}_in_*", [batch, directions, hidden] if layout else [directions, batch, hidden], dtype(x))
 
+  def can_stream(node):
+      starts = [node.attr.initial_h] + ([node.attr.initial_c] if node.op_type == "LSTM" else [])
+      return node.attr.direction == "forward" and all([not each or matches(each, Zeros()) for each in starts])
+let: layers = nodes("LSTM") + nodes("GRU")
+
 steps:
+  - require: {where: "layers != []", message: the model has no LSTM or GRU}
+  - require:
+      where: "[node.label for node in layers if not can_stream(node)] == []"
+      message: each LSTM and GRU has to run forward, and to start from zeros
+
   - rewrite:
       id: state
       match: |
-        *outs, = (Op := LSTM | GRU)(x, w, r, initial_h=h0, initial_c=c0, layout=layout, **attrs)
-      where: all([not state or matches(state, Zeros()) for state in [h0, c0]])
+        *outs, = (Op := LSTM | GRU)(x, w, r, initial_h=_, initial_c=_, layout=layout, **attrs)
       replace: |
         if Op == "LSTM":
             y, h, c = LSTM(x, w, r, initial_h=State("h", x, r, layout), initial_c=State("c", x, r, layout),
@@ -32,10 +41,8 @@ steps:
             outs = [y, new_output("h_out_*", h)][:len(outs)]
 
   - require:
-      where: |
-        nodes("LSTM") + nodes("GRU") != []
-        not [node.label for node in nodes("LSTM") + nodes("GRU") if is_const(node.attr.initial_h)]
-      message: the model needs an LSTM or a GRU, and each has to start from zeros and lie outside bodies and functions
+      where: "[node.label for node in layers if node.attr.initial_h not in inputs()] == []"
+      message: a state cannot be led out of a body or a function; `unroll` and `inline` take those apart
 
 tests:
   - name: a state goes in, and the next comes out
@@ -66,3 +73,20 @@ tests:
       }
     weights: [w, r, h0]
     expect: {refused: start from zeros}
+  - name: also if it follows the batch, and another layer starts from zeros
+    model: |
+      g (float[T,N,2] x, float[1,12,2] w, float[1,12,4] r, float[1,1,4] learned) => (float[1,N,4] a, float[1,N,4] b) {
+        all, a = GRU <hidden_size = 4> (x, w, r)
+        size = Shape (a)
+        h0 = Expand (learned, size)
+        y, b = GRU <hidden_size = 4> (x, w, r, , , h0)
+      }
+    weights: [w, r, learned]
+    expect: {refused: start from zeros}
+  - name: a layer that runs backwards has no use for the chunk before
+    model: |
+      g (float[T,1,2] x, float[1,12,2] w, float[1,12,4] r) => (float[T,1,1,4] y) {
+        y = GRU <hidden_size = 4, direction = "reverse"> (x, w, r)
+      }
+    weights: [w, r]
+    expect: {refused: run forward}

@@ -93,7 +93,8 @@ steps:
           outs = Results(outs, runs, ends, layout)
 
   - require:
-      where: not [node.label for node in nodes("LSTM") + nodes("GRU")]
+      where: |
+        [node.label for node in nodes("LSTM") + nodes("GRU")] == []
       message: an LSTM or a GRU cannot be unrolled, as for a dynamic length; `onnxrecipe explain` gives the reason
 
 tests:

@@ -64,6 +64,7 @@ class Env:
     builder: Builder | None = None  # where capitalised calls put their nodes
     consulted: list[ir.Node] | None = None  # gets each node that `producer` returns
     lines_run: dict[Let, int] = field(default_factory=dict)
+    chosen: set[ir.Value] = field(default_factory=set)  # as by `m = Less(a, b) if c else None`, for a later `if m`
 
     @classmethod
     def for_step(cls, model: Model, variables: dict[Symbol, Value] | None = None) -> Env:

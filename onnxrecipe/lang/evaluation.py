@@ -11,7 +11,7 @@ from typing import assert_never
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.errors import Error, FitError, Place, UndecidedError, at, gist
+from onnxrecipe.errors import Error, FitError, Place, UndecidedError, at, count, gist
 from onnxrecipe.lang import building, operators, tree
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions import FUNCTIONS, lists
@@ -114,6 +114,8 @@ def _run_assignment(line: tree.Assignment, env: Env) -> None:
             _assign(line.target, result, env)
     if env.builder is not None and isinstance(result, ir.Value) and result.name is None and line.symbols:
         env.builder.hints[result] = line.symbols[0].name
+        if isinstance(line.value.root, tree.Conditional | tree.Logical):
+            env.chosen.add(result)
 
 
 def _enter(routine: Routine, arguments: Sequence[Value], keywords: Mapping[str, Value], env: Env) -> Guard:
@@ -168,7 +170,7 @@ def _assign(target: tree.Target, value: Value, env: Env) -> None:
         end = len(members) - (len(parts) - star - 1)
         members = [*members[:star], members[star:end], *members[end:]]
     if len(members) != len(parts):
-        raise AbsentError(f"{len(members)} values cannot be given to {len(parts)} names")
+        raise AbsentError(f"{count(len(members), 'value')} cannot be given to {count(len(parts), 'name')}")
     for part, member in zip(parts, members, strict=True):
         _assign(part, member, env)
 

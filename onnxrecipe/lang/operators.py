@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.analysis import constants
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, UndecidedError, one_of
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.values import Archive, NodeView, Value, View, show
@@ -107,7 +107,15 @@ def truth(env: Env, item: Value) -> bool:
         return bool(item.ravel()[0])
     if dims.is_symbolic(item):
         return not equal(env, item, 0)
-    return isinstance(item, ir.Value) or bool(item)
+    if not isinstance(item, ir.Value):
+        return bool(item)
+    is_new = env.builder is not None and item.graph is None and item not in env.chosen
+    if is_new and shapes.fact(env.model, item).dtype == ir.DataType.BOOL:
+        raise FitError(
+            "this condition is a tensor that the model computes, so it is neither true nor false now",
+            hint="Build a Where or an If. To ask whether a tensor is there, write `is not None`.",
+        )
+    return True
 
 
 def integer(env: Env, item: Value) -> int:

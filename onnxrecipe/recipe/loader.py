@@ -48,6 +48,10 @@ class Context:
                         found[name] = definition, recipe
                     elif not _is_bundled(recipe.path) and not home.path.samefile(recipe.path):
                         raise item.error(f"two imports define {name}: at {other.place}, and at {definition.place}")
+                    elif home.path.samefile(recipe.path) and home.values != recipe.values:
+                        raise item.error(
+                            f"this file is imported twice, with different values, so {name} has two meanings"
+                        )
         self.scope = replace(self.scope, definitions={name: each for name, (each, _) in found.items()})
 
     def _load(self, item: Item, with_steps: bool) -> Recipe:

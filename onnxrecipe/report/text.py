@@ -37,7 +37,7 @@ def _limited(lines: Sequence[str], most: int = _MOST_LINES) -> list[str]:
 def applied(title: str, result: Result) -> None:
     say(title, "bold")
     done = [step for step in result.steps if step.step != "require"]
-    steps = [step for step in done if step.changed or len(done) <= _MANY_STEPS]
+    steps = [step for step in done if step.changed or step.notes or len(done) <= _MANY_STEPS]
     rows = [
         (
             step_title(step),

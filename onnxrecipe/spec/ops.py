@@ -185,7 +185,9 @@ def _slot(formal: onnx.defs.OpSchema.FormalParameter) -> Slot:
     spelled = (name[7:-1].upper() for name in formal.types if name.startswith("tensor("))
     dtypes = frozenset(ir.DataType[name] for name in spelled if name in ir.DataType.__members__)
     type_name = formal.type_str if formal.is_homogeneous else ""
-    return Slot(formal.name, formal.option == option.Optional, formal.option == option.Variadic, type_name, dtypes)
+    is_variadic = formal.option == option.Variadic
+    is_optional = formal.option == option.Optional or (is_variadic and not formal.min_arity)
+    return Slot(formal.name, is_optional, is_variadic, type_name, dtypes)
 
 
 def _default(proto: onnx.AttributeProto) -> Any:

@@ -151,6 +151,9 @@ def _scan(maker: _Maker, inputs: _Inputs, attributes: _Attributes, bodies: _Bodi
     axes = attributes["scan_input_axes"].as_ints() if "scan_input_axes" in attributes else [0] * scanned
     if len(axes) != scanned:
         raise FitError(f"scan_input_axes needs {count(scanned, 'value')}")
+    for fact, axis in zip(facts[-scanned:], axes, strict=True):
+        if fact.shape is not None and not -len(fact.shape) <= axis < len(fact.shape):
+            raise FitError(f"this Scan goes along axis {axis} of an input that is {fact}")
     states = facts[:-scanned]
     slices = [control_flow.without_axis(fact, axis) for fact, axis in zip(facts[-scanned:], axes, strict=True)]
     built = maker.run(
@@ -158,9 +161,17 @@ def _scan(maker: _Maker, inputs: _Inputs, attributes: _Attributes, bodies: _Bodi
     )
     if len(built.results) < len(states):
         raise FitError(f"the body of this Scan has to return its {count(len(states), 'state')} first")
-    for old, new in zip(states, built.settle(states), strict=False):
+    results = built.settle(states)
+    for old, new in zip(states, results, strict=False):
         if old.contradicts(new):
             raise FitError(f"a state of this Scan is {old}, and its body makes it {new}")
+    stacked = results[len(states) :]
+    axes = attributes["scan_output_axes"].as_ints() if "scan_output_axes" in attributes else [0] * len(stacked)
+    if len(axes) != len(stacked):
+        raise FitError(f"scan_output_axes needs {count(len(stacked), 'value')}")
+    for fact, axis in zip(stacked, axes, strict=True):
+        if fact.shape is not None and not -len(fact.shape) - 1 <= axis <= len(fact.shape):
+            raise FitError(f"this Scan stacks slices that are {fact} along axis {axis}")
     return [built]
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, InputError, NodeError, Place, UndecidedError
 from onnxrecipe.graph import serialization, walk
-from onnxrecipe.graph.effects import ChangedPrecision, ChangedSizes, Effect, FrozeInputs, KeptResults
+from onnxrecipe.graph.effects import ChangedInterface, ChangedPrecision, ChangedSizes, Effect, FrozeInputs, KeptResults
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec.dtypes import Array
@@ -136,7 +136,8 @@ class Verifier:
             if self._stretch:
                 self._end_stretch(serialization.skeleton(self.model))
             self._unproven = self.model.journal.place
-            self._add(Check(subject, False, "it says `changes_results: true`, so only the final model is run", "ran"))
+            why = "it adds an input" if isinstance(effect, ChangedInterface) else "it says `changes_results: true`"
+            self._add(Check(subject, False, f"{why}, so only the final model is run", "ran"))
             return
         if replacement.basis is not Basis.IDENTITY and step.before is None:
             self._audit(replacement)

@@ -266,6 +266,12 @@ def test_two_imports_cannot_define_one_name_but_a_bundled_one_gives_way(cli):
         ).changed
 
 
+def test_one_file_cannot_be_imported_with_two_sets_of_values(cli):
+    library("a.yaml", "params: {k: {type: int, default: 1}}\n" + define("def f():\n    return k"))
+    header = "import: [./a.yaml, {recipe: ./a.yaml, with: {k: 2}}]"
+    assert "imported twice" in cli("check", saved_recipe("- fold: {}", header)).err
+
+
 def test_an_import_names_its_mistakes_and_cycles(cli):
     library("a.yaml", define("def f():\n    return z"))
     library("b.yaml", "import: [./b.yaml]\n" + define(HALF))

@@ -66,6 +66,43 @@ def test_a_loop_is_built_and_unrolled(opset, replace, header):
     assert_same(before, unrolled)
 
 
+@pytest.mark.parametrize(
+    "replace",
+    [
+        "y = Neg(x) if Less(x, 0) else x",
+        "c = Less(x, 0); y = x if not c else Neg(x)",
+        "y = x; if Less(x, 0):;     y = Neg(x)",
+        "y = Loop(1, True, x, body=lambda i, go, v: (go, Abs(v) if go else v))",
+    ],
+)
+def test_a_condition_that_the_model_computes_is_not_taken_for_true(replace):
+    assert "neither true nor false now" in refusal(rule("y = Abs(x)", replace), ABS)
+
+
+def test_a_mask_that_may_be_absent_can_be_asked_for():
+    steps = rule("y = Abs(x)", "m = Less(x, 0) if rank(x) else None; y = Where(m, Neg(x), x) if m else x")
+    assert "Where" in ops(apply(steps, ABS, verify="rules"))
+
+
+def test_a_loop_may_carry_nothing():
+    before = graph("g (float[3] x) => (float[2,3] y) <int64[2] s = {2, 3}> { y = Expand(x, s) }")
+    steps = rule("y = Expand(x, _)", "y = Loop(2, True, body=lambda i, go: (go, x))")
+    assert_same(before, apply(steps, before, verify="rules"))
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [
+        ("scan_input_axes=[2]", "goes along axis 2"),
+        ("scan_output_axes=[2]", "along axis 2"),
+        ("scan_output_axes=[0, 0]", "needs 1 value"),
+    ],
+)
+def test_the_axes_of_a_scan_have_to_exist(axes, message):
+    steps = rule("y = CumSum(x, _)", f"y = Scan(x, body=lambda row: Neg(row), num_scan_inputs=1, {axes})")
+    assert message in refusal(steps, CUMSUM)
+
+
 def test_a_wrong_loop_is_refused():
     steps = rule("y = Tanh(Tanh(Tanh(x)))", "y = Loop(2, None, x, body=lambda i, go, v: (go, Tanh(v)))")
     assert "changed the result" in refusal(steps, graph(TANHS), verify="rules")

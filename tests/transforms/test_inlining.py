@@ -79,6 +79,15 @@ def test_an_op_is_spelled_out_by_its_definition(op, step):
     assert_same(before, after, 1e-2 if op == "Attention" else 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("node", "opset", "target"), [("LayerNormalization", 17, 13), ("GroupNormalization<num_groups=2>", 21, 18)]
+)
+def test_a_lowered_norm_is_accurate_far_from_zero(node, opset, target):
+    before = graph(f"g (float[1,4,4] x, float[4] k) => (float[1,4,4] y) {{ y = {node}(x, k, k) }}", opset, ir=10)
+    after, near = apply(f"- opset: {target}", before, verify="rules"), feed(before)
+    assert_close(run(after, near | {"x": near["x"] + 2000}), run(before, near), 5e-3)
+
+
 def test_an_op_in_a_function_is_lowered_too():
     before = graph(
         f"{HEADER} g (float[4] x) => (float[4] y) {{ y = f.F(x) }} {FUNCTION} F (v) => (r) {{ r = Gelu(v) }}"

@@ -67,8 +67,6 @@ def _gemm(draft: Draft) -> Results | None:
 
 def _group_normalization(draft: Draft) -> None:
     """Before opset 21, the scale and the bias have a value for each group, and the input's type sets the precision."""
-    if draft.falls_below(21):
-        raise FitError("GroupNormalization changed its meaning in opset 21")
     channels, groups = draft.call.shape()[1], draft.get("num_groups")
     if not isinstance(channels, int):
         raise FitError("GroupNormalization has a scale for each channel from opset 21 on, and they are dynamic")

@@ -38,11 +38,25 @@ def spell_out(builder: Builder, node: ir.Node) -> dict[ir.Value, ir.Value]:
     if not made or any(model.is_used(value) for value in node.outputs if value not in defined):
         raise FitError(f"ONNX does not define {op.name} for these inputs and attributes")
     proto.output[:] = defined.values()  # it lists all that the op can have
+    _stabilize_variance(proto)
     function = ir.serde.deserialize_function(proto)
     defaults = (each.default_value for each in op.schema.attributes.values() if each.default_value.type)
     attributes = {each.name: each for each in map(ir.serde.deserialize_attribute, defaults)} | node.attributes.data
     copier = Copier(attributes, function.opset_imports.get("", opset), folds=True)
     return dict(zip(defined, copier.copy(builder, function.graph, node.inputs), strict=True))
+
+
+def _stabilize_variance(function: onnx.FunctionProto) -> None:
+    """The norms are defined with E[x^2] - E[x]^2, which has no digit left for values of 5000 +- 1."""
+    makers = {node.output[0]: node for node in function.node}
+    if not makers.keys() >= {"Square", "MeanOfSquare", "Var", "Deviation"}:
+        return
+    makers["Square"].input[:] = ["Deviation", "Deviation"]
+    makers["Var"].CopyFrom(onnx.helper.make_node("Identity", ["MeanOfSquare"], ["Var"]))
+    nodes = [node for node in function.node if node.output[0] not in ("Deviation", "SquareOfMean")]
+    nodes.insert(nodes.index(makers["Square"]), makers["Deviation"])
+    del function.node[:]
+    function.node.extend(nodes)
 
 
 def _written_for(builder: Builder, node: ir.Node, schema: _Schema, opset: int) -> bytes:

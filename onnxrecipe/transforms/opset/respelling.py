@@ -80,7 +80,8 @@ def respell(builder: Builder, node: ir.Node, target: int, assumed: list[Assumpti
 
 
 def exists_at(name: str, target: int) -> bool:
-    return ops.standard(("", _name_at(name, target)), target) is not None
+    op = ops.standard(("", _name_at(name, target)), target)
+    return op is not None and not (op.schema and op.schema.deprecated)
 
 
 def _name_at(name: str, target: int) -> str:
