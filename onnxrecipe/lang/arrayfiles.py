@@ -48,7 +48,7 @@ def load(call: ast.Call, scope: Scope, source: Source) -> Array | Archive | None
             path = _locate(name, scope, origin)
             scope.files.append(path)
             if suffix in _KINDS:
-                return (_Npz if suffix == ".npz" else _Safetensors)(path, dtype)
+                return (NpzFile if suffix == ".npz" else SafetensorsFile)(path, dtype)
             # Mapping checks the header against the size.
             return _typed(np.array(np.lib.format.open_memmap(path, "r")), dtype, name)
 
@@ -95,7 +95,7 @@ def _typed(array: Array, dtype: str | None, name: str) -> Array:
     return array
 
 
-class _Npz(Archive):
+class NpzFile(Archive):
     def __init__(self, path: Path, dtype: str | None) -> None:
         with zipfile.ZipFile(path) as file:
             self._members = {each.filename.removesuffix(".npy"): each for each in file.infolist()}
@@ -113,7 +113,7 @@ class _Npz(Archive):
             return _typed(np.lib.format.read_array(member, allow_pickle=False), self._dtype, self.path.name)
 
 
-class _Safetensors(Archive):
+class SafetensorsFile(Archive):
     def __init__(self, path: Path, dtype: str | None) -> None:
         with safetensors.safe_open(path, "numpy") as file:
             self.path, self.keys, self._dtype = path, dict.fromkeys(file.keys()), dtype

@@ -154,7 +154,7 @@ class Resolver:
 
     def _check_operator(self, node: ast.BinOp) -> None:
         if type(node.op) not in operators.BINARY:
-            raise self.source.error(node, _BIT_OPERATORS, "Use `and`, `or` and `not`.")
+            raise self.source.error(node, _BIT_OPERATORS, "Use `and`, `or` and `not`; for nodes, And, Or and Not.")
         if is_node_call(node.left) or is_node_call(node.right):
             message = "an operator computes now, and a node has no value yet"
             raise self.source.error(node, message, "Write Add(a, b) and so on.")

@@ -57,6 +57,13 @@ def test_a_value_has_to_fit_its_input(given, message):
     assert message in refusal(f"- freeze: {{{given}}}", TYPED)
 
 
+def test_a_frozen_input_whose_dim_is_named_as_a_sum_follows_its_parts():
+    before = graph("""g (float[P] past, float[1] x, float["P + 1"] mask) => (float[T] y) {
+        all = Concat<axis=0>(past, x) y = Mul(all, mask) }""")
+    after = apply("- freeze: {mask: 2}", before, verify="rules", strict=True)
+    assert run(after, {"past": np.float32([1, 2]), "x": np.float32([3])})[0].tolist() == [2, 4, 6]
+
+
 def test_text_a_default_and_an_input_that_is_an_output_are_frozen():
     before = graph("g (string[1] s, float[1] w = {1}, float[1] x) => (string[1] s, float[1] y) { y = Add(x, w) }")
     after = apply("- freeze: {s: déjà, w: 5}", before, verify="rules")
