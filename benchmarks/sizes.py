@@ -27,6 +27,7 @@ TOLERANCE = 1e-3  # of an output's largest value
 
 
 def reproduces(model, case):
+    onnxruntime.set_default_logger_severity(4)  # onnxslim lowers it
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString())
         results = session.run(None, {each.name: case[each.name] for each in session.get_inputs()})
@@ -77,7 +78,6 @@ def changes(path, case):
 
 
 def main(folders):
-    onnxruntime.set_default_logger_severity(4)
     counts = defaultdict(Counter)
     for file in sorted(each for folder in folders for each in Path(folder).glob("*.*.npz")):
         path, case = file.with_suffix("").with_suffix(".onnx"), dict(np.load(file))

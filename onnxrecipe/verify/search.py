@@ -21,7 +21,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify import domains, feeds, judging, marks, runnable
-from onnxrecipe.verify.compare import FLOAT16, MATCH, Tolerance, compare
+from onnxrecipe.verify.compare import FLOAT16, MATCH, MODEL, Tolerance, compare
 from onnxrecipe.verify.coverage import Coverage
 from onnxrecipe.verify.distinct import Effort
 from onnxrecipe.verify.evidence import ChangedError
@@ -35,6 +35,7 @@ _MOST_WEIGHT_BYTES = 128 << 20
 _FIRST_LENGTHS = (8, 12, 16)
 _GROUP_ELEMENTS = 1 << 20  # of the feeds that go to the engine in one request
 _MOST_ELEMENTS_TRIED = 1 << 22  # once the first sizes have failed
+_ROUGH = ("DFT", "STFT")  # onnxruntime's are off by about 1e-4, unless the length is a power of 2
 _SCALES = (1e-3, 1e2, 1e4)
 _SMALL_INPUT, _REPEATS = 16, 4  # an input of fewer values gets each ordinary style several times
 
@@ -82,7 +83,8 @@ class Trial:
         self._names = [str(value.name) for value in results[0]]
         weights = [value for value in reads[0] if value.const_value is not None]
         types = {fact.dtype for fact in self.inputs.values()} | constants.dtypes_of(self.nodes[0], weights)
-        self._usual = judging.usual_tolerance(types, MATCH)
+        is_rough = any(node.op_type in _ROUGH for nodes in self.nodes for node in nodes)
+        self._usual = judging.usual_tolerance(types, MODEL if is_rough else MATCH)
         tolerance = Tolerance(self._usual, replacement.effect.tolerance)
         steps = (judging.quantization_step(model, value) for value in results[0])
         tolerances = {name: replace(tolerance, step=step) for name, step in zip(self._names, steps, strict=True)}

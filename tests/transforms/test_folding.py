@@ -52,3 +52,11 @@ def test_duplicates_are_merged_in_bodies_and_among_many_readers():
     assert op_counts(result) == {"Elu": 2, "Neg": 2, "Sum": 1, "If": 1}
     assert [len(branch.g.node) for branch in result.graph.node[-1].attribute] == [2, 1]
     assert_same(model, result)
+
+
+def test_a_fourier_transform_is_folded_though_the_runtime_rounds_it_more():
+    values = ", ".join(map(str, range(100)))
+    model = graph(f"g () => (float[1,10,10,2] y) <float[1,10,10,1] x = {{{values}}}> {{ y = DFT<axis=2>(x) }}")
+    [folded] = run(apply("- fold: {}", model, verify="rules"), {})
+    exact = np.fft.fft(np.arange(100).reshape(1, 10, 10))
+    np.testing.assert_allclose(folded, np.stack([exact.real, exact.imag], -1), atol=1e-4)
