@@ -20,8 +20,11 @@ from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Plan, Site
 from onnxrecipe.transforms.resizing.regrowing import Known
 
 _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceMean")
+_SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Clip", "Min", "Max", "Mod", "Less", "Greater")
 _LEAST_INPUT_SIZE = 32  # a smaller number is too often something else
+_LEAST_FACTOR = 16  # the multiples of a smaller count are too
+_LEAST_BOUND = 4  # a smaller one is a border, even if it is a quarter of the old size
 _REWRITE = f"If it did, have a `rewrite` before this step take it from a Shape; if not, {LEAVE}"
 _CACHE, _POSITIONS = re.compile("past|cache", re.IGNORECASE), re.compile("pos", re.IGNORECASE)
 
@@ -32,6 +35,7 @@ class Doubter:
     def __init__(self, plan: Plan, known: Known) -> None:
         self.plan, self.known, self.variables = plan, known, plan.variables
         self._counts: dict[ir.Value, frozenset[Dim]] = {}  # how many elements were summed on the way to a tensor
+        self._searched: dict[ir.Value, frozenset[Dim]] = {}  # for indices into a flattened map: its sides, and itself
         self._features: set[ir.Value] = set()  # tensors after a layer with weights, as opposed to the raw input
         self._windows = windows.Windows()
         self._counts_positions = False  # the graph works positions out from a mask or a shape
@@ -44,6 +48,8 @@ class Doubter:
         with suppress(UndecidedError, IndexError):
             counts = self._summed(site) or (frozenset() if node.op_type in (*ops.WEIGHTED, "Shape", "Size") else counts)
         self._counts |= dict.fromkeys(node.outputs if counts else (), counts)
+        with suppress(UndecidedError, IndexError):
+            self._note_indices(site)
         self._counts_positions |= node.op_type in ("CumSum", "Range") and not constants.is_const(
             site.model, node.outputs[0]
         )
@@ -77,6 +83,18 @@ class Doubter:
             count = next((dim for dim, _ in ties.summed_over(site.call)), 1)
         return frozenset([count] if self.variables.is_size(count) and site.is_moved(count) else [])
 
+    def _note_indices(self, site: Site) -> None:
+        node, read = site.node, walk.reads(site.node)
+        if node.op_type in _SEARCHES:
+            dim = site.call.shape()[site.call.get("axis")]
+            if self._is_moved_size(site, dim) and not site.layouts.is_line(self.variables, dim):
+                sides = site.layouts.leaves(self.variables, dim)
+                self._searched[node.outputs[_SEARCHES[node.op_type]]] = frozenset([dim, *sides])
+        elif node.op_type in (*_ARITHMETIC, *ops.REARRANGING, "Cast", "Floor"):
+            sources = read[:1] if node.op_type in ties.LOOKUPS else read
+            if found := frozenset(each for value in sources for each in self._searched.get(value, ())):
+                self._searched |= dict.fromkeys(node.outputs, found)
+
     def _guesses(self, site: Site) -> Iterator[Guess]:
         op = site.node.op_type
         if op in _ARITHMETIC:
@@ -99,7 +117,8 @@ class Doubter:
         return self.variables.is_size(dim) and site.is_moved(dim)
 
     def _numbers(self, site: Site) -> Iterator[Guess]:
-        """A sum that is divided by its old count; or coordinates that are scaled or clipped by the old input's size."""
+        """A sum that is divided by its old count; an index that is taken apart by the old width; or coordinates that
+        are scaled or clipped by the old input's size."""
         variables, read = self.variables, walk.reads(site.node)
         fixed = [self.plan.shapes[value] for value in read if constants.is_const(site.model, value)]
         numbers = {
@@ -112,6 +131,11 @@ class Doubter:
         if site.node.op_type in ("Mul", "Div"):
             for old in (variables.number(dim) for value in read for dim in self._counts.get(value, ())):
                 meant |= dict.fromkeys([old, old - 1, old / (old - 1)] if old > 2 else [], old)
+                multiples = (round(max(each, 1 / each) / old) * old for each in numbers if 0 < each < math.inf)
+                meant |= dict.fromkeys(filter(None, multiples) if old >= _LEAST_FACTOR else [], old)
+        if site.node.op_type in ("Mul", "Div", "Mod"):
+            sides = [variables.number(dim) for value in read for dim in self._searched.get(value, ())]
+            meant |= {old: old for old in sides}
         if not self._features.isdisjoint(read):
             for old in (variables.number(each) for each in variables.old if variables.is_size(each)):
                 meant |= dict.fromkeys([old, old - 1] if old >= _LEAST_INPUT_SIZE else [], old)
@@ -158,7 +182,7 @@ class Doubter:
             size = call.shape()[axis]
             old = self.variables.number(size)
             for bound in bounds if self._is_moved_size(site, size) else ():
-                if isinstance(bound, int) and max(old / 2, 2) <= bound < old:
+                if isinstance(bound, int) and _may_be_part(bound, old):
                     yield Guess(f"the bound {bound} stays, and may have come from the old size {old}", _REWRITE)
                     return
 
@@ -171,3 +195,9 @@ class Doubter:
             if self.variables.is_size(dim) and picks.size and picks.max() >= max(old / 2, 2):
                 yield Guess(f"its indices stay, and may have come from the old size {old}", _REWRITE)
                 return
+
+
+def _may_be_part(bound: int, size: int) -> bool:
+    """Whether a bound lies past the middle, or at a quarter, a third or a half from either end."""
+    is_share = abs(bound) >= _LEAST_BOUND and size in (2 * abs(bound), 3 * abs(bound), 4 * abs(bound))
+    return is_share or max(size / 2, 2) <= bound < size

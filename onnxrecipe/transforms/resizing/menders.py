@@ -43,6 +43,8 @@ def _reshape(site: Site) -> list[Mend]:
         # The target is computed from the input, and follows by itself.
         return [Mend(layouts=Layouts(each.layouts)) for each in options if each.shape == current][:1]
     if not options:
+        if any(dims.is_unknown(each) for dim in old for each in dims.symbols(dim)):
+            return []  # it is computed, in a way that inference cannot follow
         if inferred is not None and reshapes.takes_up(
             variables, source, site.layouts.products, tuple(old), inferred, named
         ):
@@ -51,7 +53,7 @@ def _reshape(site: Site) -> list[Mend]:
         raise AmbiguousError(why, "give the target a -1 at that part")
     options.sort(key=lambda each: each.shape not in site.earlier)  # models mostly return to a shape that they had
     return [
-        Mend("" if each.shape == current else "shape", each.shape, swap=each.swap, layouts=Layouts(each.layouts))
+        Mend({} if each.shape == current else {"shape": each.shape}, swap=each.swap, layouts=Layouts(each.layouts))
         for each in options
     ]
 
@@ -88,7 +90,7 @@ def _split(site: Site) -> list[Mend]:
     joints, cuts = _boundaries(site, size), list(itertools.accumulate(given))
     if joints.keys() >= set(cuts):
         ends = [0, *map(joints.__getitem__, cuts)]
-        return [Mend("split", [dims.tidy(end - start) for start, end in itertools.pairwise(ends)])]
+        return [Mend({"split": [dims.tidy(end - start) for start, end in itertools.pairwise(ends)]})]
     return []
 
 
@@ -116,7 +118,7 @@ def _resize(site: Site) -> list[Mend]:
         elif size > 1:
             raise AmbiguousError(f"it resizes {old} to {size}, which may be a fixed size or a ratio", "give it scales")
     options = {tuple(fixed): None, tuple(following): guess}
-    return [Mend("" if list(sizes) == given else "sizes", sizes, guess=options[sizes]) for sizes in reversed(options)]
+    return [Mend({} if list(sizes) == given else {"sizes": sizes}, guess=options[sizes]) for sizes in reversed(options)]
 
 
 def _expand(site: Site) -> list[Mend]:
@@ -125,26 +127,28 @@ def _expand(site: Site) -> list[Mend]:
     for back, dim in enumerate(site.call.shape()[: -len(target) - 1 : -1], 1):
         if site.variables.changes(dim) and target[-back] == site.variables.was(dim):
             target[-back] = 1
-    return [Mend("shape", target)] if target != site.call.get("shape") else []
+    return [Mend({"shape": target})] if target != site.call.get("shape") else []
 
 
 def _slice(site: Site) -> list[Mend]:
-    """An end that is the old size meant "to the end"."""
-    call, ends = site.call, list(site.call.get("ends"))
-    for index, (axis, start, step) in enumerate(zip(*map(call.get, ("axes", "starts", "steps")), strict=True)):
-        size = call.shape()[axis]
-        if (
-            site.variables.changes(size)
-            and ends[index] == site.variables.was(size)
-            and isinstance(step, int)
-            and step > 0
-        ):
-            is_at_a_joint = _boundaries(site, size).get(start) == start
-            if isinstance(start, int) and start >= max(step, 2) and not is_at_a_joint:
-                why = f"it takes {start}:{ends[index]}, which may count from either end"
-                raise AmbiguousError(why, "give it a negative start, or an end past any size")
+    """An end that is the old size meant "to the end". A cut from one joint of the axis to another follows them."""
+    call, variables = site.call, site.variables
+    starts, ends = list(call.get("starts")), list(call.get("ends"))
+    for index, (axis, step) in enumerate(zip(call.get("axes"), call.get("steps"), strict=True)):
+        size, start, end = call.shape()[axis], starts[index], ends[index]
+        if not variables.changes(size) or not isinstance(step, int) or step < 0:
+            continue
+        joints = {0: 0} | _boundaries(site, size)
+        is_to_the_end = isinstance(end, int) and end >= variables.number(size) > 0
+        if start in joints and (end in joints or is_to_the_end):
+            starts[index], ends[index] = joints[start], joints.get(end, end)
+        elif end == variables.was(size) and isinstance(start, int) and start >= max(step, 2):
+            why = f"it takes {start}:{end}, which may count from either end"
+            raise AmbiguousError(why, "give it a negative start, or an end past any size")
+        if end == variables.was(size):
             ends[index] = dims.HUGE if (call.input(2) or UNKNOWN).dtype == ir.DataType.INT32 else TO_THE_END
-    return [Mend("ends", ends)] if ends != call.get("ends") else []
+    changed = {name: items for name, items in {"starts": starts, "ends": ends}.items() if items != call.get(name)}
+    return [Mend(changed)] if changed else []
 
 
 def _gather(site: Site) -> list[Mend]:

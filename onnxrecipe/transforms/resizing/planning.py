@@ -53,8 +53,7 @@ class Site:
 class Mend:
     """New settings for a node."""
 
-    keyword: str = ""  # none if the node is right as it is
-    items: Sequence[Dim] = ()  # the keyword's new value
+    settings: Mapping[str, Sequence[Dim]] = field(default_factory=dict)  # none if the node is right as it is
     op_type: str = ""  # another op, without attributes, to take the node's place
     swap: Sequence[int] | None = None  # see Placement
     layouts: Layouts = field(default_factory=Layouts)

@@ -51,7 +51,8 @@ class Repairer:
     def _mend(self, node: ir.Node, mend: Mend) -> str:
         if mend.op_type:
             return f"{walk.title(node)}: its window was the whole input, so it is a {mend.op_type} now"
-        note = self._relist(node, mend.keyword, mend.items)
+        changes = [self._relist(node, keyword, items) for keyword, items in mend.settings.items()]
+        note = f"{walk.title(node)}: {node.op_type} {', '.join(changes)}"
         if not mend.swap:
             return note
         builder = self._builder(node)
@@ -81,7 +82,7 @@ class Repairer:
             if isinstance(vector, ir.Value) and dtype == ir.DataType.INT32:
                 vector = builder.op("Cast", vector, to="int32")
             self._feed(builder, node, index, builder.tensor(vector, dtype), keyword)
-        return f"{walk.title(node)}: {node.op_type} {keyword} {old} -> {new}"
+        return f"{keyword} {old} -> {new}"
 
     def _spread(self, node: ir.Node, index: int, sizes: Mapping[int, Dim]) -> str:
         model, plan, value = self.model, self.plan, node.inputs[index]

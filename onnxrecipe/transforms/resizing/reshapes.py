@@ -44,7 +44,8 @@ def placements(
     options: list[list[tuple[int, int, Dim]]] = []  # for each changing factor: axis, start and the factor
     start, ones = 1, 0
     for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
-        size = variables.number(factor)
+        if not (size := variables.number(factor)):
+            return []
         if variables.changes(factor):
             axes = _axes(edges, start, size, ones, inferred, variables.is_size(factor))
             options.append([(axis, start, factor) for axis in axes])

@@ -80,6 +80,9 @@ def lagging(site: Site, known: Known) -> Iterator[tuple[int, int, Dim]]:
             is_flat_batch = variables.batch in site.layouts.products.get(dim, ()) and call.shape(1)[:1] == (1,)
             if not is_flat_batch and (along := _counting_axis(picks, variables.number(dim))) is not None:
                 yield 1, along, dim
+            elif site.layouts.is_line(variables, dim) and (windows := _sliding_axis(picks, variables.number(dim))):
+                along, end, step = windows
+                yield 1, along, dims.floor_div(dim - end + step - 1, step)
 
 
 def picked(site: Site, indices: Array) -> Iterator[tuple[Array, Dim]]:
@@ -98,6 +101,19 @@ def _counting_axis(picks: Array, size: int) -> int | None:
         along = np.moveaxis(picks, axis, -1)
         if np.all(along == np.arange(size)) or np.all(along == np.arange(size)[::-1]):
             return axis
+    return None
+
+
+def _sliding_axis(picks: Array, size: int) -> tuple[int, int, int] | None:
+    """The axis along which they slide a window from end to end, as im2col does; where the first ends; and the step.
+
+    A window of 3 at 64 places looks just like one of 64 at 3 places, so it has to be short.
+    """
+    for axis in (each for each, length in enumerate(picks.shape) if length >= _FEWEST_INDICES):
+        along = np.moveaxis(picks, axis, -1)
+        (step, *others), end = np.unique(np.diff(along)), int(along[..., 0].max())
+        if not others and along.min() == 0 and size - step <= along.max() < size and 0 < end < size / 3:
+            return axis, end, int(step)
     return None
 
 

@@ -211,13 +211,17 @@ class _Trace:
 
     def _mended(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
         """Infer a node as its repair will leave it."""
-        mend = self.plan.mends[node]
-        index = shapes.call_of(self.model, node).op.positions.get(mend.keyword)
-        if index is not None:
-            listed = Fact((inputs[index] or Fact()).dtype, (len(mend.items),), tuple(mend.items))
-            return self.facts.infer(node, [*inputs[:index], listed, *inputs[index + 1 :]])
-        attributes = {} if mend.op_type else {**node.attributes, mend.keyword: ir.AttrInt64s(mend.keyword, mend.items)}
-        return self.facts.infer(ir.Node("", mend.op_type or node.op_type, [], attributes), inputs)
+        mend, positions = self.plan.mends[node], shapes.call_of(self.model, node).op.positions
+        if mend.op_type:
+            return self.facts.infer(ir.Node("", mend.op_type, []), inputs)
+        inputs, attributes = list(inputs), {}
+        for keyword, items in mend.settings.items():
+            if (index := positions.get(keyword)) is None:
+                attributes[keyword] = ir.AttrInt64s(keyword, items)
+            else:
+                inputs[index] = Fact((inputs[index] or Fact()).dtype, (len(items),), tuple(items))
+        mended = ir.Node("", node.op_type, [], {**node.attributes, **attributes}, num_outputs=len(node.outputs))
+        return self.facts.infer(mended if attributes else node, inputs)
 
     def _require_runs(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
         if node in self.plan.mends:
@@ -254,7 +258,7 @@ class _Trace:
                 self.alternatives[node] = len(options)
                 mend = options[min(self.choices.get(node, 0), len(options) - 1)]
                 self._layouts.update(dict.fromkeys(node.outputs, self._layouts[output] | mend.layouts))
-                if mend.keyword or mend.op_type:
+                if mend.settings or mend.op_type:
                     self.plan.mends[node] = mend
             lengths.plan_lengths(site, self.plan, self.known, inputs)
             self._follow(site, inputs)
@@ -306,11 +310,13 @@ class _Trace:
         if maker and maker.op_type in _SIZES_KEYWORD and not maker.domain and self.model.use_count(value) == 1:
             inputs, keyword = self.facts.inputs_of(maker), _SIZES_KEYWORD[maker.op_type]
             call, back = self._call(maker, inputs), axis - len(shape)
-            items = list(self.plan.mends[maker].items if maker in self.plan.mends else call.get(keyword) or ())
+            items = list(
+                self.plan.mends[maker].settings[keyword] if maker in self.plan.mends else call.get(keyword) or ()
+            )
             source = () if maker.op_type == "ConstantOfShape" else call.shape()
             if len(items) == len(shape) and (len(source) < -back or source[back] == 1 or keyword == "sizes"):
                 items[axis] = dim
-                self.plan.mends[maker] = Mend(keyword, items)
+                self.plan.mends[maker] = Mend({keyword: items})
                 self._record(maker, inputs)
                 return True
         outer, *inner = site.layouts.products.get(dim, [0])

@@ -20,6 +20,14 @@ DOUBTED = {
     "TensorFlow's SAME": SAME,
     "may have been adaptive": POOL,
     "the number 144 stays": image("s = ReduceSum(x) [culprit] y = Div(s, n)", "float n = {144}"),
+    "the number 432 stays": image("s = ReduceSum(x) [culprit] y = Div(s, n)", "float n = {432}"),
+    "the number 12 stays": image(
+        "r = Reshape(x, flat) i = ArgMax<axis=3>(r) [culprit] c = Mod(i, n) y = Cast<to=1>(c)",
+        "int64[4] flat = {1, 1, 1, 144}, int64 n = {12}",
+    ),
+    "the bound -4 stays": image(
+        "[culprit] y = Slice(x, s, e, a)", "int64[1] s = {0}, int64[1] e = {-4}, int64[1] a = {2}"
+    ),
     "the bound 11 stays": image(
         "[culprit] y = Slice(x, s, e, a)", "int64[1] s = {0}, int64[1] e = {11}, int64[1] a = {2}"
     ),

@@ -95,7 +95,21 @@ def last_maps_of_one_cell(h, w):
     return model(text, boxes=[1, -1, 2])
 
 
+def rows_and_columns_joined_and_cut_apart(h, w):
+    text = f"""g (float[1,2,{h},{w}] x) => (float[1,2,A] y, float[1,2,B] z) {{
+        a = ReduceMean<axes=[3], keepdims=0>(x) b = ReduceMean<axes=[2], keepdims=0>(x) c = Concat<axis=2>(a, b)
+        y = Slice(c, start, joint, last) z = Slice(c, joint, end, last) }}"""
+    return model(text, start=[0], joint=[h], end=[h + w], last=[2])
+
+
+def sliding_windows(h, w):
+    text = f"g (float[1,2,{h},{w}] x) => (float[1,2,A,2,B] y) {{ y = Gather<axis=3>(x, windows) }}"
+    return model(text, windows=np.arange(2)[:, None] + np.arange(0, w - 1, 2))
+
+
 IMAGES = [
+    rows_and_columns_joined_and_cut_apart,
+    sliding_windows,
     anchors_over_two_scales,
     grid_after_a_transpose,
     grid_in_pixels_with_the_features_last,
