@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxrecipe.spec.dims import Shape
 from onnxrecipe.spec.dtypes import Array
 
 
 class Assumption(NamedTuple):
-    """Something that a change had to guess, and no check can settle. It is reported as a doubt."""
+    """Something that a change had to guess, and no check of ours can settle. It is reported as a doubt."""
 
     node: str
     guess: str
     remedy: str  # how the recipe can settle it
+    is_testable: bool = False  # results that the user expects at a new size settle it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,7 @@ class ChangedSizes(Effect):
 
     only_pinned: bool  # every dim that changed was dynamic, so the results are still those of the original
     batch_axes: Mapping[str, int]  # by input, if the batch is all that changed and its samples are independent
+    old_shapes: Mapping[str, Shape]  # of the inputs that changed
     remarks: Sequence[str] = ()  # for the report, beside the notes, which are repairs
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxrecipe.errors import FitError, InputError, gist, some
 from onnxrecipe.spec import dims, literals
+from onnxrecipe.spec.dims import Shape
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verify.compare import ACROSS_TYPES, MODEL
@@ -30,6 +31,12 @@ class Arrays:
     title: str
     arrays: Mapping[str, Array]
     path: Path | None = None
+
+    def is_at_another_size(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether they are anything but these inputs at these shapes, whatever the batch."""
+        return any(
+            name not in self.arrays or self.arrays[name].shape[1:] != shape[1:] for name, shape in shapes.items()
+        )
 
     @classmethod
     def read(cls, source: Source) -> Arrays:

@@ -161,7 +161,10 @@ class Verifier:
         first_new = len(self._found)
         if step.before is not None:
             self._check_whole(effect, step.before)
-        for each in effect.assumptions:
+        is_tested = isinstance(effect, ChangedSizes) and any(
+            each.is_at_another_size(effect.old_shapes) for each in self.options.expected
+        )
+        for each in (each for each in effect.assumptions if not (each.is_testable and is_tested)):
             self._add(Finding("doubt", f"at node {each.node}, {each.guess}. {each.remedy}").about(step.name))
         own = [each for each in self._found[first_new:] if isinstance(each, Check)]
         own += self._samplers[step.key].checks() if step.key in self._samplers else []

@@ -23,7 +23,8 @@ _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceMean")
 _SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Clip", "Min", "Max", "Mod", "Less", "Greater")
 _LEAST_INPUT_SIZE = 32  # a smaller number is too often something else
-_LEAST_FACTOR = 16  # the multiples of a smaller count are too
+_LEAST_FACTOR = 16  # so is a divisor up to this, as attention has, and a multiple of a smaller count
+_MOST_NUMBERS = 8  # in one constant; more are weights
 _LEAST_BOUND = 4  # a smaller one is a border, even if it is a quarter of the old size
 _REWRITE = f"If it did, have a `rewrite` before this step take it from a Shape; if not, {LEAVE}"
 _CACHE, _POSITIONS = re.compile("past|cache", re.IGNORECASE), re.compile("pos", re.IGNORECASE)
@@ -106,7 +107,7 @@ class Doubter:
             yield from self._queries(site)
         elif op == "Slice" and site.node not in self.plan.mends:
             yield from self._bounds(site)
-        elif op in ties.LOOKUPS and (site.node, 1) not in self.plan.resized:
+        elif op in (*ties.LOOKUPS, "ScatterND", "ScatterElements"):
             yield from self._indices(site)
         elif op == "TopK":
             size, count = site.call.shape()[site.call.get("axis")], np.ravel(site.call.get("K"))[0]
@@ -120,17 +121,12 @@ class Doubter:
         """A sum that is divided by its old count; an index that is taken apart by the old width; or coordinates that
         are scaled or clipped by the old input's size."""
         variables, read = self.variables, walk.reads(site.node)
-        fixed = [self.plan.shapes[value] for value in read if constants.is_const(site.model, value)]
-        numbers = {
-            abs(float(each))
-            for fact in fixed
-            if fact.is_concrete and len(fact.data or ()) <= 8
-            for each in fact.data or ()
-        }
+        fixed = [value for value in read if constants.is_const(site.model, value) and self._is_short(value)]
+        numbers = {abs(float(each)) for value in fixed for each in constants.read(site.model, value).ravel()}
         meant: dict[float, int] = {}
         if site.node.op_type in ("Mul", "Div"):
             for old in (variables.number(dim) for value in read for dim in self._counts.get(value, ())):
-                meant |= dict.fromkeys([old, old - 1, old / (old - 1)] if old > 2 else [], old)
+                meant |= dict.fromkeys([old, old - 1, old / (old - 1), math.sqrt(old)] if old > 2 else [], old)
                 multiples = (round(max(each, 1 / each) / old) * old for each in numbers if 0 < each < math.inf)
                 meant |= dict.fromkeys(filter(None, multiples) if old >= _LEAST_FACTOR else [], old)
         if site.node.op_type in ("Mul", "Div", "Mod"):
@@ -139,16 +135,40 @@ class Doubter:
         if not self._features.isdisjoint(read):
             for old in (variables.number(each) for each in variables.old if variables.is_size(each)):
                 meant |= dict.fromkeys([old, old - 1] if old >= _LEAST_INPUT_SIZE else [], old)
+        meant |= self._own_divisors(site, numbers)
         for number, (form, old) in ((a, b) for a in sorted(numbers - {0, 1}) for b in meant.items()):
             if any(math.isclose(each, form, rel_tol=1e-6) for each in (number, 1 / number)):
                 yield Guess(f"the number {number:g} stays, and may have come from the old size {old}", _REWRITE)
                 return
 
+    def _is_short(self, value: ir.Value) -> bool:
+        fact = self.plan.shapes[value]
+        return fact.is_static and math.prod(fact.shape or ()) <= _MOST_NUMBERS
+
+    def _own_divisors(self, site: Site, numbers: set[float]) -> dict[float, int]:
+        """The old sizes of a tensor that it is divided by, as coordinates and affinities are. Strides multiply."""
+        op, first = site.node.op_type, walk.reads(site.node)[0]
+        if op not in ("Mul", "Div") or first not in self._features:
+            return {}
+        divisors = {each if op == "Div" else 1 / each for each in numbers - {0}}
+        sizes = {
+            self.variables.number(part)
+            for dim in site.call.shape()
+            for part in (dim, *site.layouts.leaves(self.variables, dim))
+            if self._is_moved_size(site, part)
+        }
+        return {
+            form: old
+            for old in sorted(sizes)
+            for form in (old, old - 1, old / 2, (old - 1) / 2)
+            if form > _LEAST_FACTOR and any(math.isclose(form, each, rel_tol=1e-6) for each in divisors)
+        }
+
     def _divisors(self, site: Site) -> Iterator[Guess]:
         """At the edge of a pool with strides, they depend on what the strides leave over."""
         growth, pool = self.plan.growths.get((site.node, 1)), walk.reads(site.node)[0].producer()
         if growth and forms.BORDERED in growth.kinds and pool and max(pool.attributes.get_ints("strides") or [1]) > 1:
-            yield Guess("the divisors of a pool with strides keep their old edges", "Hold the result against --expect")
+            yield Guess("a table keeps its old edges, though the strides before it may leave others")
 
     def _calibrations(self, site: Site) -> Iterator[Guess]:
         """Coordinates grow with the image, and the range that they are quantized to does not."""
@@ -192,7 +212,9 @@ class Doubter:
             return
         for picks, dim in ties.picked(site, self.known.read(indices)):
             old = self.variables.number(dim)
-            if self.variables.is_size(dim) and picks.size and picks.max() >= max(old / 2, 2):
+            if not picks.size or ((site.node, 1) in self.plan.resized and picks.min() == 0):
+                continue  # they count up from the start, and go on to do so
+            if self.variables.is_size(dim) and picks.max() >= max(old / 2, 2):
                 yield Guess(f"its indices stay, and may have come from the old size {old}", _REWRITE)
                 return
 

@@ -154,10 +154,8 @@ def _linear(table: Table) -> Growth | None:
     return Growth(build, [GRID if len(terms) > 1 else RANGE], guesses)
 
 
-_NORMALISED = Guess(
-    "coordinates were taken to span a fixed interval, and may have a fixed step", "Hold the result against --expect"
-)
-_STRIDE = Guess("a table of indices steps by an old size, and still does", "Hold the result against --expect")
+_NORMALISED = Guess("coordinates were taken to span a fixed interval, and may have a fixed step")
+_STRIDE = Guess("a table of indices steps by an old size, and still does")
 
 
 def _rounding(array: Array) -> float:
@@ -265,7 +263,10 @@ def _first_rows(table: Table) -> Growth | None:
     guess = Guess(
         f"the export has kept {rows} rows of a table, so no longer text can run", "Start from a longer export"
     )
-    return Growth(build, ["its first rows"], [guess] * dims.is_symbolic(new))
+    guesses = [guess] * dims.is_symbolic(new)
+    if table.array.size == rows:  # a learned one has features; a decay, say, has none
+        guesses.append(Guess("a table keeps its first values, and may have counted from the end"))
+    return Growth(build, ["its first rows"], guesses)
 
 
 _FORMS = (_linear, _diagonal, _bordered, _waves, _first_rows)

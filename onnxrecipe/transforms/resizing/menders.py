@@ -18,6 +18,7 @@ from onnxrecipe.transforms.resizing.layouts import Layouts
 from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Site
 
 TO_THE_END = 2**63 - 1
+_TILES = Guess("a map is cut into tiles, which were taken to keep their size, and may keep their number")
 
 
 class AmbiguousError(MisfitError):
@@ -42,6 +43,7 @@ def _reshape(site: Site) -> list[Mend]:
     if all(each in named for dim in source for each in dims.symbols(dim) if each in variables.old):
         # The target is computed from the input, and follows by itself.
         return [Mend(layouts=Layouts(each.layouts)) for each in options if each.shape == current][:1]
+    guess = None
     if not options:
         if any(dims.is_unknown(each) for dim in old for each in dims.symbols(dim)):
             return []  # it is computed, in a way that inference cannot follow
@@ -49,11 +51,19 @@ def _reshape(site: Site) -> list[Mend]:
             variables, source, site.layouts.products, tuple(old), inferred, named
         ):
             return []
+        if tiled := reshapes.in_tiles(variables, source, site.layouts.products, tuple(old)):
+            options, guess = reshapes.placements(variables, tiled, {}, tuple(old), inferred), _TILES
+    if not options:
         why = f"its target {dims.show(map(variables.was, target))} splits a dim that changes, and any part might grow"
-        raise AmbiguousError(why, "give the target a -1 at that part")
+        raise AmbiguousError(why, "give the target a -1 at that part, or compute it from a Shape")
     options.sort(key=lambda each: each.shape not in site.earlier)  # models mostly return to a shape that they had
     return [
-        Mend({} if each.shape == current else {"shape": each.shape}, swap=each.swap, layouts=Layouts(each.layouts))
+        Mend(
+            {} if each.shape == current else {"shape": each.shape},
+            swap=each.swap,
+            layouts=Layouts(each.layouts),
+            guess=guess,
+        )
         for each in options
     ]
 

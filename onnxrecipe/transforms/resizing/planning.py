@@ -27,7 +27,7 @@ Axes = Mapping[int, "Dim"]  # the dims that some axes of a tensor are to follow
 
 class Guess(NamedTuple):
     text: str
-    remedy: str
+    remedy: str = ""  # none if only the source's results can tell
 
 
 class MisfitError(Exception):

@@ -314,8 +314,5 @@ def old_size_in(site: Site, array: Array, sizes: Sequence[Dim]) -> Guess | None:
             *([old, old - 1] if array.size == 1 or dtypes.of(array).is_integer() else []),
         ]
         if old > 3 and any(math.isclose(number, each, rel_tol=1e-3) for each in forms_of_it):
-            return Guess(
-                f"{array.flat[0]:g} may have come from the old size {old}, and stays",
-                "Hold the result against --expect",
-            )
+            return Guess(f"{array.flat[0]:g} may have come from the old size {old}, and stays")
     return None

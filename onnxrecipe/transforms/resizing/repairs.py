@@ -21,6 +21,7 @@ from onnxrecipe.transforms.resizing.repairer import Repairer
 from onnxrecipe.transforms.resizing.request import Request
 
 _FIRST_WITH_UNEQUAL_BRANCHES = 11
+_EXPECT = "Save what the source gives at the new size, and pass that as --expect"
 NOMINAL = (
     "If the model is dynamic in name only, pin it to the size that it was exported at first; "
     "a second `shapes` step then repairs it."
@@ -34,6 +35,7 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
         return KeptResults()
     batch_axes = request.changed_batch(model, new)
     only_pinned = all(old == dim or dims.is_symbolic(old) for old, dim in _dim_pairs(model, new))
+    old_shapes = {str(value.name): shapes.fact(model, value).shape or () for value in new}
     notes = []
     if not only_pinned and model.ir.functions and _functions_hold_sizes(model, request, leave):
         notes.append(f"{count(len(model.ir.functions), 'local function')}, which held old sizes, by inlining them")
@@ -75,7 +77,12 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
                 hint=trace.ANOTHER_SIZE,
             )
     return ChangedSizes(
-        notes=notes, remarks=remarks, assumptions=assumptions, only_pinned=only_pinned, batch_axes=batch_axes
+        notes=notes,
+        remarks=remarks,
+        assumptions=assumptions,
+        only_pinned=only_pinned,
+        batch_axes=batch_axes,
+        old_shapes=old_shapes,
     )
 
 
@@ -99,7 +106,10 @@ def _grouped(guesses: Sequence[tuple[ir.Node, Guess]]) -> list[Assumption]:
     nodes: dict[Guess, dict[str, None]] = {}
     for node, guess in guesses:
         nodes.setdefault(guess, {})[walk.title(node)] = None
-    return [Assumption(some(list(titles), 8), *guess) for guess, titles in nodes.items()]
+    return [
+        Assumption(some(list(titles), 8), guess.text, guess.remedy or _EXPECT, is_testable=not guess.remedy)
+        for guess, titles in nodes.items()
+    ]
 
 
 def override(model: Model, new: Mapping[ir.Value, Shape]) -> None:

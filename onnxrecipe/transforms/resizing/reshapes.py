@@ -66,6 +66,23 @@ def placements(
     return moved + found if is_likely else found + moved
 
 
+def in_tiles(variables: Variables, source: Shape, layouts: Parts, result: Shape) -> Shape | None:
+    """If the output cuts a map into many square tiles: the input, with each side as their number and their size."""
+    edges = list(itertools.accumulate(map(variables.number, result), operator.mul, initial=1))
+    factors: list[Dim] = []
+    start, tiles = 1, []
+    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
+        end = start * variables.number(factor)
+        cut = next((edge for edge in edges if start < edge < end and not edge % start and not end % edge), None)
+        if cut and variables.is_size(factor) and cut // start > end // cut:
+            tiles.append(end // cut)
+            factors += [dims.floor_div(factor, tiles[-1]), tiles[-1]]
+        else:
+            factors.append(factor)
+        start = end
+    return tuple(factors) if len(tiles) > 1 and len(set(tiles)) == 1 else None
+
+
 def _moved(result: Shape, edges: Sequence[int], start: int, factor: Dim, axis: int) -> Placement:
     """The factor moves from `start` to an output dim of size 1."""
     low, high = sorted((start, edges[axis]))

@@ -88,8 +88,9 @@ def lagging(site: Site, known: Known) -> Iterator[tuple[int, int, Dim]]:
 def picked(site: Site, indices: Array) -> Iterator[tuple[Array, Dim]]:
     """The indices of a lookup into each axis of its data that changes."""
     call, shape = site.call, site.call.shape()
-    if call.op.base == "GatherND":
-        pairs = list(zip(np.moveaxis(indices, -1, 0), shape[call.get("batch_dims") :], strict=False))
+    if call.op.base in ("GatherND", "ScatterND"):
+        skipped = call.get("batch_dims") if call.op.base == "GatherND" else 0
+        pairs = list(zip(np.moveaxis(indices, -1, 0), shape[skipped:], strict=False))
     else:
         pairs = [(indices, shape[call.get("axis")])]
     return ((picks, dim) for picks, dim in pairs if site.is_moved(dim))

@@ -23,7 +23,7 @@ from onnxrecipe.transforms.resizing import lengths, regrowing, ties
 from onnxrecipe.transforms.resizing.doubts import Doubter
 from onnxrecipe.transforms.resizing.layouts import Layouts
 from onnxrecipe.transforms.resizing.menders import MENDERS, AmbiguousError
-from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Mend, MisfitError, Plan, Site
+from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Plan, Site
 from onnxrecipe.transforms.resizing.regrowing import Known, Regrower
 from onnxrecipe.transforms.resizing.variables import Variables
 
@@ -178,7 +178,7 @@ class _Trace:
         is_lost = result.shape is None and result.container is None and self.model.use_count(node.outputs[0])
         if has_size and is_lost and not is_left and node.graph is self.model.graph:
             text = "the sizes cannot be followed past it, so what comes after may hold old ones"
-            self.plan.guesses.append((node, Guess(text, f"Hold the result against --expect, and {LEAVE}")))
+            self.plan.guesses.append((node, Guess(text)))
 
     def _at(self, node: ir.Node, inputs: Sequence[Fact | None], values: Mapping[Symbolic, Dim]) -> Outcome:
         return self.facts.infer(node, [fact and fact.substitute(values) for fact in inputs])
@@ -273,13 +273,15 @@ class _Trace:
         """Plan new operands for those that lag behind a changing dim, and enter their shapes in `inputs`."""
         node, variables = site.node, self.variables
         lagging: dict[int, dict[int, Dim]] = {}
+        stretched: dict[int, dict[int, Dim]] = {}
         for index, axis, dim in list(ties.lagging(site, self.known)):
             if self._stretch(site, index, axis, dim):
                 inputs[index] = _with_axes(inputs[index], {axis: dim})
+                stretched.setdefault(index, {})[axis] = dim
             elif site.is_moved(dim):
                 lagging.setdefault(index, {})[axis] = dim
         for index, axes in lagging.items():
-            value, wanted = node.inputs[index], self.plan.resized.get((node, index), {}) | axes
+            value, wanted = node.inputs[index], stretched.get(index, {}) | axes
             assert value is not None
             try:
                 self.plan.growths[node, index] = self._regrower.grow(site, value, wanted)

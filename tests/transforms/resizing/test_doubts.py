@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, bundled, dims, feed, graph, ops, result_of, run
+from support import assert_close, bundled, dims, feed, graph, ops, refusal, result_of, run
 
 
 def doubts(steps, model):
@@ -25,6 +25,7 @@ DOUBTED = {
         "r = Reshape(x, flat) i = ArgMax<axis=3>(r) [culprit] c = Mod(i, n) y = Cast<to=1>(c)",
         "int64[4] flat = {1, 1, 1, 144}, int64 n = {12}",
     ),
+    "the number 19 stays": image("c = Conv<pads=[5,5,5,5]>(x, w) [culprit] y = Div(c, n)", "float n = {19}"),
     "the bound -4 stays": image(
         "[culprit] y = Slice(x, s, e, a)", "int64[1] s = {0}, int64[1] e = {-4}, int64[1] a = {2}"
     ),
@@ -48,6 +49,47 @@ def test_a_guess_is_doubted_by_name_until_the_node_is_left(guess):
     assert guess in doubt
     if "`leave`" in doubt:
         assert doubts("- shapes: {input: [1, 1, 15, 15], leave: [culprit]}", DOUBTED[guess]) == []
+
+
+def test_indices_that_are_written_to_are_doubted_too():
+    model = graph("""g (float[12] x) => (float[A] y) <int64[1,1] last = {11}, float[1] zero = {0}> {
+        [culprit] y = ScatterND(x, last, zero) }""")
+    [doubt] = doubts("- shapes: {input: [15]}", model)
+    assert "at node culprit, its indices stay" in doubt
+
+
+def space_to_depth(h, w):
+    return graph(f"""g (float[1,{h},{w}] x) => (float[4,A,B] y)
+        <int64[4] tiles = {{{h // 2}, 2, {w // 2}, 2}}, int64[3] deep = {{4, {h // 2}, {w // 2}}}> {{
+        [culprit] r = Reshape(x, tiles) t = Transpose<perm=[1,3,0,2]>(r) y = Reshape(t, deep) }}""")
+
+
+def results_of(model):
+    inputs = feed(model)
+    return inputs | {"y": run(model, inputs)[0]}
+
+
+@pytest.mark.parametrize("shape", [[1, 6, 12], "[1, H, W]"])
+def test_expected_results_at_a_new_size_settle_a_guess(shape):
+    step, model = f"- shapes: {{input: {shape}}}", space_to_depth(8, 8)
+    [doubt] = doubts(step, model)
+    assert "at node culprit, a map is cut into tiles" in doubt
+    assert "--expect" in doubt
+    checks = result_of(step, model, verify="rules", strict=True, expect=results_of(space_to_depth(6, 12))).checks
+    assert checks[-1].evidence == "same"
+
+
+def test_expected_results_at_the_old_size_settle_nothing():
+    model = space_to_depth(8, 8)
+    message = refusal("- shapes: {input: [1, H, W]}", model, verify="rules", strict=True, expect=results_of(model))
+    assert "a map is cut into tiles" in message
+
+
+def test_a_shorter_table_without_features_may_have_counted_from_the_end():
+    model = graph("""g (int64[1,4] ids) => (float[1,A] y) <float[4] decay = {0.001, 0.01, 0.1, 1}> {
+        x = Cast<to=1>(ids) [culprit] y = Mul(x, decay) }""")
+    [doubt] = doubts("- shapes: {input: [1, 3]}", model)
+    assert "may have counted from the end" in doubt
 
 
 @pytest.mark.parametrize("size", [[1, 1, 15, 22], "[N, 1, H, W]"])

@@ -107,7 +107,13 @@ def sliding_windows(h, w):
     return model(text, windows=np.arange(2)[:, None] + np.arange(0, w - 1, 2))
 
 
+def columns_spread_over_the_rows(h, w):
+    text = f"g (float[1,2,{h},{w}] x) => (float[1,3,A,B] y) {{ e = Expand(columns, size) y = Concat<axis=1>(x, e) }}"
+    return model(text, columns=np.arange(w) * 1.0, size=[1, 1, h, w])
+
+
 IMAGES = [
+    columns_spread_over_the_rows,
     rows_and_columns_joined_and_cut_apart,
     sliding_windows,
     anchors_over_two_scales,
