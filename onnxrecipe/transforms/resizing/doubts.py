@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,23 +9,14 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, normal_form
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
-from onnxrecipe.spec import dims, ops
-from onnxrecipe.spec.dims import Dim
-from onnxrecipe.transforms.resizing import forms, ties, windows
-from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Plan, Site
+from onnxrecipe.transforms.resizing import forms, numbers, ties, windows
+from onnxrecipe.transforms.resizing.planning import LEAVE, REWRITE, Guess, Plan, Site
 from onnxrecipe.transforms.resizing.regrowing import Known
 
-_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceMean")
-_SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Clip", "Min", "Max", "Mod", "Less", "Greater")
-_LEAST_INPUT_SIZE = 32  # a smaller number is too often something else
-_LEAST_FACTOR = 16  # so is a divisor up to this, as attention has, and a multiple of a smaller count
-_MOST_NUMBERS = 8  # in one constant; more are weights
 _LEAST_BOUND = 4  # a smaller one is a border, even if it is a quarter of the old size
-_REWRITE = f"If it did, have a `rewrite` before this step take it from a Shape; if not, {LEAVE}"
 _CACHE, _POSITIONS = re.compile("past|cache", re.IGNORECASE), re.compile("pos", re.IGNORECASE)
 
 
@@ -35,22 +25,13 @@ class Doubter:
 
     def __init__(self, plan: Plan, known: Known) -> None:
         self.plan, self.known, self.variables = plan, known, plan.variables
-        self._counts: dict[ir.Value, frozenset[Dim]] = {}  # how many elements were summed on the way to a tensor
-        self._searched: dict[ir.Value, frozenset[Dim]] = {}  # for indices into a flattened map: its sides, and itself
-        self._features: set[ir.Value] = set()  # tensors after a layer with weights, as opposed to the raw input
+        self._numbers = numbers.Numbers(plan)
         self._windows = windows.Windows()
         self._counts_positions = False  # the graph works positions out from a mask or a shape
 
     def visit(self, site: Site, is_left: bool) -> None:
-        node, read = site.node, walk.reads(site.node)
-        if node.op_type in ops.WEIGHTED or not self._features.isdisjoint(read):
-            self._features.update(node.outputs)
-        counts = frozenset(each for value in read for each in self._counts.get(value, ()))
-        with suppress(UndecidedError, IndexError):
-            counts = self._summed(site) or (frozenset() if node.op_type in (*ops.WEIGHTED, "Shape", "Size") else counts)
-        self._counts |= dict.fromkeys(node.outputs if counts else (), counts)
-        with suppress(UndecidedError, IndexError):
-            self._note_indices(site)
+        node = site.node
+        self._numbers.note(site)
         self._counts_positions |= node.op_type in ("CumSum", "Range") and not constants.is_const(
             site.model, node.outputs[0]
         )
@@ -76,30 +57,10 @@ class Doubter:
     def _has_size(self, value: ir.Value) -> bool:
         return any(map(self.variables.is_size, self.plan.shapes[value].shape or ()))
 
-    def _summed(self, site: Site) -> frozenset[Dim]:
-        if site.node.op_type in _SUMS:
-            axes = normal_form.value_of(site.model, site.node, "axes") or ()
-            count = dims.product(site.call.shape()[axis] for axis in axes)
-        else:
-            count = next((dim for dim, _ in ties.summed_over(site.call)), 1)
-        return frozenset([count] if self.variables.is_size(count) and site.is_moved(count) else [])
-
-    def _note_indices(self, site: Site) -> None:
-        node, read = site.node, walk.reads(site.node)
-        if node.op_type in _SEARCHES:
-            dim = site.call.shape()[site.call.get("axis")]
-            if self._is_moved_size(site, dim) and not site.layouts.is_line(self.variables, dim):
-                sides = site.layouts.leaves(self.variables, dim)
-                self._searched[node.outputs[_SEARCHES[node.op_type]]] = frozenset([dim, *sides])
-        elif node.op_type in (*_ARITHMETIC, *ops.REARRANGING, "Cast", "Floor"):
-            sources = read[:1] if node.op_type in ties.LOOKUPS else read
-            if found := frozenset(each for value in sources for each in self._searched.get(value, ())):
-                self._searched |= dict.fromkeys(node.outputs, found)
-
     def _guesses(self, site: Site) -> Iterator[Guess]:
         op = site.node.op_type
-        if op in _ARITHMETIC:
-            yield from self._numbers(site)
+        if op in numbers.ARITHMETIC:
+            yield from self._numbers.guesses(site)
             yield from self._divisors(site)
         elif op == "QuantizeLinear":
             yield from self._calibrations(site)
@@ -111,58 +72,8 @@ class Doubter:
             yield from self._indices(site)
         elif op == "TopK":
             size, count = site.call.shape()[site.call.get("axis")], np.ravel(site.call.get("K"))[0]
-            if self._is_moved_size(site, size) and count == self.variables.was(size):
-                yield Guess(f"it takes the best {count}, which were all, and may have come from the old size", _REWRITE)
-
-    def _is_moved_size(self, site: Site, dim: Dim) -> bool:
-        return self.variables.is_size(dim) and site.is_moved(dim)
-
-    def _numbers(self, site: Site) -> Iterator[Guess]:
-        """A sum that is divided by its old count; an index that is taken apart by the old width; or coordinates that
-        are scaled or clipped by the old input's size."""
-        variables, read = self.variables, walk.reads(site.node)
-        fixed = [value for value in read if constants.is_const(site.model, value) and self._is_short(value)]
-        numbers = {abs(float(each)) for value in fixed for each in constants.read(site.model, value).ravel()}
-        meant: dict[float, int] = {}
-        if site.node.op_type in ("Mul", "Div"):
-            for old in (variables.number(dim) for value in read for dim in self._counts.get(value, ())):
-                meant |= dict.fromkeys([old, old - 1, old / (old - 1), math.sqrt(old)] if old > 2 else [], old)
-                multiples = (round(max(each, 1 / each) / old) * old for each in numbers if 0 < each < math.inf)
-                meant |= dict.fromkeys(filter(None, multiples) if old >= _LEAST_FACTOR else [], old)
-        if site.node.op_type in ("Mul", "Div", "Mod"):
-            sides = [variables.number(dim) for value in read for dim in self._searched.get(value, ())]
-            meant |= {old: old for old in sides}
-        if not self._features.isdisjoint(read):
-            for old in (variables.number(each) for each in variables.old if variables.is_size(each)):
-                meant |= dict.fromkeys([old, old - 1] if old >= _LEAST_INPUT_SIZE else [], old)
-        meant |= self._own_divisors(site, numbers)
-        for number, (form, old) in ((a, b) for a in sorted(numbers - {0, 1}) for b in meant.items()):
-            if any(math.isclose(each, form, rel_tol=1e-6) for each in (number, 1 / number)):
-                yield Guess(f"the number {number:g} stays, and may have come from the old size {old}", _REWRITE)
-                return
-
-    def _is_short(self, value: ir.Value) -> bool:
-        fact = self.plan.shapes[value]
-        return fact.is_static and math.prod(fact.shape or ()) <= _MOST_NUMBERS
-
-    def _own_divisors(self, site: Site, numbers: set[float]) -> dict[float, int]:
-        """The old sizes of a tensor that it is divided by, as coordinates and affinities are. Strides multiply."""
-        op, first = site.node.op_type, walk.reads(site.node)[0]
-        if op not in ("Mul", "Div") or first not in self._features:
-            return {}
-        divisors = {each if op == "Div" else 1 / each for each in numbers - {0}}
-        sizes = {
-            self.variables.number(part)
-            for dim in site.call.shape()
-            for part in (dim, *site.layouts.leaves(self.variables, dim))
-            if self._is_moved_size(site, part)
-        }
-        return {
-            form: old
-            for old in sorted(sizes)
-            for form in (old, old - 1, old / 2, (old - 1) / 2)
-            if form > _LEAST_FACTOR and any(math.isclose(form, each, rel_tol=1e-6) for each in divisors)
-        }
+            if site.is_moved_size(size) and count == self.variables.was(size):
+                yield Guess(f"it takes the best {count}, which were all, and may have come from the old size", REWRITE)
 
     def _divisors(self, site: Site) -> Iterator[Guess]:
         """At the edge of a pool with strides, they depend on what the strides leave over."""
@@ -201,9 +112,9 @@ class Doubter:
         for axis, *bounds in zip(call.get("axes"), call.get("starts"), call.get("ends"), strict=True):
             size = call.shape()[axis]
             old = self.variables.number(size)
-            for bound in bounds if self._is_moved_size(site, size) else ():
+            for bound in bounds if site.is_moved_size(size) else ():
                 if isinstance(bound, int) and _may_be_part(bound, old):
-                    yield Guess(f"the bound {bound} stays, and may have come from the old size {old}", _REWRITE)
+                    yield Guess(f"the bound {bound} stays, and may have come from the old size {old}", REWRITE)
                     return
 
     def _indices(self, site: Site) -> Iterator[Guess]:
@@ -215,7 +126,7 @@ class Doubter:
             if not picks.size or ((site.node, 1) in self.plan.resized and picks.min() == 0):
                 continue  # they count up from the start, and go on to do so
             if self.variables.is_size(dim) and picks.max() >= max(old / 2, 2):
-                yield Guess(f"its indices stay, and may have come from the old size {old}", _REWRITE)
+                yield Guess(f"its indices stay, and may have come from the old size {old}", REWRITE)
                 return
 
 

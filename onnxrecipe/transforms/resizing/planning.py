@@ -21,6 +21,7 @@ from onnxrecipe.transforms.resizing.layouts import Layouts
 from onnxrecipe.transforms.resizing.variables import Variables
 
 LEAVE = "list the node under `leave`"
+REWRITE = f"If it did, have a `rewrite` before this step take it from a Shape; if not, {LEAVE}"
 Use = tuple[ir.Node, int]
 Axes = Mapping[int, "Dim"]  # the dims that some axes of a tensor are to follow
 
@@ -47,6 +48,9 @@ class Site:
 
     def is_moved(self, dim: Dim) -> bool:
         return self.layouts.is_moved(self.variables, dim)
+
+    def is_moved_size(self, dim: Dim) -> bool:
+        return self.variables.is_size(dim) and self.is_moved(dim)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,130 @@
+"""Numbers in arithmetic that an exporter may have worked out from the old size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Set
+from contextlib import suppress
+
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants, normal_form
+from onnxrecipe.errors import UndecidedError
+from onnxrecipe.graph import walk
+from onnxrecipe.spec import dims, ops
+from onnxrecipe.spec.dims import Dim
+from onnxrecipe.transforms.resizing import ties
+from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Plan, Site
+
+ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Clip", "Min", "Max", "Mod", "Less", "Greater")
+_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceMean")
+_SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
+_LEAST_INPUT_SIZE = 32  # a smaller number is too often something else
+_LEAST_FACTOR = 16  # so is a divisor up to this, as attention has, and a multiple of a smaller count
+_MOST_CHANNELS = 4096  # that a count may have been multiplied by
+_MOST_NUMBERS = 8  # in one constant; more are weights
+
+_Suspects = Iterator[tuple[float, int]]  # each number that would be suspect, with the old size that it comes from
+
+
+class Numbers:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.variables = plan, plan.variables
+        self._features: set[ir.Value] = set()  # tensors after a layer with weights, as opposed to the raw input
+        self._counts: dict[ir.Value, frozenset[Dim]] = {}  # how many elements were summed on the way to a tensor
+        self._searched: dict[ir.Value, frozenset[Dim]] = {}  # for indices into a flattened map: its sides, and itself
+
+    def note(self, site: Site) -> None:
+        """It has to see each node, in order."""
+        if site.node.op_type in ops.WEIGHTED or not self._features.isdisjoint(walk.reads(site.node)):
+            self._features.update(site.node.outputs)
+        self._note_counts(site)
+        with suppress(UndecidedError, IndexError):
+            self._note_indices(site)
+
+    def _note_counts(self, site: Site) -> None:
+        node = site.node
+        counts = frozenset(each for value in walk.reads(node) for each in self._counts.get(value, ()))
+        with suppress(UndecidedError, IndexError):
+            if node.op_type in _SUMS:
+                axes = normal_form.value_of(site.model, node, "axes") or ()
+                count = dims.product(site.call.shape()[axis] for axis in axes)
+            else:
+                count = next((dim for dim, _ in ties.summed_over(site.call)), 1)
+            if site.is_moved_size(count):
+                counts = frozenset([count])
+            elif node.op_type in (*ops.WEIGHTED, "Shape", "Size"):
+                counts = frozenset()
+        self._counts |= dict.fromkeys(node.outputs if counts else (), counts)
+
+    def _note_indices(self, site: Site) -> None:
+        node, read = site.node, walk.reads(site.node)
+        if node.op_type in _SEARCHES:
+            dim = site.call.shape()[site.call.get("axis")]
+            if site.is_moved_size(dim) and not site.layouts.is_line(self.variables, dim):
+                sides = site.layouts.leaves(self.variables, dim)
+                self._searched[node.outputs[_SEARCHES[node.op_type]]] = frozenset([dim, *sides])
+        elif node.op_type in (*ARITHMETIC, *ops.REARRANGING, "Cast", "Floor"):
+            sources = read[:1] if node.op_type in ties.LOOKUPS else read
+            if found := frozenset(each for value in sources for each in self._searched.get(value, ())):
+                self._searched |= dict.fromkeys(node.outputs, found)
+
+    def guesses(self, site: Site) -> Iterator[Guess]:
+        """At most one, for a node of arithmetic."""
+        fixed = [value for value in walk.reads(site.node) if self._is_short_constant(site, value)]
+        numbers = {abs(float(each)) for value in fixed for each in constants.read(site.model, value).ravel()}
+        numbers = {each for each in numbers if 0 < each < math.inf and each != 1}
+        suspects = [
+            *self._of_sums(site, numbers),
+            *self._of_indices(site),
+            *self._of_the_input(site),
+            *self._of_own_axes(site, numbers),
+        ]
+        for number in sorted(numbers):
+            for suspect, old in suspects:
+                if _is_close(number, suspect) or _is_close(1 / number, suspect):
+                    yield Guess(f"the number {number:g} stays, and may have come from the old size {old}", REWRITE)
+                    return
+
+    def _is_short_constant(self, site: Site, value: ir.Value) -> bool:
+        fact = self.plan.shapes[value]
+        is_short = fact.is_static and math.prod(fact.shape or ()) <= _MOST_NUMBERS
+        return is_short and constants.is_const(site.model, value)
+
+    def _of_sums(self, site: Site, numbers: Set[float]) -> _Suspects:
+        """A sum is divided by its count, by the root of that, or by the count times the channels."""
+        if site.node.op_type not in ("Mul", "Div"):
+            return
+        counts = {self.variables.number(dim) for value in walk.reads(site.node) for dim in self._counts.get(value, ())}
+        for old in sorted(counts - {0, 1, 2}):
+            yield from ((each, old) for each in (old, old - 1, old / (old - 1), math.sqrt(old)))
+            for times in (round(max(each, 1 / each) / old) for each in numbers if old >= _LEAST_FACTOR):
+                yield from [(times * old, old)] if 0 < times <= _MOST_CHANNELS else ()
+
+    def _of_indices(self, site: Site) -> _Suspects:
+        """An index into a flattened map is taken apart by its width."""
+        if site.node.op_type in ("Mul", "Div", "Mod"):
+            sides = (dim for value in walk.reads(site.node) for dim in self._searched.get(value, ()))
+            yield from ((old, old) for old in sorted(map(self.variables.number, sides)))
+
+    def _of_the_input(self, site: Site) -> _Suspects:
+        """Coordinates are scaled or clipped by the size of the image."""
+        if not self._features.isdisjoint(walk.reads(site.node)):
+            olds = map(self.variables.number, filter(self.variables.is_size, self.variables.old))
+            yield from ((each, old) for old in olds if old >= _LEAST_INPUT_SIZE for each in (old, old - 1))
+
+    def _of_own_axes(self, site: Site, numbers: Set[float]) -> _Suspects:
+        """Coordinates and affinities are divided by a size of their own tensor. What multiplies is mostly a stride."""
+        op, variables = site.node.op_type, self.variables
+        if op not in ("Mul", "Div") or walk.reads(site.node)[0] not in self._features:
+            return
+        divisors = [each if op == "Div" else 1 / each for each in numbers]
+        parts = (part for dim in site.call.shape() for part in (dim, *site.layouts.leaves(variables, dim)))
+        for old in sorted({variables.number(part) for part in parts if site.is_moved_size(part)}):
+            for suspect in (old, old - 1, old / 2, (old - 1) / 2):
+                if suspect > _LEAST_FACTOR and any(_is_close(suspect, each) for each in divisors):
+                    yield suspect, old
+
+
+def _is_close(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-6)
