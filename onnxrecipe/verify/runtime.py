@@ -153,7 +153,7 @@ class Runtime:
 
 
 def _tidy(message: str) -> str:
-    message = re.sub(r" : \(.*\) -> \(.*\) , Error", ":", message)  # the list of a node's tensors would hide the cause
     """onnxruntime's message without its codes, its files and its C++ signatures."""
+    message = re.sub(r" : \(.*\) -> \(.*\) , Error", ":", message)  # the list of a node's tensors would hide the cause
     message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
     return gist(re.sub(r"\S+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[with .*?\])? )?", "", message))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -80,21 +80,22 @@ class Trial:
             runnable.cut_out(model, nodes, self.inputs, side, inference)
             for nodes, side in zip(self.nodes, results, strict=True)
         )
-        self._names = [str(value.name) for value in results[0]]
+        names = [str(value.name) for value in results[0]]
         weights = [value for value in reads[0] if value.const_value is not None]
         types = {fact.dtype for fact in self.inputs.values()} | constants.dtypes_of(self.nodes[0], weights)
         is_rough = any(node.op_type in _ROUGH for nodes in self.nodes for node in nodes)
         self._usual = judging.usual_tolerance(types, MODEL if is_rough else MATCH)
         tolerance = Tolerance(self._usual, replacement.effect.tolerance)
         steps = (judging.quantization_step(model, value) for value in results[0])
-        tolerances = {name: replace(tolerance, step=step) for name, step in zip(self._names, steps, strict=True)}
-        self._judge = Judge(self._runner(self.before), tolerances)
-        self.largest = 0.0  # difference, on inputs of ordinary size
-        self.coverage = Coverage(
-            replacement.fragment.ifs,
-            inference,
-            lambda trap: runnable.cut_out(model, self.nodes[1], self.inputs, results[1], inference, trap=trap),
+        tolerances = {name: replace(tolerance, step=step) for name, step in zip(names, steps, strict=True)}
+        # No closure here may hold `self`: the collector is off, so a cycle would keep the new weights in memory.
+        self._run_before, self._run_after = (
+            _runner(runtime, side, self._fixed, names) for side in (self.before, self.after)
         )
+        self._judge = Judge(self._run_before, tolerances)
+        self.largest = 0.0  # difference, on inputs of ordinary size
+        with_trap = partial(runnable.cut_out, model, self.nodes[1], self.inputs, results[1], inference, None)
+        self.coverage = Coverage(replacement.fragment.ifs, inference, with_trap)
 
     @property
     def has_masks(self) -> bool:
@@ -106,15 +107,6 @@ class Trial:
         if fact.shape is None and fact.container is None and not fact.contradicts(value_info.declared(value)):
             fact = fact.filled_from(value_info.declared(value))
         return fact if fact.dtype or fact.container else fact._replace(dtype=ir.DataType.FLOAT)
-
-    def _runner(self, side: Runnable) -> Callable[[Sequence[Feed]], list[Results | RunError]]:
-        def run(given: Sequence[Feed]) -> list[Results | RunError]:
-            results = side.run(self.runtime, [{**feed, **self._fixed} for feed in given])
-            return [
-                each if isinstance(each, RunError) else dict(zip(self._names, each, strict=True)) for each in results
-            ]
-
-        return run
 
     def search(self, effort: Effort, respect_masks: bool = False) -> None:
         """Raises ChangedError with a counterexample, or UndecidedError if nothing can be run."""
@@ -202,7 +194,7 @@ class Trial:
     def compare(self, cases: Sequence[Case], must_run: bool) -> None:
         """A case on which the old nodes fail shows nothing, and is left out."""
         try:
-            expected = self._runner(self.before)([case.feed for case in cases])
+            expected = self._run_before([case.feed for case in cases])
         except RunError as error:
             expected = [error] * len(cases)
         failures = [each for each in expected if isinstance(each, RunError)]
@@ -215,7 +207,7 @@ class Trial:
             if not isinstance(old, RunError) and (must_run or not _is_degenerate(case, old))
         ]
         try:
-            actual = self._runner(self.after)([case.feed for case, _ in running]) if running else []
+            actual = self._run_after([case.feed for case, _ in running]) if running else []
         except RunError as error:
             actual = [error] * len(running)
         for (case, old), new in zip(running, actual, strict=True):
@@ -253,6 +245,16 @@ class _NoRunError(UndecidedError):
     def __init__(self, error: RunError) -> None:
         super().__init__(f"onnxruntime cannot run the match as it was: {error}")
         self.is_final = error.is_final
+
+
+def _runner(
+    runtime: Runtime, side: Runnable, fixed: Feed, names: Sequence[str]
+) -> Callable[[Sequence[Feed]], list[Results | RunError]]:
+    def run(given: Sequence[Feed]) -> list[Results | RunError]:
+        results = side.run(runtime, [{**feed, **fixed} for feed in given])
+        return [each if isinstance(each, RunError) else dict(zip(names, each, strict=True)) for each in results]
+
+    return run
 
 
 def _is_degenerate(case: Case, results: Results) -> bool:

@@ -1,10 +1,11 @@
 """What is checked before anything is written."""
 
 import importlib.util
+import tracemalloc
 
 import onnx
 import pytest
-from support import apply, graph, ops, refusal, result_of, rule
+from support import apply, graph, ops, refusal, result_of, rule, save
 
 from onnxrecipe.graph import editor
 from onnxrecipe.graph.effects import KeptResults
@@ -114,3 +115,21 @@ def test_a_step_cannot_forget_its_check(monkeypatch):
     monkeypatch.setitem(STEPS, "fold", lambda item, context: Careless())
     model = graph("g (float[4] x) => (float[4] y) { n = Neg(x) y = Relu(n) }")
     assert "the check of fold failed" in refusal("- fold: {}", model, verify="rules")
+
+
+def test_a_checked_match_does_not_keep_its_new_weight_in_memory(tmp_path):
+    weights = [f"w{i}" for i in range(8)]
+    inputs = ", ".join(f"float[1024,1024] {name}" for name in weights)
+    lines = " ".join(f"t{i + 1} = MatMul(t{i}, {name})" for i, name in enumerate(weights))
+    model = graph(f"g (float[1,1024] t0, {inputs}) => (float[1,1024] t8) {{ {lines} }}", weights=" ".join(weights))
+    path, negated = save(tmp_path / "m.onnx", model), rule("y = MatMul(x, w)", "y = Neg(MatMul(x, -w))")
+
+    def weights_at_peak(verify):
+        tracemalloc.start()
+        result_of(negated, path, verify=verify, output=tmp_path / "out.onnx")
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak / (4 << 20)
+
+    weights_at_peak("rules")  # pays for the imports
+    assert weights_at_peak("rules") < weights_at_peak("off") + 2
