@@ -14,6 +14,7 @@ from onnxrecipe.verify.runtime import Datum
 MATCH, MODEL, FLOAT16, BFLOAT16 = 1e-4, 1e-3, 1e-2, 8e-2
 ACROSS_TYPES = 5  # times more for a whole model in halves, against float32
 MASK = 1e9  # from here on, a value stands for infinity and says nothing of the others
+_MASK_SIZES = 4  # powers of 2 that masks may lie in, as when several are added
 _SMALLEST_SCALE = 1e-6  # below this, values are rounding noise around zero
 _CHANNEL = 16  # values; fewer say too little of their typical size
 _STEP_SHARE = 0.1  # of the values may be one quantization step off. A wrong zero point or rounding moves half or all.
@@ -74,7 +75,7 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
     if not np.isfinite(gaps.max()):
         gaps = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
     if not sizes.max() < MASK:
-        masks_too, sizes = np.nan_to_num(sizes, posinf=0), np.where(sizes < MASK, sizes, 0)
+        masks_too, sizes = np.nan_to_num(sizes, posinf=0), _without_masks(sizes)
     else:
         masks_too = sizes
     # The typical size is at least 1, since a small value is often what is left of larger ones. Under the usual
@@ -96,6 +97,16 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
         lost = _lost_channels(a, gaps - tolerance.slack - tolerance.step, share, largest)
         return next(lost, Difference(True, largest, text))
     return Difference(True, largest, text) if largest else EQUAL
+
+
+def _without_masks(sizes: Array) -> Array:
+    """Masks come in a few sizes. Where most values are huge, and of many sizes, they are ordinary results."""
+    finite: Array = np.nan_to_num(sizes, posinf=0)
+    huge = finite[finite >= MASK]
+    _, exponents = np.frexp(huge)
+    if 2 * huge.size > np.count_nonzero(finite) and len(np.unique(exponents)) > _MASK_SIZES:
+        return finite
+    return np.where(finite < MASK, finite, 0)
 
 
 def _channel_axes(array: Array) -> Iterator[tuple[int, tuple[int, ...]]]:
