@@ -16,21 +16,30 @@ define: |
       batch = shape(x)[1 - layout]
       return new_input(f"{name}_in_*", [batch, directions, hidden] if layout else [directions, batch, hidden], dtype(x))
 
+  def starts(node):
+      return [node.attr.initial_h] + ([node.attr.initial_c] if node.op_type == "LSTM" else [])
+
+  def is_exposed(node):
+      ends = [each for each in node.outputs[1:] if each in outputs()]
+      return all([each in inputs() for each in starts(node)]) and len(ends) == len(starts(node))
+
   def can_stream(node):
-      starts = [node.attr.initial_h] + ([node.attr.initial_c] if node.op_type == "LSTM" else [])
-      return node.attr.direction == "forward" and all([not each or matches(each, Zeros()) for each in starts])
-let: layers = nodes("LSTM") + nodes("GRU")
+      return node.attr.direction == "forward" and all([not each or matches(each, Zeros()) for each in starts(node)])
+let: |
+  layers = nodes("LSTM") + nodes("GRU")
+  waiting = [node for node in layers if not is_exposed(node)]
 
 steps:
   - require: {where: "layers != []", message: the model has no LSTM or GRU}
   - require:
-      where: "[node.label for node in layers if not can_stream(node)] == []"
+      where: "[node.label for node in waiting if not can_stream(node)] == []"
       message: each LSTM and GRU has to run forward, and to start from zeros
 
   - rewrite:
       id: state
       match: |
-        *outs, = (Op := LSTM | GRU)(x, w, r, initial_h=_, initial_c=_, layout=layout, **attrs)
+        *outs, = (Op := LSTM | GRU)(x, w, r, initial_h=start, initial_c=_, layout=layout, **attrs)
+      where: start not in inputs()
       replace: |
         if Op == "LSTM":
             y, h, c = LSTM(x, w, r, initial_h=State("h", x, r, layout), initial_c=State("c", x, r, layout),
@@ -41,7 +50,7 @@ steps:
             outs = [y, new_output("h_out_*", h)][:len(outs)]
 
   - require:
-      where: "[node.label for node in layers if node.attr.initial_h not in inputs()] == []"
+      where: "[node.label for node in waiting] == []"
       message: a state cannot be led out of a body or a function; `unroll` and `inline` take those apart
 
 tests:
