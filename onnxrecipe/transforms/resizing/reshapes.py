@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from onnxrecipe.spec import dims
@@ -38,18 +38,18 @@ def placements(
     `result` is the old output shape, and `inferred` the axis of the target's -1.
     """
     sizes = [variables.number(dim) for dim in result]
-    edges = list(itertools.accumulate(sizes, operator.mul, initial=1))
+    edges = _edges(variables, result)
     if not edges[-1]:
         return []
     options: list[list[tuple[int, int, Dim]]] = []  # for each changing factor: axis, start and the factor
-    start, ones = 1, 0
-    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
-        if not (size := variables.number(factor)):
+    ones = 0
+    for factor, start, size in _spans(variables, source, layouts):
+        if not size:
             return []
         if variables.changes(factor):
             axes = _axes(edges, start, size, ones, inferred, variables.is_size(factor))
             options.append([(axis, start, factor) for axis in axes])
-        start, ones = start * size, ones + 1 if size == 1 else 0
+        ones = ones + 1 if size == 1 else 0
     choices = itertools.islice(itertools.product(*options), _MOST_PLACEMENTS)
     found = [_placed(variables, result, edges, choice) for choice in choices]
     if len(options) != 1 or not found or any(map(dims.is_symbolic, result)) or result.count(1) <= source.count(1):
@@ -68,18 +68,17 @@ def placements(
 
 def in_tiles(variables: Variables, source: Shape, layouts: Parts, result: Shape) -> Shape | None:
     """If the output cuts a map into many square tiles: the input, with each side as their number and their size."""
-    edges = list(itertools.accumulate(map(variables.number, result), operator.mul, initial=1))
+    edges = _edges(variables, result)
     factors: list[Dim] = []
-    start, tiles = 1, []
-    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
-        end = start * variables.number(factor)
+    tiles = []
+    for factor, start, size in _spans(variables, source, layouts):
+        end = start * size
         cut = next((edge for edge in edges if start < edge < end and not edge % start and not end % edge), None)
         if cut and variables.is_size(factor) and cut // start > end // cut:
             tiles.append(end // cut)
             factors += [dims.floor_div(factor, tiles[-1]), tiles[-1]]
         else:
             factors.append(factor)
-        start = end
     return tuple(factors) if len(tiles) > 1 and len(set(tiles)) == 1 else None
 
 
@@ -92,16 +91,30 @@ def _moved(result: Shape, edges: Sequence[int], start: int, factor: Dim, axis: i
 
 def takes_up(variables: Variables, source: Shape, layouts: Parts, result: Shape, axis: int, named: Set[Dim]) -> bool:
     """Whether the -1 at `axis` is a part of the one changing dim that the target does not name."""
-    edges = list(itertools.accumulate(map(variables.number, result), operator.mul, initial=1))
-    stretches, start = [], 1
-    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
-        if variables.changes(factor) and not dims.symbols(factor) <= named:
-            stretches.append((start, start * variables.number(factor)))
-        start *= variables.number(factor)
+    edges = _edges(variables, result)
+    stretches = [
+        (start, start * size)
+        for factor, start, size in _spans(variables, source, layouts)
+        if variables.changes(factor) and not dims.symbols(factor) <= named
+    ]
     if len(stretches) != 1 or (axis == 0 and edges[1] == 1):  # a first dim of 1 is the batch
         return False
     [(first, last)] = stretches
     return first == edges[axis] or (first < edges[axis + 1] and edges[axis] < last)
+
+
+def _edges(variables: Variables, result: Shape) -> list[int]:
+    """The product of the old sizes before each axis, and then that of all."""
+    return list(itertools.accumulate(map(variables.number, result), operator.mul, initial=1))
+
+
+def _spans(variables: Variables, source: Shape, layouts: Parts) -> Iterator[tuple[Dim, int, int]]:
+    """Each factor of the input's dims, with the product of the old sizes before it, and its own old size."""
+    start = 1
+    for factor in (each for dim in source for each in _factors(variables, dim, layouts)):
+        size = variables.number(factor)
+        yield factor, start, size
+        start *= size
 
 
 def _factors(variables: Variables, dim: Dim, layouts: Parts) -> Sequence[Dim]:
