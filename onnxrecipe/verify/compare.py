@@ -75,7 +75,8 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
     if not np.isfinite(gaps.max()):
         gaps = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
     if not sizes.max() < MASK:
-        masks_too, sizes = np.nan_to_num(sizes, posinf=0), _without_masks(sizes)
+        masks_too = np.nan_to_num(sizes, posinf=0)
+        sizes = _without_masks(masks_too)
     else:
         masks_too = sizes
     # The typical size is at least 1, since a small value is often what is left of larger ones. Under the usual
@@ -99,9 +100,8 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
     return Difference(True, largest, text) if largest else EQUAL
 
 
-def _without_masks(sizes: Array) -> Array:
+def _without_masks(finite: Array) -> Array:
     """Masks come in a few sizes. Where most values are huge, and of many sizes, they are ordinary results."""
-    finite: Array = np.nan_to_num(sizes, posinf=0)
     huge = finite[finite >= MASK]
     _, exponents = np.frexp(huge)
     if 2 * huge.size > np.count_nonzero(finite) and len(np.unique(exponents)) > _MASK_SIZES:
