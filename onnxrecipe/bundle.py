@@ -7,6 +7,7 @@ _ROOT = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent
 
 RECIPES = _ROOT / "recipes"
 DEFINITIONS = RECIPES / "definitions"
+LOWERINGS = RECIPES / "lowerings"
 SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
 
 
@@ -17,3 +18,8 @@ def recipes() -> dict[str, Path]:
 def definitions() -> dict[str, Path]:
     """The files that are there to be imported."""
     return {path.stem: path for path in sorted(DEFINITIONS.glob("*.yaml"))}
+
+
+def lowerings() -> dict[str, Path]:
+    """The topics of the library that targets use."""
+    return {f"{LOWERINGS.name}/{path.stem}": path for path in sorted(LOWERINGS.glob("*.yaml"))}

@@ -27,6 +27,8 @@ NODES = 20_000  # that a model may grow to, plus the next line for each node tha
 NODES_PER_NODE = 30
 EXPANDED_NODES = 100_000  # that one step may make by inlining or unrolling
 UNROLLED_ROUNDS = 2_000
+LOWERING_DEPTH = 64  # rules that lower what the one before has built
+LOWERING_TRIES = 4_000  # replacements that are built in search of a way for one node
 
 RUNTIME_SECONDS = 300  # for one model in onnxruntime
 FEED_ELEMENTS = 200_000_000

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Self
 
 import onnx_ir as ir
 
@@ -102,6 +104,26 @@ class Fragment:
 
     def discard(self) -> None:
         self.keep_only(())
+
+    @contextmanager
+    def discarded_on_error(self) -> Iterator[Self]:
+        try:
+            yield self
+        except BaseException:
+            self.discard()
+            raise
+
+    @contextmanager
+    def provisionally_named(self) -> Iterator[None]:
+        """For matching rules against its nodes, since an output without a name is taken to be absent."""
+        unnamed = [(node, value) for node in self.nodes for value in node.outputs if value.name is None]
+        for node, value in unnamed:
+            value.name = f"the new {node.op_type}"
+        try:
+            yield
+        finally:
+            for _, value in unnamed:
+                value.name = None
 
 
 class Basis(Enum):

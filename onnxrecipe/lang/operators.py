@@ -15,7 +15,7 @@ from onnxrecipe import limits
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, UndecidedError, one_of
 from onnxrecipe.lang.env import AbsentError, Env
-from onnxrecipe.lang.values import Archive, NodeView, Value, View, show
+from onnxrecipe.lang.values import Archive, AttributeView, NodeView, Value, View, show
 from onnxrecipe.spec import calls, dims, ops
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
@@ -216,6 +216,8 @@ def _contains(env: Env, container: Value, item: Value) -> bool:
         return item in container
     if isinstance(container, Archive):
         return item in container.keys
+    if isinstance(container, AttributeView):
+        return container.states(item)
     members = items(env, container)
     env.budget.spend(len(members))
     if any(member is item or (type(member) is type(item) is int and member == item) for member in members):

@@ -45,6 +45,11 @@ class AttributeView(View):
     def field(self, name: str) -> Value:
         return (normal_form.value_of if self.is_normal else settings.value_of)(self.model, self.node, name)
 
+    def states(self, name: Value) -> bool:
+        """Whether the node gives an attribute or an input itself, and does not leave it at its default."""
+        op = self.model.op_of(self.node)
+        return ((op and op.spelling(str(name))) or name) in settings.stated(self.node, op)
+
 
 class Archive(ABC):
     """A file of arrays, as a map that reads each when it is asked for."""

@@ -108,12 +108,9 @@ def _with_body(op: Op, item: Item, scope: Scope) -> Declaration:
             Budget(),
             builder := Builder(model, node.graph if isinstance(node.graph, ir.Graph) else None),
         )
-        try:
+        with builder.discarded_on_error():
             evaluation.run(code, env)
             values = [builder.tensor(env.value_of(code.assigns[name])) for name in results]
-        except BaseException:
-            builder.discard()
-            raise
         return builder, values[: len(node.outputs)]
 
     return Declaration(op, body)

@@ -68,7 +68,7 @@ def written_in(folder: Path, values: Mapping[str, Item]) -> dict[str, Item]:
 
 
 def _is_bundled(path: Path) -> bool:
-    return path.parent in (bundle.RECIPES, bundle.DEFINITIONS)
+    return path.parent in (bundle.RECIPES, bundle.DEFINITIONS, bundle.LOWERINGS)
 
 
 LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
@@ -76,7 +76,7 @@ LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
 
 def locate(reference: str, folder: Path | None = None) -> Path:
     """A bare word is a bundled recipe; anything else is a path, from `folder` if another recipe names it."""
-    names, path = bundle.recipes() | bundle.definitions(), (folder or Path()) / reference
+    names, path = bundle.recipes() | bundle.definitions() | bundle.lowerings(), (folder or Path()) / reference
     if reference in names:
         return names[reference]
     try:

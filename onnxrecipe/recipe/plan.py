@@ -14,6 +14,7 @@ from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.lang.values import Value
+from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.document import Item, Json
 from onnxrecipe.recipe.params import Param
 from onnxrecipe.rewrite.engine import Attempts
@@ -29,6 +30,7 @@ class Log:
     warnings: list[str] = field(default_factory=list)
     matches: int | None = None
     attempts: Attempts | None = None
+    account: Account | None = None  # of a lowering
     exported: bool = False
     document: Json = None
 

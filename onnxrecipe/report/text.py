@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from onnxrecipe.diff.differences import Line
 from onnxrecipe.errors import Place, count, some
-from onnxrecipe.recipe.plan import Recipe
+from onnxrecipe.lowering.account import Account
+from onnxrecipe.recipe.plan import Entry, Recipe
 from onnxrecipe.report.terminal import say, table
 from onnxrecipe.runner import inspecting
 from onnxrecipe.runner.applying import Result
@@ -60,10 +61,15 @@ def applied(title: str, result: Result) -> None:
 
 def explained(session: Session, most: int) -> None:
     for key, step in session.results.items():
+        if not isinstance(key, Entry):  # a rule that a lowering used; the groups name those
+            continue
         say(f"{step.place}: {step_title(step)}: {step_outcome(step)}", "bold")
         for note in (*step.interface, *step.notes):
             say(f"  {note}")
-        attempts = session.logs[key].attempts if key in session.logs else None
+        log = session.logs.get(key)
+        if log and log.account:
+            _accounted(log.account)
+        attempts = log.attempts if log else None
         if attempts is None:
             continue
         for line in _limited([f"matched {nodes}" for nodes in attempts.matched], most):
@@ -79,6 +85,15 @@ def explained(session: Session, most: int) -> None:
                 say(f"      {use}")
         if not attempts.matched and not attempts.misses:
             say(f"  the model has no {attempts.last_ops}, which the pattern ends in")
+
+
+def _accounted(account: Account) -> None:
+    for group in account.found:
+        say(f"  {group.heading}", "yellow")
+        say(f"    {group.cause}")
+        is_done = group.remedies.total() == len(group.names)
+        if group.noun == "node":
+            say(f"    {group.outcome}", "green" if is_done else "red")
 
 
 def _type(tensor: inspecting.Tensor) -> str:

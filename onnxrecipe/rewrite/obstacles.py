@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Place
@@ -13,8 +15,8 @@ from onnxrecipe.rewrite.rule import Rule
 from onnxrecipe.transforms.builder import Builder
 
 
-def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
-    """A use, outside the match, of a result that the rule would do away with."""
+def outside_use(rule: Rule, match: Match, gone: Container[ir.Node] = ()) -> tuple[Place, str] | None:
+    """A use, outside the match and the nodes that are `gone`, of a result that the rule would do away with."""
     inside = set(match.nodes)
     replaced = tensors_in(*(match.bindings[symbol] for symbol in rule.taken_over))
     for value in replaced:
@@ -28,7 +30,7 @@ def outside_use(rule: Rule, match: Match) -> tuple[Place, str] | None:
         for value in node.outputs:
             if node in staying or value in replaced:
                 continue
-            user = next((use.node for use in value.uses() if use.node not in inside), None)
+            user = next((use.node for use in value.uses() if use.node not in inside and use.node not in gone), None)
             if user is not None or value.is_graph_output():
                 name = next((each.name for each in step.assigns if match.bindings.get(each) is value), "")
                 what = name or f'"{value.name}"'
@@ -58,8 +60,14 @@ def fits_in_place(rule: Rule, match: Match, fragment: Builder, takeover: Takeove
     return (
         rule.query.pattern.roots == 1
         and all(old.producer() is match.nodes[0] for old in takeover)
-        and all(value.producer() is None for value in strangers)
+        and all(value.producer() is None or _feeds_a_producer(value, match) for value in strangers)
     )
+
+
+def _feeds_a_producer(value: ir.Value, match: Match) -> bool:
+    """As in `producer(x).inputs`. It saves a search of all that lies upstream."""
+    producers = (each.producer() for node in match.nodes for each in node.inputs if each is not None)
+    return any(value in node.inputs for node in producers if node is not None)
 
 
 def _require_in_scope(value: ir.Value, fragment: Builder) -> None:

@@ -13,6 +13,7 @@ from onnxrecipe.graph import editor, value_info
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.guards import first_objection
+from onnxrecipe.lowering.account import Use
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.recipe.plan import Entry, Log, Step
 from onnxrecipe.verify.verifier import Verifier
@@ -40,7 +41,7 @@ class Session:
         self, model: Model, verifier: Verifier, *, explain: bool = False, on_step: Callable[[str], None] | None = None
     ) -> None:
         self.model, self.verifier, self.explain = model, verifier, explain
-        self.results: dict[Entry, StepResult] = {}
+        self.results: dict[Entry | Use, StepResult] = {}
         self.logs: dict[Entry, Log] = {}
         self.last_change: Place | None = None
         self.used: set[str] = set()  # the other recipes that have run
@@ -131,9 +132,17 @@ class Session:
         self.verifier.end(effect)
         result.nodes_after += model.node_count() - nodes
         result.changed |= log.exported
+        self._add_uses(entry, log.account.uses if log.account else (), nodes)
         if model.journal.since(edits):
             result.changed, self.last_change = True, entry.place
             result.interface += _differences(interface, _interface(model))
+
+    def _add_uses(self, entry: Entry, uses: Sequence[Use], nodes: int) -> None:
+        """A line for each rule that a lowering has used. They took turns, so the counts are as if each ran alone."""
+        for use in uses:
+            place = str(use.place or entry.place)
+            self.results[use] = StepResult(entry.key, place, use.name, use.matches, nodes, nodes + use.growth, True)
+            nodes += use.growth
 
 
 def _interface(model: Model) -> Interface:

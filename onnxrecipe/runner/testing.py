@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Guard, Symbol
 from onnxrecipe.recipe import loader, parts
 from onnxrecipe.recipe.document import Item, Json
-from onnxrecipe.recipe.plan import Recipe
+from onnxrecipe.recipe.plan import Entry, Part, Recipe
 from onnxrecipe.runner import applying
 from onnxrecipe.runner.session import Session
 from onnxrecipe.spec import dims, dtypes, literals, opsets
@@ -63,12 +63,32 @@ def cases(reference: str) -> list[Case]:
                 loaded.scope.plus([_DOCUMENT]),
             )
             _check_op_names(item, loaded)
+            if rule := item.get("rule"):
+                loaded = _only_rule(loaded, rule)
             opset_items = item.listed("opset")
             for opset in [each.value for each in opset_items] or [_DEFAULT_OPSET]:
-                name = (item.name("name") or f"test {number}") + (f" (opset {opset})" if len(opset_items) > 1 else "")
+                name = (item.name("name") or item.name("rule") or f"test {number}") + (
+                    f" (opset {opset})" if len(opset_items) > 1 else ""
+                )
                 found.append(Case(name, item, loaded, _model(item, recipe.path.parent, opset), where))
     mistakes.raise_all()
     return found
+
+
+def _only_rule(recipe: Recipe, rule: Item) -> Recipe:
+    """A library of rules for targets cannot be tested as a whole, since they may undo each other."""
+
+    def rules(members: Sequence[Part]) -> Iterator[Entry]:
+        for entry in (each for each in members if isinstance(each, Entry)):
+            yield from [entry] if entry.rule else rules(entry.parts)
+
+    entries = list(rules(recipe.entries))
+    chosen = [entry for entry in entries if entry.rule == rule.text]
+    if not chosen:
+        raise rule.error(
+            f'the recipe has no rule "{rule.text}"', one_of(rule.text, (str(each.rule) for each in entries))
+        )
+    return replace(recipe, entries=chosen)
 
 
 def _check_op_names(test: Item, recipe: Recipe) -> None:

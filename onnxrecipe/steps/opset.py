@@ -18,12 +18,16 @@ from onnxrecipe.transforms.opset import conversion
 
 
 def load(item: Item, context: Context) -> Opset:
-    version = item.get("min") or item
-    if not (1 if item.get("min") else opsets.OLDEST) <= version.value <= ops.latest_opset():
-        raise version.error(
-            f"cannot convert to opset {version.value}", f"Choose from {opsets.OLDEST} to {ops.latest_opset()}."
+    least = item.get("min")
+    return Opset(version(least or item, least is not None), least is not None, item.place)
+
+
+def version(item: Item, is_least: bool = False) -> int:
+    if not (1 if is_least else opsets.OLDEST) <= item.value <= ops.latest_opset():
+        raise item.error(
+            f"cannot convert to opset {item.value}", f"Choose from {opsets.OLDEST} to {ops.latest_opset()}."
         )
-    return Opset(version.value, item.get("min") is not None, item.place)
+    return int(item.value)
 
 
 @dataclass(frozen=True)

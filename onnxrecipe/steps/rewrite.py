@@ -32,7 +32,7 @@ def load(item: Item, context: Context) -> Sequence[Part]:
         with mistakes.catch():
             rule, needed = _rule(each, context.scope), each.load("opset", opset.load, context)
             steps: list[Step] = [_ConvertFor(rule, needed)] if needed else []
-            steps.append(Rewrite(rule, parts.Expectation.load(each.get("expect"))))
+            steps.append(Rewrite(rule, parts.Expectation.load(each.get("expect")), needed.version if needed else 0))
             entries.append(Entry("rewrite", rule.place, steps, rule=rule.id))
     mistakes.raise_all()
     return entries
@@ -91,6 +91,7 @@ class _ConvertFor(Step):
 class Rewrite(Step):
     rule: Rule
     expect: parts.Expectation | None
+    least_opset: int
 
     def run(self, model: Model, log: Log) -> Effect:
         rule, is_first_round = self.rule, log.attempts is None

@@ -28,7 +28,11 @@ _CAST_LIKE = 15
 _SHARED_UP_TO = 8  # elements
 
 
-class NewerOpsetError(FitError):
+class SpellingError(FitError):
+    """The model's opset has no way to say what was asked for."""
+
+
+class NewerOpsetError(SpellingError):
     """What was asked for exists, but not yet in the model's opset."""
 
     def __init__(self, what: str, version: int, current: int | None) -> None:
@@ -120,7 +124,7 @@ class Builder(Fragment):
         for index, slot in enumerate(op.inputs):
             if not slot.optional and (index >= len(operands) or operands[index] is None):
                 if (op.base, slot.name) not in _PLACEHOLDERS:
-                    raise FitError(f"{op.name} needs its input {slot.name} at opset {self.model.opset(op.domain)}")
+                    raise SpellingError(f"{op.name} needs its input {slot.name} at opset {self.model.opset(op.domain)}")
                 _put(operands, index, _PLACEHOLDERS[op.base, slot.name])
         while operands and operands[-1] is None:
             operands.pop()
@@ -201,7 +205,7 @@ class Builder(Fragment):
             wanted = "..."
         if versions[0] > op.version:
             raise NewerOpsetError(f"{op.name} with {keyword}={wanted!r}", versions[0], self.model.opset())
-        raise FitError(f"{op.name} has no {keyword}={wanted!r} at opset {self.model.opset(op.domain)}")
+        raise SpellingError(f"{op.name} has no {keyword}={wanted!r} at opset {self.model.opset(op.domain)}")
 
     def _plain(self, item: object) -> object:
         if isinstance(item, ir.Value):

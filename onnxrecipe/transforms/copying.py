@@ -68,7 +68,7 @@ class Copier:
         if self.folds and node.op_type in ("Cast", "CastLike") and (plain := _cast(builder, inputs, attributes)):
             return _folded(builder, [plain])
         differs = self.opset is not None and not node.domain and model.op(key, self.opset) is not model.op(key)
-        results = builder.add_like(node, inputs, attributes, self.opset if differs else None)
+        results = builder.add_like(node, inputs, attributes, self.opset if differs else node.version)
         return _folded(builder, results) if self.folds else results
 
     def _attributes(self, builder: Builder, node: ir.Node, copies: _Copies) -> Iterator[ir.Attr]:

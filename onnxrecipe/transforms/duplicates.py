@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 import onnx_ir as ir
 
@@ -35,11 +35,11 @@ def merge_weights(model: Model) -> None:
                 editor.replace(model, Replacement([], Fragment(model.graph), takeover, KeptResults(), Basis.IDENTITY))
 
 
-def merge_nodes(model: Model) -> int:
+def merge_nodes(model: Model, only: Container[ir.Node] | None = None) -> int:
     """The last of each set stays. Returns how many nodes went."""
     merged = 0
     for graph in model.graphs():  # a body comes after the graph whose tensors it reads
-        for *others, last in list(_sets_of_twins(model, graph)):
+        for *others, last in list(_sets_of_twins(model, graph, only)):
             for node in others:
                 fragment = Fragment(graph)
                 takeover = fragment.with_copies(dict(zip(node.outputs, last.outputs, strict=True)))
@@ -48,12 +48,12 @@ def merge_nodes(model: Model) -> int:
     return merged
 
 
-def _sets_of_twins(model: Model, graph: ir.Graph) -> Iterator[list[ir.Node]]:
+def _sets_of_twins(model: Model, graph: ir.Graph, only: Container[ir.Node] | None) -> Iterator[list[ir.Node]]:
     """Producers first. Readers of twins are twins in turn, so each result stands for that of the first in its set."""
     first_of: dict[ir.Value | None, ir.Value] = {}
     firsts: dict[Hashable, ir.Node] = {}  # by op and inputs. Most nodes have no equal even in that.
     sets: dict[Hashable, list[ir.Node]] = {}
-    for node in graph:
+    for node in (each for each in graph if only is None or each in only):
         inputs = tuple(map(first_of.get, node.inputs, node.inputs))
         key = (node.op_type, node.domain, len(node.outputs), inputs)  # the count of outputs can change what an op does
         first = firsts.setdefault(key, node)

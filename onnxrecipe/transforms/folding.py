@@ -23,21 +23,34 @@ _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "D
 _FOLDED = KeptResults(hint="onnx and onnxruntime disagree on the value of this node.")
 
 
-def fold(model: Model, max_bytes: int) -> KeptResults:
-    editor.remove_all_dead(model)
+def fold(model: Model, max_bytes: int, only: Container[ir.Node] | None = None) -> KeptResults:
+    if only is None:
+        editor.remove_all_dead(model)
     notes: list[str] = []
-    while _fold_once(model, max_bytes, notes):
+    while _fold_once(model, max_bytes, notes, only):
         pass
     return KeptResults(notes=notes)
 
 
-def _fold_once(model: Model, max_bytes: int, notes: list[str]) -> bool:
+def fold_node(model: Model, node: ir.Node) -> None:
+    """One whose results are known, however large they are, and even if they are quantized weights."""
+    for value in node.outputs:
+        if model.is_used(value):
+            _replace(model, value, ())
+
+
+def _fold_once(model: Model, max_bytes: int, notes: list[str], only: Container[ir.Node] | None) -> bool:
     """Returns whether a size became a constant, since a Range up to it, say, can then be folded too."""
     doomed, bases = _doomed_bodies(model), set()
-    while taken := sum(_take_branch(model, node) for node in model.nodes_of([("", "If")]) if node.graph not in doomed):
+
+    def ifs() -> list[ir.Node]:
+        found = model.nodes_of([("", "If")])
+        return [node for node in found if node.graph not in doomed and (only is None or node in only)]
+
+    while taken := sum(_take_branch(model, node) for node in ifs()):
         notes.append(f"took the one branch of {count(taken, 'If')}")
     for graph in model.graphs():
-        foldable = _foldable(model, graph, max_bytes) if graph not in doomed else {}
+        foldable = _foldable(model, graph, max_bytes, only) if graph not in doomed else {}
         for value in foldable:
             # Only the last of a run of foldable nodes is computed; the others go with it.
             results = (each for node in value.consumers() for each in node.outputs if model.is_used(each))
@@ -46,7 +59,7 @@ def _fold_once(model: Model, max_bytes: int, notes: list[str]) -> bool:
     return Basis.INFERENCE in bases
 
 
-def _foldable(model: Model, graph: ir.Graph, max_bytes: int) -> dict[ir.Value, int]:
+def _foldable(model: Model, graph: ir.Graph, max_bytes: int, only: Container[ir.Node] | None) -> dict[ir.Value, int]:
     """Each tensor to fold, with the bytes that folding it frees."""
     found: dict[ir.Value, int] = {}
     in_function = model.in_function(graph)
@@ -61,7 +74,7 @@ def _foldable(model: Model, graph: ir.Graph, max_bytes: int) -> dict[ir.Value, i
         goes = all(constants.is_const(model, reader.outputs[0]) for reader in value.consumers() if reader.outputs)
         return size // max(model.use_count(value), 1) if goes else 0
 
-    for node in graph:
+    for node in (each for each in graph if only is None or each in only):
         if node.op_type in _QUANTIZERS or walk.bodies(node) or (in_function and node.op_type == "Constant"):
             continue
         results = {value: shapes.fact(model, value) for value in node.outputs if value.name}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -82,7 +83,7 @@ class Verifier:
         inputs = Subject(model, runtime).inputs if options.inputs else {}
         self._real = [each.case(inputs) for each in options.inputs]
         self._found: list[Check | Sampler | audit.Auditor] = []
-        self._samplers: dict[Hashable, Sampler] = {}
+        self._samplers: dict[Hashable, dict[str, Sampler]] = defaultdict(dict)  # by step, and then by rule
         self._auditor = audit.Auditor(model, runtime)
         self._step = _Step(None, "", options.strict, 0, {})
         self._stretch: _Moment | None = None
@@ -99,7 +100,7 @@ class Verifier:
 
     @property
     def warnings(self) -> list[str]:
-        is_used = self._compared_real or any(each.on_real for each in self._samplers.values())
+        is_used = self._compared_real or any(each.on_real for each in self._found if isinstance(each, Sampler))
         if is_used or not self.options.inputs or not self._changed:
             return []
         why = "--verify is off" if self.options.mode == "off" else "--expect gives results to hold it against"
@@ -142,13 +143,14 @@ class Verifier:
         if replacement.basis is not Basis.IDENTITY and step.before is None:
             self._audit(replacement)
         if replacement.basis in (Basis.CLAIM, Basis.DEFINITION):
-            if step.key not in self._samplers:
-                self._samplers[step.key] = Sampler(self.model, self.runtime, subject, self.options.mode == "full")
-                self._found.append(self._samplers[step.key])
+            samplers = self._samplers[step.key]
+            if subject not in samplers:
+                samplers[subject] = Sampler(self.model, self.runtime, subject, self.options.mode == "full")
+                self._found.append(samplers[subject])
             if self._real and step.tracer is None and step.before is None:
                 step.tracer = Subject(self.model, self.runtime).tracer([case.feed for case in self._real])
             try:
-                self._samplers[step.key].consider(replacement, self._real, step.tracer)
+                samplers[subject].consider(replacement, self._real, step.tracer)
             except ChangedError as error:
                 what = "breaks the model" if error.broken else "changed the result"
                 message = f"{subject} {what} at node {walk.title(replacement.nodes[0])}"
@@ -167,7 +169,7 @@ class Verifier:
         for each in (each for each in effect.assumptions if not (each.is_testable and is_tested)):
             self._add(Finding("doubt", f"at node {each.node}, {each.guess}. {each.remedy}").about(step.name))
         own = [each for each in self._found[first_new:] if isinstance(each, Check)]
-        own += self._samplers[step.key].checks() if step.key in self._samplers else []
+        own += [check for sampler in self._samplers[step.key].values() for check in sampler.checks()]
         if effect.tolerance is not None and own and all(check.evidence == "none" for check in own):
             hint = "Without `tolerance`, or with --verify off, the step would pass unchecked."
             raise FitError("the stated `tolerance` could not be tested", details=[own[-1].line], hint=hint)
@@ -216,8 +218,9 @@ class Verifier:
         match effect:
             case KeptResults():
                 same = partial(models.require_same, tolerance=effect.tolerance)
-                if check(effect.subject or self._step.name, same).verified and self._step.key in self._samplers:
-                    self._samplers[self._step.key].cover_skipped()
+                if check(effect.subject or self._step.name, same).verified:
+                    for sampler in self._samplers[self._step.key].values():
+                        sampler.cover_skipped()
             case FrozeInputs():
                 before.frozen = effect.values
                 check(self._step.name, partial(models.require_same, tolerance=None))

@@ -102,7 +102,7 @@ def _reversed(env: Env, x: Value) -> list[Value]:
 
 @function
 def _list(env: Env, x: Value) -> list[Value]:
-    return items(env, x)
+    return list(x) if isinstance(x, str) else items(env, x)
 
 
 @function

@@ -162,7 +162,8 @@ def _producer(env: Env, x: Value) -> NodeView | None:
 
 @function
 def _consumers(env: Env, x: Value) -> list[NodeView]:
-    return [NodeView(env.model, node) for node in _tensor_argument(x).consumers() if node.graph is not None]
+    value = _tensor_argument(x)
+    return [NodeView(env.model, node) for node in value.consumers() if node.graph is not None or value.graph is None]
 
 
 @function

@@ -16,12 +16,12 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang import evaluation
 from onnxrecipe.lang.env import Budget, Env
-from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lang.tree import Expression
 from onnxrecipe.lang.values import NODE_FIELDS, NodeView, Value, View, show
+from onnxrecipe.lowering.target import ATTR, NODE, Cause, choose
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.spec import dims, ops
-from onnxrecipe.steps.export.table import ATTR, NODE, RECORD_FIELDS, RECORDS, Row, Table, Template
+from onnxrecipe.steps.export.table import RECORD_FIELDS, RECORDS, Row, Table, Template
 
 
 @dataclass(eq=False)
@@ -49,6 +49,36 @@ class Record(View):
         label = self.source.name
         of_input: dict[str, Value] = {"name": label, "label": label, "inputs": [], "outputs": self.outputs}
         return _NoAttributes() if name == "attr" else of_input.get(name, "")
+
+
+@dataclass(frozen=True)
+class Prospect(View):
+    """`node` while the model is being lowered to the table, when there are no records yet.
+
+    Its `op` is that of the first entry for it, and it has no `index`.
+    """
+
+    table: Table
+    model: Model
+    source: ir.Node | ir.Value
+
+    def field(self, name: str) -> Value:
+        model, source = self.model, self.source
+        if name == "index":
+            raise UndecidedError("a node has no index before the model is lowered")
+        if name == "op":
+            return next((row.op for row in self.table.rows_for(source)), None)
+        if name not in ("providers", "consumers"):
+            return Record(model, source, 0).field(name)
+        found: list[ir.Node | ir.Value]
+        if name == "providers":
+            read = walk.reads(source) if isinstance(source, ir.Node) else ()
+            found = [each.producer() or each for each in read if not constants.is_const(model, each)]
+            found = [each for each in found if isinstance(each, ir.Node) or self.table.inputs]
+        else:
+            results = source.outputs if isinstance(source, ir.Node) else [source]
+            found = [use.node for each in results for use in each.uses() if use.node.graph is source.graph]
+        return [Prospect(self.table, model, each) for each in found]
 
 
 class _NoAttributes(View):
@@ -123,26 +153,12 @@ def _linked(model: Model, table: Table) -> list[Record]:
 
 def _choose(node: Record, table: Table, env: Env, problems: _Problems) -> Row | None:
     """The first row that fits the node."""
-    rows = [table.inputs] if isinstance(node.source, ir.Value) else table.ops.get(ops.key_of(node.source), ())
-    place, why = None, "the table has no entry for this op"
-    for row in filter(None, rows):
-        # The conditions that need no `let` go first, so that it runs only for nodes that they admit.
-        guards = sorted(row.where, key=lambda guard: not guard.test.reads.isdisjoint(row.let.needs))
-        try:
-            if objection := first_objection(guards, env):
-                place, why = objection
-                continue
-            evaluation.run_let(row.let, env)
-        except FitError as error:
-            place, why = error.place, error.message
-            break
-        if row.refuse is not None:
-            place, why = row.place, row.refuse
-            break
-        node.op = row.op
-        return row
-    problems.add(node, place, why)
-    return None
+    chosen = choose(table.rows_for(node.source), env)
+    if isinstance(chosen, Cause):
+        problems.add(node, chosen.place, chosen.reason)
+        return None
+    node.op = chosen.op
+    return chosen
 
 
 def _fill(template: Template, env: Env) -> Json:

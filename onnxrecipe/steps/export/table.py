@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
+
+import onnx_ir as ir
 
 from onnxrecipe.errors import InputError, Mistakes, Place
 from onnxrecipe.lang import blocks
 from onnxrecipe.lang.scope import Scope
-from onnxrecipe.lang.tree import Expression, Guard, Let, Symbol
+from onnxrecipe.lang.tree import Expression, Let, Symbol
 from onnxrecipe.lang.values import NODE_FIELDS
+from onnxrecipe.lowering import target
+from onnxrecipe.lowering.target import ATTR, NODE
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.spec.ops import OpKey
+from onnxrecipe.spec.ops import OpKey, key_of
+from onnxrecipe.steps import tables
 
 # None stands for null, which deletes a key of the extended table.
 Template: TypeAlias = "Expression | Mapping[str, Template] | list[Template] | None"
 RECORD_FIELDS = (*NODE_FIELDS, "op", "index", "providers", "consumers")
-NODE, ATTR, RECORDS = Symbol("node"), Symbol("attr"), Symbol("records")
+RECORDS = Symbol("records")
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(target.Row):
     """One way to export an op."""
 
-    place: Place
     op: str | int | None = None
-    refuse: str | None = None
-    where: tuple[Guard, ...] = ()
-    let: Let = field(default_factory=Let)
     fields: Template = None
 
 
@@ -42,6 +43,11 @@ class Table:
     let: Let = field(default_factory=Let)
     document: Template = None
     format: str = "json"
+
+    def rows_for(self, source: ir.Node | ir.Value) -> Sequence[Row]:
+        if isinstance(source, ir.Value):
+            return [self.inputs] if self.inputs else []
+        return self.ops.get(key_of(source), ())
 
 
 def load(item: Item, scope: Scope, base: Table | None) -> Table:
@@ -76,16 +82,10 @@ def _row(item: Item, scope: Scope, base: Row | None, mistakes: Mistakes) -> Row:
     row = replace(base, place=item.place) if base else Row(item.place)
     if not isinstance(item.value, dict):
         return replace(row, op=item.value if type(item.value) is int else item.text, refuse=None)
-    given = item.entries()
-    scope = parts.let(item.get("let"), scope, row.let, mistakes)
     if op := item.get("op"):
         row = replace(row, op=op.value if type(op.value) is int else op.text, refuse=None)
-    if "refuse" in given:
-        row = replace(row, refuse=" ".join((item.name("refuse") or "").split()) or None, where=())
-    if "where" in given:
-        with mistakes.catch():
-            row = replace(row, where=parts.guards(item.listed("where"), scope))
-    if "fields" in given:
+    row, scope = tables.with_conditions(row, item, scope, mistakes)
+    if "fields" in item.entries():
         row = replace(row, fields=_merged(row.fields, _template(item["fields"], scope, mistakes)))
     if row.op is None and row.refuse is None:
         mistakes.add(InputError("an entry needs `op` or `refuse`", item.place))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import Assumption, KeptResults
@@ -30,13 +31,16 @@ _HINT = "A `rewrite` before this step can replace that node."
 
 
 def convert(model: Model, target: int) -> KeptResults:
-    subject, current = f"opset {model.opset()} -> {target}", model.opset() or target
-    conversion = Conversion(model, KeptResults(subject=subject, notes=[subject], hint=_HINT))
-    if current < _RETIRED_IN <= target:
-        for node in model.nodes_of({("", name) for name in _RETIRED} - model.declared.keys()):
-            conversion.blocked[f"{node.op_type} was retired in opset {_RETIRED_IN}"].append(walk.title(node))
+    current, conversion = model.opset() or target, between(model, target)
+    conversion.block_retired(current, target)
     conversion.convert(editor.set_opset(model, target))
     return conversion.finish(f"cannot convert the model from opset {current} to {target}")
+
+
+def between(model: Model, target: int) -> Conversion:
+    """One from the model's opset to another, not yet begun."""
+    subject = f"opset {model.opset()} -> {target}"
+    return Conversion(model, KeptResults(subject=subject, notes=[subject], hint=_HINT))
 
 
 class _Culprit(NamedTuple):
@@ -52,8 +56,17 @@ class Conversion:
     def __init__(self, model: Model, effect: KeptResults) -> None:
         self.model, self.effect = model, effect
         self.blocked: dict[str, list[str]] = defaultdict(list)  # the nodes, by the reason
-        self._assumed: list[Assumption] = []
+        self.assumed: list[Assumption] = []
         self._spelled_out: Counter[str] = Counter()
+
+    @property
+    def assumptions(self) -> list[Assumption]:
+        return list(dict.fromkeys(self.assumed))[:_MOST_DOUBTS]
+
+    def block_retired(self, old: int, new: int) -> None:
+        if old < _RETIRED_IN <= new:
+            for node in self.model.nodes_of({("", name) for name in _RETIRED} - self.model.declared.keys()):
+                self.blocked[f"{node.op_type} was retired in opset {_RETIRED_IN}"].append(walk.title(node))
 
     def convert(self, waiting: Iterable[ir.Node], culprit: _Culprit | None = None) -> None:
         target = self.model.opset() or 0
@@ -65,7 +78,7 @@ class Conversion:
                 continue
             builder = Builder(self.model, walk.home(node))
             try:
-                results = respelling.respell(builder, node, target, self._assumed)
+                results = respelling.respell(builder, node, target, self.assumed)
             except FitError as error:
                 self._block(builder, error, node, culprit)
             else:
@@ -101,7 +114,7 @@ class Conversion:
             f"{op}: {count(number, 'node')} spelled out by ONNX's definition"
             for op, number in (+self._spelled_out).items()
         ]
-        return replace(self.effect, notes=[*self.effect.notes, *notes], assumptions=self._assumed[:_MOST_DOUBTS])
+        return replace(self.effect, notes=[*self.effect.notes, *notes], assumptions=self.assumptions)
 
     def _block(self, builder: Builder, error: FitError, node: ir.Node, culprit: _Culprit | None) -> None:
         builder.discard()
@@ -115,7 +128,11 @@ class Conversion:
         if results is None:
             editor.use_model_opset(model, node)
             return
-        takeover = builder.with_copies({old: new for old, new in zip(node.outputs, results, strict=False) if old.name})
+        # An output that nothing reads may have another type now, as the mask of a Dropout does.
+        pairs = {old: new for old, new in zip(node.outputs, results, strict=False) if old.name}
+        unread = [old for old in node.outputs[1:] if old in pairs and not model.is_used(old)]
+        retyped = [old for old in unread if shapes.fact(model, old).dtype != shapes.fact(model, pairs[old]).dtype]
+        takeover = builder.with_copies({old: new for old, new in pairs.items() if old not in retyped})
         for heir in [each for each in builder.nodes if each.op_type == node.op_type][:1] or builder.nodes[-1:]:
             editor.inherit(model, heir, node, documentation=True)
         editor.replace(model, Replacement([node], builder, takeover, self.effect))

@@ -1,0 +1,100 @@
+"""What did not fit a target, and what became of it, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxrecipe.errors import FitError, Place, count, some
+from onnxrecipe.graph import walk
+from onnxrecipe.lowering.target import Cause
+from onnxrecipe.rewrite.picture import Picture
+from onnxrecipe.spec import ops
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one op that fail one condition; or the inputs that do."""
+
+    subject: str
+    cause: str  # for the first of them
+    names: list[str] = field(default_factory=list)
+    noun: str = "node"
+    remedies: Counter[str] = field(default_factory=Counter)  # how many of them each way did away with
+    nearest: list[str] = field(default_factory=list)  # for those that are left: what each way lacked
+
+    @property
+    def heading(self) -> str:
+        return f"{self.subject}, {count(len(self.names), self.noun)} ({some(self.names, 3)})"
+
+    @property
+    def outcome(self) -> str:
+        left = len(self.names) - self.remedies.total()
+        parts = [(number, f"lowered by {name}") for name, number in self.remedies.most_common()]
+        parts += [(left, "not lowered")] if left else []
+        return parts[0][1] if len(parts) == 1 else ", ".join(f"{number:,} {what}" for number, what in parts)
+
+
+@dataclass(eq=False)
+class Use:
+    """All that one way has done."""
+
+    name: str
+    place: Place | None
+    picture: Picture  # of the first time
+    matches: int = 0
+    growth: int = 0  # in nodes
+
+
+@dataclass
+class Account:
+    nodes: int = 0  # that were judged at first
+    found: list[Group] = field(default_factory=list)
+    left: list[Group] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        if not self.found:
+            return f"all of {count(self.nodes, 'node')} fit"
+        rest = f"{total(self.left):,} left" if self.left else "none is left"
+        return f"{total(self.found):,} of {count(self.nodes, 'node')} did not fit; {rest}"
+
+    def lines_of_left(self) -> Iterator[str]:
+        for group in self.left:
+            yield group.heading
+            yield from (f"  {line}" for line in (group.cause, *group.nearest))
+
+
+class MisfitError(FitError):
+    def __init__(self, account: Account, hint: str) -> None:
+        message = f"{count(total(account.left), 'node')} cannot be made to fit the target"
+        super().__init__(message, details=list(account.lines_of_left()), hint=hint)
+        self.account = account
+
+
+def total(groups: Iterable[Group]) -> int:
+    return sum(len(group.names) for group in groups if group.noun == "node")
+
+
+def grouped(misfits: Mapping[ir.Node, Cause], inputs: Sequence[Cause]) -> dict[Group, list[ir.Node]]:
+    """Inputs that fail a condition come first. The nodes that fail the same one make one group, whatever their ops."""
+    groups: dict[object, Group] = {}
+    members: dict[Group, list[ir.Node]] = {}
+    for cause in inputs:
+        group = groups.setdefault(cause.place, Group("the model's inputs", _text(cause), noun="tensor"))
+        group.names.append(str(cause.tensor and cause.tensor.name))
+        members[group] = []
+    for node, cause in misfits.items():
+        subject = "after them" if cause.tensor and cause.place in groups else ops.full_name(ops.key_of(node))
+        group = groups.setdefault((subject, cause.place or cause.reason), Group(subject, _text(cause)))
+        group.names.append(walk.title(node))
+        members.setdefault(group, []).append(node)
+    return members
+
+
+def _text(cause: Cause) -> str:
+    return f"{cause.place}: {cause.reason}" if cause.place else cause.reason

@@ -1,0 +1,259 @@
+"""Makes a model fit a target: inlines, converts and folds what needs that, and carries out a plan for each misfit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx_ir as ir
+
+from onnxrecipe import limits
+from onnxrecipe.analysis import constants
+from onnxrecipe.errors import FitError, at, gist
+from onnxrecipe.graph import editor, walk
+from onnxrecipe.graph.effects import KeptResults
+from onnxrecipe.graph.journal import Event
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.env import Env
+from onnxrecipe.lang.guards import first_objection
+from onnxrecipe.lowering import planning
+from onnxrecipe.lowering.account import Account, Group, MisfitError, Use, grouped
+from onnxrecipe.lowering.planning import Plan, Planner
+from onnxrecipe.lowering.target import Cause, Judge, Offer, Target
+from onnxrecipe.lowering.ways import Definition, RuleWay, Spelling, Way
+from onnxrecipe.rewrite.picture import picture
+from onnxrecipe.transforms import duplicates, folding, inlining
+from onnxrecipe.transforms.opset import conversion, definitions, respelling
+
+_FOLDED_BYTES = 1_000_000  # by which a constant may grow the file, unless its node does not fit
+_FOLDING, _INLINING = "folding", "inlining"
+
+
+class Lowering:
+    def __init__(self, model: Model, target: Target) -> None:
+        self.model, self.target, self.judge = model, target, Judge(model, target)
+        self.account = Account()
+        self._notes: list[str] = []
+        self._conversion = conversion.Conversion(model, KeptResults())
+        self._first_opset, self._first_edit = model.opset(), len(model.journal)
+        self._ways: list[list[Way]] = []
+        self._uses: dict[Way, Use] = {}
+        self._groups: dict[ir.Node, Group] = {}  # of the nodes that did not fit at first
+        self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
+
+    def run(self) -> KeptResults:
+        """Raises MisfitError, unless the target keeps what is left."""
+        mentioned = [RuleWay(self.model, offer.rule) for tier in self.target.using for offer in tier]
+        self._inline(spared=mentioned)
+        self._convert()
+        self._tidy()
+        misfits = self.judge.misfits()
+        self.account.nodes = sum(1 for _ in self.judge.subjects())
+        for group, nodes in self._grouped(misfits).items():
+            self.account.found.append(group)
+            self._groups |= dict.fromkeys(nodes, group)
+        if misfits:
+            self._lower(misfits)
+        self._require_converted()
+        tolerances = [way.tolerance for way in self._uses if way.tolerance is not None]
+        return KeptResults(
+            notes=[*self._notes, self.account.summary, *self.account.lines_of_left()],
+            tolerance=max(tolerances, default=None),
+            assumptions=self._conversion.assumptions,
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """An error in a rule's code ends no run, since another way may work."""
+        failed = [(way, way.failure) for tier in self._ways for way in tier if isinstance(way, RuleWay) and way.failure]
+        return [f"{way.title} was passed over: {error.title}" for way, error in failed]
+
+    # Before the search
+
+    def _inline(self, spared: Sequence[RuleWay] = ()) -> bool:
+        """The local functions that the table does not list, and no rule names. Returns whether there were any."""
+        model, target = self.model, self.target
+        keys = {key[:2] for key in model.ir.functions if not target.lists(key[:2])}
+        keys = {key for key in keys if not any(way.names(key) for way in spared)}
+        if keys and target.ops is None and not any(model.in_function(walk.home(each)) for each in self.judge.misfits()):
+            return False
+        if keys:
+            with self._crediting(_INLINING):
+                self._notes += inlining.inline(model, sorted(keys)).notes
+        return bool(keys)
+
+    def _convert(self) -> None:
+        """A node that the new opset lacks goes on waiting. It is a misfit then, and rules have their turn at it."""
+        model, target = self.model, self.target
+        current = model.opset()
+        if current is None:
+            return
+        wanted = max(min(current, target.most_opset or current), target.least_opset or 0)
+        if wanted != current:
+            self._conversion = conversion.between(model, wanted)
+            waiting = editor.set_opset(model, wanted)
+            self._conversion.convert(node for node in waiting if respelling.exists_at(node.op_type, wanted))
+            self._notes += self._conversion.effect.notes
+
+    # The search
+
+    def _lower(self, misfits: dict[ir.Node, Cause]) -> None:
+        planner = self._planner(self.target.approximate)
+        self._ways = [list(tier) for tier in planner.tiers]
+        misfits = self._settle(planner, misfits)
+        if misfits and self._inline():
+            misfits = self._settle(planner, self.judge.misfits())
+        if misfits and self.target.keeps_misfits and self._spell_out_waiting():
+            misfits = self._settle(planner, self.judge.misfits())
+        if self._tidy():
+            misfits = self.judge.misfits()
+        self.account.uses = list(self._uses.values())
+        for group, nodes in self._grouped(misfits).items():
+            group.nearest = (
+                self._nearest(planner, nodes[0], misfits[nodes[0]]) if nodes and not self._bad_inputs() else []
+            )
+            self.account.left.append(group)
+        if misfits and not self.target.keeps_misfits:
+            raise MisfitError(self.account, self._hint())
+
+    def _planner(self, approximate: bool) -> Planner:
+        model = self.model
+
+        def admits(offer: Offer) -> bool:
+            effect = offer.rule.effect
+            return (
+                isinstance(effect, KeptResults)
+                and (approximate or effect.tolerance is None)
+                and offer.opset <= (model.opset() or 0)
+                and not first_objection(offer.when, Env.for_step(model))
+            )
+
+        tiers: list[list[Way]] = [
+            [RuleWay(model, offer.rule) for offer in tier if admits(offer)] for tier in self.target.using or [()]
+        ]
+        tiers[-1] += [Spelling(model, self._conversion.assumed), Definition(model)]
+        return Planner(self.judge, tiers)
+
+    def _settle(self, planner: Planner, misfits: dict[ir.Node, Cause]) -> dict[ir.Node, Cause]:
+        """Returns those that are left. A change may open a way for a node that had none, so this goes in rounds."""
+        model = self.model
+        while misfits:
+            edits = len(model.journal)
+            with self._crediting(_FOLDING):
+                folding.fold(model, _FOLDED_BYTES, self._known_before(misfits))
+            waiting = list(misfits)  # the last goes first, so that a rule can take in the nodes before it
+            while waiting:
+                node = waiting.pop()
+                if node.graph is not None and (cause := self.judge.cause(node)):
+                    waiting += self._lower_one(planner, node, cause)
+            if len(model.journal) == edits:
+                break
+            editor.sort(model)
+            misfits = self.judge.misfits()
+        return misfits
+
+    def _known_before(self, misfits: Iterable[ir.Node]) -> set[ir.Node]:
+        """The nodes, and those that compute their inputs from constants and shapes alone."""
+        nodes, varying = set(misfits), constants.depending_on_values(self.model)
+        read = (value for node in nodes for value in walk.reads(node))
+        return nodes | set(walk.upstream(read, varying.__contains__))
+
+    def _lower_one(self, planner: Planner, node: ir.Node, cause: Cause) -> Sequence[ir.Node]:
+        """Returns the new nodes."""
+        model = self.model
+        if not any(map(model.is_used, node.outputs)):
+            with self._crediting(_FOLDING):
+                editor.remove_dead(model, node.outputs)
+            return ()
+        # A constant that is an output needs a node to give it its name. A rule may find one that fits.
+        if planning.is_known(model, node) and not (node in planner.lineages and node.outputs[0].is_graph_output()):
+            with self._crediting(_FOLDING):
+                folding.fold_node(model, node)
+        plan = planner.plan(node, cause) if node.graph is not None else None
+        if plan is None:
+            return ()
+        new = self._carry_out(plan)
+        planner.lineages |= dict.fromkeys(new, plan.lineage)
+        return new
+
+    def _carry_out(self, plan: Plan) -> list[ir.Node]:
+        assert plan.change is not None
+        model, way, replacement = self.model, plan.way, plan.change.replacement
+        if way not in self._uses:
+            editor.assign_names(model, replacement.fragment, str(next(iter(replacement.takeover)).name))
+            self._uses[way] = Use(way.name, way.place, picture(replacement))
+        use, nodes = self._uses[way], model.node_count()
+        replacement.fragment.origin = way.place
+        with self._crediting(way.title), at(way.place):
+            plan.change.make()
+        use.matches += 1
+        use.growth += model.node_count() - nodes
+        if model.node_count() > self._most_nodes:
+            raise FitError(
+                f"{way.title} has grown the model to {model.node_count():,} nodes, over the limit", way.place
+            )
+        return [each for node in replacement.fragment.nodes for each in walk.with_inner_nodes(node)]
+
+    @contextmanager
+    def _crediting(self, remedy: str) -> Iterator[None]:
+        """Note it for each of the first misfits that goes meanwhile."""
+        position = len(self.model.journal)
+        yield
+        for event, subject in self.model.journal.since(position):
+            if event is Event.REMOVED and isinstance(subject, ir.Node) and subject in self._groups:
+                self._groups.pop(subject).remedies[remedy] += 1
+
+    # After it
+
+    def _waiting(self) -> list[ir.Node]:
+        return [node for node in self.model.nodes() if node.version is not None]
+
+    def _spell_out_waiting(self) -> bool:
+        """Even a node that is kept has to be of the model's opset."""
+        defined = [node for node in self._waiting() if definitions.has_definition(self.model.op_of(node))]
+        with self._crediting(Definition.name):
+            self._conversion.convert(defined)
+        return bool(defined)
+
+    def _require_converted(self) -> None:
+        first, now = self._first_opset, self.model.opset()
+        if first is not None and now is not None and first != now:
+            self._conversion.blocked.clear()
+            self._conversion.block_retired(first, now)
+            self._conversion.convert(self._waiting())
+            self._conversion.finish(f"cannot convert the model from opset {first} to {now}")
+
+    def _tidy(self) -> bool:
+        """Among the new nodes, fold constants and merge duplicates. Returns whether there were any."""
+        model, edits = self.model, len(self.model.journal)
+        added = (each for event, each in model.journal.since(self._first_edit) if event is Event.ADDED)
+        made = (each for each in added if isinstance(each, ir.Node) and each.version is None)
+        new = {node for node in made if node.graph is not None and not any(map(ir.Value.is_graph_output, node.outputs))}
+        if new:
+            folding.fold(model, _FOLDED_BYTES, new)
+            duplicates.merge_nodes(model, new)
+        return len(model.journal) > edits
+
+    def _bad_inputs(self) -> list[Cause]:
+        used = (value for value in self.model.inputs if self.model.is_used(value))
+        return [cause for value in used if (cause := self.judge.of_tensor(value))]
+
+    def _grouped(self, misfits: dict[ir.Node, Cause]) -> dict[Group, list[ir.Node]]:
+        return grouped(misfits, self._bad_inputs() if misfits else ())
+
+    def _nearest(self, planner: Planner, node: ir.Node, cause: Cause) -> list[str]:
+        lines = []
+        if not self.target.approximate and (plan := self._planner(approximate=True).plan(node, cause)):
+            assert plan.change is not None
+            plan.change.replacement.fragment.discard()
+            if way := plan.approximation:
+                lines.append(f"{way.title} would do, within {way.tolerance:g}; `approximate: true` admits it")
+        for way, obstacle in planner.obstacles(node, cause):
+            where = f" ({way.place})" if way.place else ""
+            lines.append(f"nearest: {way.title}{where}: {gist(obstacle.reason)}")
+        return lines
+
+    def _hint(self) -> str:
+        if self._bad_inputs():
+            return "No rule changes an input. A step before this one can, as `shapes` pins dynamic dims."
+        return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."

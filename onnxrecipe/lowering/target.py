@@ -1,0 +1,134 @@
+"""What a runtime accepts, and whether a node is among that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import onnx_ir as ir
+
+from onnxrecipe.analysis import constants
+from onnxrecipe.errors import FitError, Place
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lang import evaluation
+from onnxrecipe.lang.env import Budget, Env
+from onnxrecipe.lang.guards import first_objection
+from onnxrecipe.lang.tree import Guard, Let, Symbol
+from onnxrecipe.lang.values import NodeView, View
+from onnxrecipe.rewrite.rule import Rule
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.ops import OpKey
+
+NODE, ATTR, TENSOR = Symbol("node"), Symbol("attr"), Symbol("x")
+
+
+class Cause(NamedTuple):
+    """Why a node does not fit."""
+
+    place: Place | None
+    reason: str
+    tensor: ir.Value | None = None  # the one that fails `tensors`
+
+
+NO_ENTRY = Cause(None, "the table has no entry for this op")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One form of an op that a table accepts, or refuses."""
+
+    place: Place
+    refuse: str | None = None
+    where: tuple[Guard, ...] = ()
+    let: Let = field(default_factory=Let)
+
+
+AnyRow = TypeVar("AnyRow", bound=Row)
+
+
+def choose(rows: Iterable[AnyRow], env: Env) -> AnyRow | Cause:
+    """The first row whose conditions hold."""
+    cause = NO_ENTRY
+    for row in rows:
+        # The conditions that need no `let` go first, so that it runs only for nodes that they admit.
+        guards = sorted(row.where, key=lambda guard: not guard.test.reads.isdisjoint(row.let.needs))
+        try:
+            if objection := first_objection(guards, env):
+                cause = Cause(*objection)
+                continue
+            evaluation.run_let(row.let, env)
+        except FitError as error:
+            return Cause(error.place, error.message)
+        return row if row.refuse is None else Cause(row.place, row.refuse)
+    return cause
+
+
+class Offer(NamedTuple):
+    """A rule that a target may use."""
+
+    rule: Rule
+    when: Sequence[Guard]  # of the steps that it stands in
+    opset: int  # the least that it needs
+
+
+@dataclass(frozen=True)
+class Target:
+    ops: Mapping[OpKey, Sequence[Row]] | None = None  # None for any op
+    tensors: tuple[Guard, ...] = ()
+    least_opset: int | None = None
+    most_opset: int | None = None
+    using: Sequence[Sequence[Offer]] = ()  # by recipe, the preferred one first
+    approximate: bool = False
+    keeps_misfits: bool = False
+    view: Callable[[Model, ir.Node], View] = NodeView  # what `node` is in a condition
+    only_records: bool = False  # as in an export, which leaves out constants, bodies and functions
+
+    def lists(self, key: OpKey) -> bool:
+        return self.ops is not None and key in self.ops
+
+
+class Judge:
+    def __init__(self, model: Model, target: Target) -> None:
+        self.model, self.target = model, target
+        self._tensors: dict[ir.Value, Cause | None] = {}
+        self._edits = len(model.journal)
+
+    def subjects(self) -> Iterator[ir.Node]:
+        """The nodes that have to fit, producers first. A function that the table lists is the runtime's own affair."""
+        model, target = self.model, self.target
+        for graph in [model.graph] if target.only_records else model.graphs():
+            if target.ops is None or not model.in_function(graph):
+                yield from graph
+
+    def misfits(self) -> dict[ir.Node, Cause]:
+        return {node: cause for node in self.subjects() if (cause := self.cause(node))}
+
+    def cause(self, node: ir.Node, originals: Mapping[ir.Value, ir.Value] | None = None) -> Cause | None:
+        """None if it fits. `originals` has the tensor of the model for each new one that is to take its place."""
+        model, target = self.model, self.target
+        if target.only_records and (not node.outputs or constants.is_const(model, node.outputs[0])):
+            return None
+        if target.ops is not None:
+            view = target.view(model, node)
+            env = Env(model, {NODE: view, ATTR: view.field("attr")}, Budget())
+            if isinstance(chosen := choose(target.ops.get(ops.key_of(node), ()), env), Cause):
+                return chosen
+        if node.version is not None:
+            return Cause(None, f"opset {model.opset()} does not have it in this form")
+        for value in (*node.inputs, *node.outputs) if target.tensors else ():
+            if value is not None and value.name != "":
+                cause = self.of_tensor(originals.get(value, value) if originals else value)
+                if cause:
+                    return cause
+        return None
+
+    def of_tensor(self, value: ir.Value) -> Cause | None:
+        model = self.model
+        if self._edits != len(model.journal):
+            self._tensors, self._edits = {}, len(model.journal)
+        if value not in self._tensors:
+            guards = () if constants.is_const(model, value) else self.target.tensors
+            objection = first_objection(guards, Env(model, {TENSOR: value}, Budget()))
+            self._tensors[value] = objection and Cause(*objection, value)
+        return self._tensors[value]

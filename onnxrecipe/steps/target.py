@@ -1,0 +1,120 @@
+"""`target`: says what the runtime accepts, and has the model lowered to that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnxrecipe.errors import Mistakes
+from onnxrecipe.graph.effects import Effect
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.scope import Scope
+from onnxrecipe.lang.tree import Guard
+from onnxrecipe.lang.values import NODE_FIELDS
+from onnxrecipe.lowering.driver import Lowering
+from onnxrecipe.lowering.target import ATTR, NODE, TENSOR, Offer, Row, Target
+from onnxrecipe.recipe import parts
+from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.loader import Context
+from onnxrecipe.recipe.plan import Entry, Log, Part, Step
+from onnxrecipe.spec.ops import OpKey
+from onnxrecipe.steps import opset, tables
+from onnxrecipe.steps.rewrite import Rewrite
+
+_LIBRARY = "lowerings"
+
+
+def load(item: Item, context: Context) -> Sequence[Part]:
+    earlier, base = tables.extended(item, context, "target", Lower)
+    target, given, mistakes = base.target if base else Target(), item.entries(), Mistakes()
+    if "using" in given or base is None:  # first, since the table may list ops that those recipes declare
+        with mistakes.catch():
+            target = replace(target, using=using(item, context))
+    if "opset" in given:
+        with mistakes.catch():
+            least, most = item.load("opset", _opsets) or (None, None)
+            target = replace(target, least_opset=least, most_opset=most)
+    if "tensors" in given:
+        with mistakes.catch():
+            scope = context.scope.plus([TENSOR], fields=())
+            target = replace(target, tensors=parts.guards(item.listed("tensors"), scope))
+    if table := item.get("ops"):
+        inherited = (base.target.ops or {}) if base else None
+        target = replace(target, ops=_ops(table, context.scope, inherited, mistakes))
+    mistakes.raise_all()
+    if base is None and not any(map(item.get, ("ops", "opset", "tensors"))):
+        raise item.error("`target` needs `ops`, `opset`, `tensors` or `extends`")
+    keeps = item.option("otherwise", "keep" if target.keeps_misfits else "refuse") == "keep"
+    target = replace(target, approximate=item.option("approximate", target.approximate), keeps_misfits=keeps)
+    return [*earlier, Lower(target)]
+
+
+def using(item: Item, context: Context) -> list[list[Offer]]:
+    """The rules of each recipe that `item` lists under `using`."""
+    found, mistakes = [], Mistakes()
+    for each in item.listed("using") if item.get("using") else [Item.of(_LIBRARY, item.place)]:
+        with mistakes.catch():
+            recipe = context.use(each)
+            found.append(list(_offers(recipe.entries, ())))
+            if not found[-1]:
+                raise each.error(f"{recipe.name} has no rules", "A target uses only `rewrite` steps.")
+    mistakes.raise_all()
+    return found
+
+
+def _offers(members: Sequence[Part], when: Sequence[Guard]) -> Iterator[Offer]:
+    for part in members:
+        if isinstance(part, Entry):
+            yield from _offers(part.parts, (*when, *part.when))
+        elif isinstance(part, Rewrite):
+            yield Offer(part.rule, when, part.least_opset)
+
+
+def _opsets(item: Item) -> tuple[int | None, int | None]:
+    if not isinstance(item.value, dict):
+        return opset.version(item), opset.version(item)
+    least, most = item.load("min", opset.version, True), item.load("max", opset.version)
+    if least and most and least > most:
+        raise item.error(f"no opset is at least {least} and at most {most}")
+    return least, most
+
+
+def _ops(
+    table: Item, scope: Scope, base: Mapping[OpKey, Sequence[Row]] | None, mistakes: Mistakes
+) -> dict[OpKey, Sequence[Row]]:
+    """An op with nothing after its colon is accepted in any form. A written `null` takes it out of the base."""
+    rows = dict(base or {})
+    if isinstance(table.value, list):
+        entries = [(each.text, Item(None, each.place)) for each in table.value]
+    else:
+        entries = list(table.entries().items())
+    for name, item in entries:
+        with mistakes.catch():
+            key = scope.op(name, item.key_place or item.place)
+            old = rows.pop(key, ())
+            if item.value is None and item.text and base is not None:
+                if not old:
+                    hint = f"To accept it, write nothing after `{name}:`."
+                    raise item.error(f"`null` takes an op out, and the extended target does not list {name}", hint)
+                continue
+            inherited = old[0] if len(old) == 1 and isinstance(item.value, dict) else None
+            inner = scope.plus([NODE], NODE_FIELDS).plus([ATTR], scope.keywords([key]))
+            rows[key] = [
+                tables.with_conditions(replace(inherited or Row(each.place), place=each.place), each, inner, mistakes)[
+                    0
+                ]
+                for each in item.listed()
+            ]
+    return rows
+
+
+@dataclass(frozen=True)
+class Lower(Step):
+    target: Target
+
+    def run(self, model: Model, log: Log) -> Effect:
+        lowering = Lowering(model, self.target)
+        log.account = lowering.account
+        effect = lowering.run()
+        log.warnings += lowering.warnings
+        return effect

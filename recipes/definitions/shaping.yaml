@@ -1,0 +1,75 @@
+version: 1
+description: |
+  Definitions for rules that rearrange tensors, under `import: [shaping]`.
+  The capitalised ones only build, and they build no node that would change nothing.
+
+define: |
+  def is_float(x):
+      """Whether x is of a type that runtimes have every layer for."""
+      return dtype(x) in ["float32", "float16"]
+
+  def around(x, first, last):
+      """The shape of x as three dims: all before the axis `first`, those from there to `last`, and all after."""
+      dims = shape(x)
+      return [prod(dims[:first]), prod(dims[first:last + 1]), prod(dims[last + 1:])]
+
+  def aligned(x, n):
+      """The shape of x, as it broadcasts among tensors of rank n."""
+      return [1] * (n - rank(x)) + shape(x)
+
+  def runs(dims, kinds):
+      """The axes, without those of size 1, in groups of neighbours that are of one kind."""
+      groups = []
+      for axis in [i for i, dim in enumerate(dims) if not same(dim, 1)]:
+          if groups and kinds[groups[-1][0]] == kinds[axis]:
+              groups = groups[:-1] + [groups[-1] + [axis]]
+          else:
+              groups += [[axis]]
+      return groups
+
+  def merged(dims, groups):
+      """One dim for each group of axes."""
+      return [prod([dims[axis] for axis in group]) for group in groups]
+
+  def Shaped(x, dims):
+      """x with these dims, of which one may be dynamic."""
+      if same(shape(x), dims):
+          return x
+      target = dims if is_static(dims) else [dim if is_static(dim) else -1 for dim in dims]
+      assert 0 not in target and sum([dim == -1 for dim in target]) <= 1, "a constant cannot say this shape"
+      return Reshape(x, array(target, "int64"))
+
+  def Permuted(x, perm):
+      """x with its axes in this order."""
+      return x if perm == sorted(perm) else Transpose(x, perm=perm)
+
+  def Swapped(x, first, second):
+      """x with two axes exchanged."""
+      return Permuted(x, [first if i == second else second if i == first else i for i in range(rank(x))])
+
+  def Part(x, axis, start, end):
+      """The positions from `start` up to `end` along one axis."""
+      if start == 0 and same(end, shape(x)[axis]):
+          return x
+      return Slice(x, starts=[start], ends=[end], axes=[axis])
+
+  def Joined(parts, axis):
+      """The parts, one after the other."""
+      return Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
+
+  def Affine(x, factor, offset):
+      """x * factor + offset, for two numbers."""
+      scaled = x if factor == 1 else Mul(x, factor)
+      return scaled if offset == 0 else Add(scaled, offset)
+
+  def Cropped(x, pads):
+      """Images without what the negative ones among a Conv's pads take off."""
+      n = len(pads) // 2
+      for i in range(n):
+          if min(pads[i], pads[n + i]) < 0:
+              x = Slice(x, starts=[max(-pads[i], 0)], ends=[pads[n + i] if pads[n + i] < 0 else inf], axes=[2 + i])
+      return x
+
+  def without_crops(pads):
+      """The pads that are left after `Cropped`."""
+      return [max(pad, 0) for pad in pads]

@@ -1,0 +1,123 @@
+version: 1
+description: Reductions by pools, by MatMul and by each other.
+import: [shaping]
+
+define: |
+  def Rows(x, axes):
+      """A matrix with one row for each value of the result."""
+      others = [axis for axis in range(rank(x)) if axis not in axes]
+      return Shaped(Permuted(x, others + axes), merged(shape(x), [others, axes]))
+
+  def is_block(axes):
+      return axes and axes == range(axes[0], axes[-1] + 1)
+
+  def reduced_size(x, axes):
+      n = prod([shape(x)[axis] for axis in axes])
+      assert is_static(n) and n > 0 and axes
+      return n
+
+steps:
+  - rewrite:
+      - id: global-pool-by-reduction
+        match: y = (Op := GlobalAveragePool | GlobalMaxPool)(x)
+        let: axes = range(2, rank(x))
+        replace: y = ReduceMean(x, axes=axes) if Op == "GlobalAveragePool" else ReduceMax(x, axes=axes)
+
+      - id: global-pool-by-window
+        match: y = (Op := GlobalAveragePool | GlobalMaxPool)(x)
+        let: kernel = shape(x)[2:]
+        where: is_static(kernel)
+        replace: y = AveragePool(x, kernel_shape=kernel) if Op == "GlobalAveragePool" else MaxPool(x, kernel_shape=kernel)
+
+      - id: reduction-by-global-pool
+        match: y = normal((Op := ReduceMean | ReduceMax)(x, axes=axes, keepdims=_))
+        where: is_float(x) and axes
+        replace: |
+          if rank(x) == 4 and axes == [2, 3]:
+              images = x
+          else:
+              rows = Rows(x, axes)
+              images = Shaped(rows, [1] + shape(rows) + [1])
+          y = Shaped(GlobalAveragePool(images) if Op == "ReduceMean" else GlobalMaxPool(images), shape(y))
+
+      - id: reduction-by-window
+        match: y = normal((Op := ReduceMean | ReduceMax)(x, axes=axes, keepdims=_))
+        let: kernel = [reduced_size(x, axes), 1]
+        where: is_float(x) and is_block(axes)
+        replace: |
+          images = Shaped(x, [1] + around(x, axes[0], axes[-1]))
+          pooled = AveragePool(images, kernel_shape=kernel) if Op == "ReduceMean" else MaxPool(images, kernel_shape=kernel)
+          y = Shaped(pooled, shape(y))
+
+      - id: reduction-by-matmul
+        match: y = normal((Op := ReduceMean | ReduceSum)(x, axes=axes, keepdims=_))
+        let: n = reduced_size(x, axes)
+        where: dtype(x) == "float32" or dtype(x) == "float16" and n <= 2**14
+        replace: y = Shaped(MatMul(Rows(x, axes), full([n, 1], 1 / n if Op == "ReduceMean" else 1.0)), shape(y))
+
+      - id: sum-by-mean
+        match: y = normal(ReduceSum(x, axes=axes, keepdims=keep))
+        where: dtype(x) == "float32"
+        replace: y = Mul(ReduceMean(x, axes=axes, keepdims=keep), reduced_size(x, axes))
+
+      - id: mean-by-sum
+        match: y = normal(ReduceMean(x, axes=axes, keepdims=keep))
+        where: dtype(x) == "float32"                    # a sum may overflow float16
+        replace: y = Mul(ReduceSum(x, axes=axes, keepdims=keep), 1 / reduced_size(x, axes))
+
+      - id: min-by-max
+        match: y = ReduceMin(x, **attrs)
+        where: is_float(x)
+        replace: y = Neg(ReduceMax(Neg(x), **attrs))
+
+      - id: norm-by-sum
+        match: y = (Op := ReduceL1 | ReduceL2 | ReduceSumSquare | ReduceLogSum)(x, **attrs)
+        where: dtype(x) == "float32"
+        replace: |
+          total = ReduceSum(Abs(x) if Op == "ReduceL1" else x if Op == "ReduceLogSum" else Mul(x, x), **attrs)
+          y = Sqrt(total) if Op == "ReduceL2" else Log(total) if Op == "ReduceLogSum" else total
+
+      - id: reduction-keeping-dims
+        match: y = normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceProd)(x, axes=axes, keepdims=0))
+        where: axes
+        replace: y = Squeeze(Op(x, axes=axes, keepdims=1), axes=axes)
+
+      - id: reduction-along-one-axis
+        match: y = normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceProd)(x, axes=axes, keepdims=_))
+        where: axes and axes != [rank(x) - 1]
+        replace: y = Shaped(Op(Rows(x, axes), axes=[1], keepdims=1), shape(y))
+
+tests:
+  - rule: global-pool-by-reduction
+    opset: [11, 18]
+    model: &pools |
+      g (float[N,3,4,5] x) => (float[N,3,1,1] y, float[N,3,1,1] z) { y = GlobalAveragePool (x)  z = GlobalMaxPool (x) }
+    expect: {matches: 2}
+  - rule: global-pool-by-window
+    model: *pools
+    expect: {matches: 2}
+  - rule: reduction-by-global-pool
+    model: &means |
+      g (float[2,3,4,5] x) => (float[2,3] a, float[2,1,4,5] b, float[3,5] c) {
+        a = ReduceMean <axes = [-1, 2], keepdims = 0> (x)
+        b = ReduceMax <axes = [1]> (x)
+        c = ReduceMean <axes = [0, 2], keepdims = 0> (x)
+      }
+    expect: {matches: 3}
+  - {rule: reduction-by-window, model: *means, expect: {matches: 2}}
+  - {rule: reduction-by-matmul, model: *means, expect: {matches: 2}}
+  - {rule: mean-by-sum, model: *means, expect: {matches: 2}}
+  - {rule: reduction-keeping-dims, model: *means, expect: {matches: 2}}
+  - {rule: reduction-along-one-axis, model: *means, expect: {matches: 3}}
+  - rule: sum-by-mean
+    model: g (float[2,3,4] x) => (float[2,1,4] y, float z) <int64[1] a = {1}> { y = ReduceSum (x, a)  z = ReduceSum <keepdims = 0> (x) }
+    expect: {matches: 2}
+  - rule: min-by-max
+    model: g (float[2,3,4] x) => (float[2,1,4] y) { y = ReduceMin <axes = [1]> (x) }
+  - rule: norm-by-sum
+    opset: [11, 17]
+    model: |
+      g (float[3,4] x) => (float[3,1] a, float[4] b, float[1,1] c) {
+        a = ReduceL2 <axes = [1]> (x)  b = ReduceL1 <axes = [0], keepdims = 0> (x)  c = ReduceSumSquare (x)
+      }
+    expect: {matches: 3}

@@ -1,0 +1,186 @@
+version: 1
+description: |
+  Make a model run in OpenCV's DNN module, as of version 4.6, which Debian 12 ships.
+  The result has fixed shapes, float32 throughout, and its weights in one file.
+import: [shaping]
+params:
+  shape: {type: list, default: null, help: "For a dynamic model: the shape of the only input, as in 1,3,224,224."}
+  inputs: {type: map, default: null, help: "Or shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
+  dims: {type: map, default: null, help: "Or sizes for named dims, as in batch_size=1."}
+
+# OpenCV publishes no table, and takes many forms that it then computes wrongly. So each limit is read off its source, at
+# the tag 4.6.0, in modules/dnn/src: parseConv and its like are in onnx/onnx_importer.cpp, and the other files in layers/.
+define: |
+  def spans(k, x, axis):
+      """Whether k has one value for each position in a block of x's axes that begins at `axis`. See scale_layer.cpp."""
+      dims = aligned(k, rank(x))
+      last = max([i for i, dim in enumerate(dims) if dim != 1] + [axis])
+      return rank(k) <= rank(x) and prod(dims[:axis]) == 1 and dims[axis:last + 1] == shape(x)[axis:last + 1]
+
+  def is_number(k, x):
+      return is_const(k) and size(k) == 1 and rank(k) <= rank(x)
+
+  def are_alike(xs):
+      """See eltwise_layer.cpp, which takes no constants."""
+      return all([not is_const(x) and shape(x) == shape(xs[0]) for x in xs])
+
+  def is_false_gate(x, gate):
+      """The fusions never check that a gate is computed from the x that it is multiplied with."""
+      return matches(gate, HardSigmoid(_, **_) | Tanh(Softplus(_))) and not matches(gate, HardSigmoid(x, **_) | Tanh(Softplus(x)))
+
+  def has_weights(node):
+      """getBlob takes constants, and fails on an input that is left out by an empty name."""
+      return all([x is not None and is_const(x) for x in node.inputs[1:]])
+
+  def is_plain_window(attr):
+      """With `auto_pad`, a pool rounds up, and SAME_LOWER is taken for SAME_UPPER. See setCeilMode."""
+      return "kernel_shape" in attr and "auto_pad" not in attr and len(attr.kernel_shape) == 2
+
+  def is_repeated(attr, old, new):
+      """cv::resize rounds otherwise than ONNX, unless the factors are whole."""
+      form = [attr.mode, attr.coordinate_transformation_mode, attr.nearest_mode]
+      return form == ["nearest", "asymmetric", "floor"] and new[2] % old[2] == new[3] % old[3] == 0
+
+  def is_interpolated(attr, new):
+      """In a model that torch made, parseResize takes any other grid for this one."""
+      is_centred = "coordinate_transformation_mode" in attr and like(attr.coordinate_transformation_mode, "*half_pixel")
+      return attr.mode == "linear" and is_centred and min(new[2:]) > 1
+
+steps:
+  - use:
+      - remove_weight_inputs
+      - {recipe: static_shapes, with: {shape: $shape, inputs: $inputs, dims: $dims}}
+      - float32                         # getMatFromTensor reads no float16
+      - single_file                     # nor a data file
+
+  - target:
+      opset: {min: 7, max: 11}          # parseSqueeze, parseSplit and parseReduce know their settings only as attributes
+      tensors:
+        - dtype(x) == "float32" or is_output(x)         # parseCast changes nothing; an ArgMax gives floats
+        - is_static(x) and size(x) > 0
+        - rank(x) >= 2 or is_output(x)                  # a cv::Mat has at least two axes
+      ops:
+        # Layers
+        Conv:                           # parseConv
+          where: is_plain_window(attr) and has_weights(node)
+        ConvTranspose:                  # parseConvTranspose; convolution_layer.cpp
+          where:
+            - is_plain_window(attr) and has_weights(node) and "output_shape" not in attr
+            - attr.pads[:2] == attr.pads[2:] and max(attr.dilations) == 1 and attr.group == 1
+        Gemm:                           # parseGemm reads none of alpha, beta and transA, and takes no transB for 1
+          where:
+            - '"transB" in attr and [attr.alpha, attr.beta, attr.transA] == [1, 1, 0]'
+            - has_weights(node) and (not attr.C or shape(attr.C)[-1:] == shape(node.outputs[0])[1:] == [size(attr.C)])
+        MatMul:                         # parseMatMul; fully_connected_layer.cpp
+          - where: is_const(attr.B) and rank(attr.B) == 2 and not is_const(attr.A)
+          - where: not is_const(attr.A) and not is_const(attr.B) and shape(attr.A)[:-2] == shape(attr.B)[:-2]
+        MaxPool:                        # parseMaxPool; pooling_layer.cpp
+          where:
+            - is_plain_window(attr) and len(node.outputs) == 1 and max(attr.dilations) == 1
+            - not attr.ceil_mode or not any(attr.pads)
+        AveragePool:                    # parseAveragePool counts the pads if torch made the model, whatever the node says
+          where: is_plain_window(attr) and not any(attr.pads) and not attr.ceil_mode
+        GlobalAveragePool: &image
+          where: rank(attr.X) == 4
+        GlobalMaxPool: *image
+        LRN: *image
+        BatchNormalization:             # parseBatchNormalization
+          where: has_weights(node) and len(node.outputs) == 1
+        Resize:                         # parseResize; resize_layer.cpp works out the factors from the sizes
+          let: old, new = shape(attr.X), shape(node.outputs[0])
+          where:
+            - '"mode" in attr and is_const(node.inputs[1:]) and len(old) == 4 and old[:2] == new[:2]'
+            - not attr.scales or [n * k for n, k in zip(old, attr.scales)] == new
+            - is_repeated(attr, old, new) or is_interpolated(attr, new)
+        Softmax: &one_axis              # parseSoftMax spans one axis, where opset 11 spans all from there on
+          where: prod(shape(attr.input)[normal(attr).axis + 1:]) == 1
+        LogSoftmax: *one_axis
+        ArgMax: &position               # parseArg
+          where: is_output(node.outputs[0])
+        ArgMin: *position
+        ReduceMean: &reduction          # parseReduce
+          where: attr.axes != [] and len(normal(attr).axes) < rank(attr.data)
+        ReduceSum: *reduction
+        ReduceMax: *reduction
+        ReduceMin: *reduction
+
+        # Arithmetic. Where shapes differ, parseBias and parseMul make a Scale layer, which begins at a fixed axis.
+        Add: &bias
+          - where: are_alike(node.inputs) or is_number(attr.B, attr.A)
+          - where: not is_const(attr.A) and spans(attr.B, attr.A, rank(attr.A) - rank(attr.B) if is_const(attr.B) else 1)
+        Sub: *bias
+        Mul:
+          - where: is_false_gate(attr.A, attr.B)
+            refuse: onnx_graph_simplifier.cpp would take this for a HardSwish or a Mish
+          - &alike_or_number {where: "are_alike(node.inputs) or is_number(attr.B, attr.A)"}
+          - &scale {where: "not is_const(attr.A) and size(attr.B) > 1 and spans(attr.B, attr.A, 1)"}
+          - where: not is_const(attr.A) and not is_const(attr.B) and size(attr.A) > 1 and spans(attr.A, attr.B, 1)
+        Div: [*alike_or_number, *scale]
+        Pow:                            # parsePow
+          where: is_number(attr.Y, attr.X)
+        Sum: &alike                     # parseBias, parseMinMax
+          where: are_alike(node.inputs) and len(node.inputs) > 1
+        Max: *alike
+        Min: *alike
+
+        # Activations
+        Clip:                           # parseClip knows the bounds only as attributes
+          where: len(node.inputs) == 1
+        PRelu:                          # parsePRelu
+          where: is_const(attr.slope) and size(attr.slope) == shape(attr.X)[1] and spans(attr.slope, attr.X, 1)
+        Abs:
+        Ceil:
+        Cos:
+        Elu:
+        Erf:
+        Exp:
+        Floor:
+        HardSigmoid:
+        Identity:
+        LeakyRelu:
+        Log:
+        Neg:
+        Reciprocal:
+        Relu:
+        Round:
+        Selu:
+        Sigmoid:
+        Sign:
+        Sin:
+        Softplus:
+        Softsign:
+        Sqrt:
+        Tanh:
+
+        # Layout
+        Reshape:                        # parseReshape
+          where: is_const(attr.shape) and size(attr.shape) > 0
+        Flatten:
+        Transpose:
+        Concat:                         # parseConcat makes a layer of each constant, and no two layers may share a name
+          where: len(node.inputs) > 1
+        Split:                          # parseSplit
+          where: len(node.outputs) > 1
+        Slice:                          # parseSlice; slice_layer.cpp
+          where:
+            - has_weights(node) and min(attr.starts) >= 0 and min(attr.ends) > 0 and min(attr.steps) > 0
+            - attr.axes[0] >= 0 and attr.axes == range(attr.axes[0], attr.axes[-1] + 1)
+        Pad:                            # parsePad; padding_layer.cpp
+          where: has_weights(node) and min(attr.pads) >= 0 and attr.mode == "constant"
+
+tests:
+  - name: ReLU6 with its bounds as inputs, and a Conv that does not say its kernel's size
+    model: |
+      g (float[1,3,8,8] x, float[4,3,3,3] w) => (float[1,4,6,6] y) <float low = {0}, float high = {6}> {
+        c = Conv (x, w)  y = Clip (c, low, high)
+      }
+    weights: [w]
+    expect: {ops: {Clip: 0, HardSigmoid: 1}, where: 'opset() == 11 and "kernel_shape" in nodes("Conv")[0].attr'}
+  - name: a layer normalization broadcasts along the last axis
+    model: g (float[1,5,8] x, float[8] k) => (float[1,5,8] y) { y = LayerNormalization (x, k, k) }
+    weights: [k]
+    expect: {ops: {LayerNormalization: 0}}
+  - name: a model that runs there is left alone
+    opset: 11
+    model: g (float[1,8] x) => (float[1,8] y) { y = Relu (x) }
+    expect: {unchanged: true}
