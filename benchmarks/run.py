@@ -1,7 +1,7 @@
 """Times whole commands beside their peers, and prints the tables of docs/performance.md.
 
     pip install ".[bench]"
-    python benchmarks/run.py [start] [weights] [memory] [nodes] [growth] [simplify] [--models FOLDER]
+    python benchmarks/run.py [start] [weights] [memory] [nodes] [growth] [targets] [simplify] [--models FOLDER]
 
 It needs Linux or macOS, 7 GB of memory (for a peer) and 4 GB in the temporary folder. `simplify`
 downloads two models from huggingface.co, and also takes those in FOLDER. `memory` takes the YOLOX there.
@@ -24,17 +24,18 @@ RELU = "{match: y = Relu(x), replace: 'y = Max(x, 0)', expect: 1}"
 NEG_SUB = "{match: 'y = Neg(Sub(a, b))', replace: 'y = Sub(b, a)', expect: {min: 1}}"
 
 
-def measure(commands, runs, output=None):
+def measure(commands, runs, output=None, exit_status=0):
     """For each command, the median seconds and the peak MiB of its largest process. The commands take turns."""
     seconds, peaks = {name: [] for name in commands}, dict.fromkeys(commands, 0)
+    errors = subprocess.DEVNULL if exit_status else None
     for _ in range(runs):
         for name, command in commands.items():
             if output:
                 output.unlink(missing_ok=True)
                 os.sync()
             start = time.perf_counter()
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            if status:
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors).pid, 0)
+            if os.waitstatus_to_exitcode(status) != exit_status:
                 raise SystemExit(f"{name} failed")
             seconds[name].append(time.perf_counter() - start)
             peaks[name] = max(peaks[name], usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
@@ -148,6 +149,20 @@ def nodes(folder, _):
     show("One match in four nodes", measure(commands, 3))
 
 
+def targets(folder, _):
+    """10,000 nodes in blocks of ten, of which four do not fit: a Split, a Neg, a HardSwish and a Pow."""
+    block = (
+        "a{i}, b{i} = Split<axis=1>(t{i}) c{i} = Neg(a{i}) d{i} = HardSwish(b{i}) e{i} = Concat<axis=1>(c{i}, d{i}) "
+        "f{i} = Tanh(e{i}) g{i} = Pow(f{i}, two) h{i} = Add(g{i}, t{i}) k{i} = LAST(h{i}) m{i} = Mul(k{i}, two) "
+        "t{j} = Tanh(m{i})"
+    )
+    for title, last, status in (("Lowered", "Sigmoid", 0), ("Refused for its 1,000 Cos nodes", "Cos", 1)):
+        model, lines = folder / "m.onnx", [block.replace("LAST", last).format(i=i, j=i + 1) for i in range(1_000)]
+        elsewhere(make, model, lines, 8, 0, "", "<float two = {2}>")
+        command = [OURS, "apply", "small_npu", model, "-o", folder / "out.onnx"]
+        show(title, measure({"`small_npu`, 10,000 nodes": command}, 3, exit_status=status))
+
+
 def simplify(folder, extra):
     from huggingface_hub import hf_hub_download
 
@@ -169,7 +184,7 @@ def simplify(folder, extra):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, weights, memory, nodes, growth, simplify)}
+    parts = {part.__name__: part for part in (start, weights, memory, nodes, growth, targets, simplify)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--models", type=Path)

@@ -22,6 +22,7 @@ steps:
       - lowerings/axes
       - lowerings/resizing
       - lowerings/integers
+      - lowerings/separating
       - unroll_rnn
       - fuse_hardswish
       - fuse_gelu

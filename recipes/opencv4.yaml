@@ -17,8 +17,13 @@ define: |
       last = max([i for i, dim in enumerate(dims) if dim != 1] + [axis])
       return rank(k) <= rank(x) and prod(dims[:axis]) == 1 and dims[axis:last + 1] == shape(x)[axis:last + 1]
 
+  def is_safe(x):
+      """An activation is fused into a MatMul before it, and is lost if that has no weight. See fully_connected_layer.cpp."""
+      return not matches(x, MatMul(_, _)) or is_const(producer(x).inputs[1])
+
   def is_number(k, x):
-      return is_const(k) and size(k) == 1 and rank(k) <= rank(x)
+      """Arithmetic with one number becomes a Power layer, which is an activation."""
+      return is_const(k) and size(k) == 1 and rank(k) <= rank(x) and is_safe(x)
 
   def are_alike(xs):
       """See eltwise_layer.cpp, which takes no constants."""
@@ -85,7 +90,7 @@ steps:
         GlobalMaxPool: *image
         LRN: *image
         BatchNormalization:             # parseBatchNormalization
-          where: has_weights(node) and len(node.outputs) == 1
+          where: has_weights(node) and len(node.outputs) == 1 and not matches(attr.X, MatMul(_, _))
         Resize:                         # parseResize; resize_layer.cpp works out the factors from the sizes
           let: old, new = shape(attr.X), shape(node.outputs[0])
           where:
@@ -107,7 +112,9 @@ steps:
         # Arithmetic. Where shapes differ, parseBias and parseMul make a Scale layer, which begins at a fixed axis.
         Add: &bias
           - where: are_alike(node.inputs) or is_number(attr.B, attr.A)
-          - where: not is_const(attr.A) and spans(attr.B, attr.A, rank(attr.A) - rank(attr.B) if is_const(attr.B) else 1)
+          - where:
+              - not is_const(attr.A) and (size(attr.B) > 1 or not is_const(attr.B))
+              - spans(attr.B, attr.A, rank(attr.A) - rank(attr.B) if is_const(attr.B) else 1)
         Sub: *bias
         Mul:
           - where: is_false_gate(attr.A, attr.B)
@@ -125,40 +132,48 @@ steps:
 
         # Activations
         Clip:                           # parseClip knows the bounds only as attributes
-          where: len(node.inputs) == 1
+          where: len(node.inputs) == 1 and is_safe(node.inputs[0])
         PRelu:                          # parsePRelu
-          where: is_const(attr.slope) and size(attr.slope) == shape(attr.X)[1] and spans(attr.slope, attr.X, 1)
-        Abs:
-        Ceil:
-        Cos:
-        Elu:
-        Erf:
-        Exp:
-        Floor:
-        HardSigmoid:
-        Identity:
-        LeakyRelu:
-        Log:
-        Neg:
-        Reciprocal:
-        Relu:
-        Round:
-        Selu:
-        Sigmoid:
-        Sign:
-        Sin:
-        Softplus:
-        Softsign:
-        Sqrt:
-        Tanh:
+          where:
+            - is_const(attr.slope) and size(attr.slope) == shape(attr.X)[1] and spans(attr.slope, attr.X, 1)
+            - not matches(attr.X, MatMul(_, _))
+        Abs: &activation
+          where: is_safe(node.inputs[0])
+        Ceil: *activation
+        Cos: *activation
+        Elu: *activation
+        Erf: *activation
+        Exp: *activation
+        Floor: *activation
+        HardSigmoid: *activation
+        Identity: *activation
+        LeakyRelu: *activation
+        Log: *activation
+        Neg: *activation
+        Reciprocal: *activation
+        Relu: *activation
+        Round: *activation
+        Selu: *activation
+        Sigmoid: *activation
+        Sign: *activation
+        Sin: *activation
+        Softplus: *activation
+        Softsign: *activation
+        Sqrt: *activation
+        Tanh: *activation
 
         # Layout
         Reshape:                        # parseReshape
           where: is_const(attr.shape) and size(attr.shape) > 0
         Flatten:
         Transpose:
-        Concat:                         # parseConcat makes a layer of each constant, and no two layers may share a name
-          where: len(node.inputs) > 1
+        Concat:
+          where:
+            - len(node.inputs) > 1
+            # ../net_impl_fuse.cpp has each operand computed in place, but nothing computes an input.
+            - all([producer(x) or is_const(x) for x in node.inputs])
+            # parseConcat makes a layer of each constant, and no two layers may share a name.
+            - all([len(consumers(k)) == 1 == sum([k is x for x in node.inputs]) for k in node.inputs if is_const(k)])
         Split:                          # parseSplit
           where: len(node.outputs) > 1
         Slice:                          # parseSlice; slice_layer.cpp

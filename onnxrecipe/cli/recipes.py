@@ -67,7 +67,8 @@ def apply(
     ] = Verify.rules,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Do and check everything, and write no model.")] = False,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a report: .json for scripts, .md for a pull request.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a report: .html to read, .md for a pull request, .json for scripts."),
     ] = None,
     inputs: Annotated[
         list[Path] | None,
@@ -135,7 +136,7 @@ def explain(
     settings: Settings = None,
     limit: Annotated[int, typer.Option(min=1, help="Matches, and kinds of miss, to show for each rule.")] = 8,
 ) -> None:
-    """Show where each rule matches, and why it misses elsewhere."""
+    """Show where each rule matches and why it misses elsewhere, and what does not fit a target."""
     from onnxrecipe.report import text
     from onnxrecipe.runner import applying
 

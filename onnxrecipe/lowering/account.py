@@ -31,10 +31,14 @@ class Group:
         return f"{self.subject}, {count(len(self.names), self.noun)} ({some(self.names, 3)})"
 
     @property
+    def is_lowered(self) -> bool:
+        return self.remedies.total() == len(self.names)
+
+    @property
     def outcome(self) -> str:
         left = len(self.names) - self.remedies.total()
         parts = [(number, f"lowered by {name}") for name, number in self.remedies.most_common()]
-        parts += [(left, "not lowered")] if left else []
+        parts += [(left, "left")] if left else []
         return parts[0][1] if len(parts) == 1 else ", ".join(f"{number:,} {what}" for number, what in parts)
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.analysis import constants
-from onnxrecipe.errors import FitError, at, gist
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.errors import FitError, at, count, gist
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.graph.journal import Event
@@ -57,6 +58,7 @@ class Lowering:
         self._require_converted()
         tolerances = [way.tolerance for way in self._uses if way.tolerance is not None]
         return KeptResults(
+            subject="the lowered model",
             notes=[*self._notes, self.account.summary, *self.account.lines_of_left()],
             tolerance=max(tolerances, default=None),
             assumptions=self._conversion.assumptions,
@@ -101,7 +103,7 @@ class Lowering:
         planner = self._planner(self.target.approximate)
         self._ways = [list(tier) for tier in planner.tiers]
         misfits = self._settle(planner, misfits)
-        if misfits and self._inline():
+        if self._inline():
             misfits = self._settle(planner, self.judge.misfits())
         if misfits and self.target.keeps_misfits and self._spell_out_waiting():
             misfits = self._settle(planner, self.judge.misfits())
@@ -137,7 +139,9 @@ class Lowering:
     def _settle(self, planner: Planner, misfits: dict[ir.Node, Cause]) -> dict[ir.Node, Cause]:
         """Returns those that are left. A change may open a way for a node that had none, so this goes in rounds."""
         model = self.model
-        while misfits:
+        for _ in range(limits.STEP_ROUNDS):
+            if not misfits:
+                break
             edits = len(model.journal)
             with self._crediting(_FOLDING):
                 folding.fold(model, _FOLDED_BYTES, self._known_before(misfits))
@@ -181,7 +185,7 @@ class Lowering:
         model, way, replacement = self.model, plan.way, plan.change.replacement
         if way not in self._uses:
             editor.assign_names(model, replacement.fragment, str(next(iter(replacement.takeover)).name))
-            self._uses[way] = Use(way.name, way.place, picture(replacement))
+            self._uses[way] = Use(way.name, way.place, picture(replacement, partial(shapes.fact, model)))
         use, nodes = self._uses[way], model.node_count()
         replacement.fragment.origin = way.place
         with self._crediting(way.title), at(way.place):
@@ -232,6 +236,8 @@ class Lowering:
         if new:
             folding.fold(model, _FOLDED_BYTES, new)
             duplicates.merge_nodes(model, new)
+        if gone := sum(node.graph is None for node in new):
+            self._notes.append(f"folded or merged {count(gone, 'new node')}")
         return len(model.journal) > edits
 
     def _bad_inputs(self) -> list[Cause]:

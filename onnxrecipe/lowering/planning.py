@@ -227,6 +227,10 @@ class Planner:
         removed = _removed(replacement, setting.gone)
         if node not in removed:
             return Obstacle(way.place, "the node would stay, since its result is still needed", is_local=True)
+        for old, result in takeover.items():
+            is_output = old.graph is None and setting.originals.get(old, old).is_graph_output()
+            if is_output and result.producer() not in replacement.fragment.nodes:
+                return Obstacle(way.place, "an output needs a node to keep its name", is_local=True)
         for value, fact in replacing.opaque_results(model, replacement):
             shapes.inference(model).known[value] = fact
         originals = {new: setting.originals.get(old, old) for old, new in takeover.items() if new.graph is None}

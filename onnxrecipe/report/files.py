@@ -1,4 +1,4 @@
-"""`--report`: JSON for scripts, and Markdown for a pull request."""
+"""`--report`: JSON for scripts, Markdown for a pull request, and a page for a browser."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from onnxrecipe.errors import Error, InputError
 from onnxrecipe.files import writing
 from onnxrecipe.recipe.plan import Recipe
+from onnxrecipe.report.page import page
 from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Box, Picture
@@ -22,15 +23,18 @@ Outcomes = Sequence[tuple[Path, Result | Error]]
 
 
 def check_destination(path: Path, taken: set[Path]) -> None:
-    if path.suffix.lower() not in (".json", ".md"):
-        raise InputError(f"a report is a .json or an .md file, not {path}")
+    if path.suffix.lower() not in (".json", ".md", ".html"):
+        raise InputError(f"a report is a .json, an .md or an .html file, not {path}")
     if path.resolve() in {each.resolve() for each in taken}:
         raise InputError(f"the report {path} would overwrite an input or an output", hint="Choose another path.")
     writing.check_destination(path, taken)
 
 
 def write(path: Path, recipe: Recipe, outcomes: Outcomes) -> None:
-    text = _json(recipe, outcomes) if path.suffix.lower() == ".json" else "\n".join(_markdown(recipe, outcomes))
+    if path.suffix.lower() == ".json":
+        text = _json(recipe, outcomes)
+    else:
+        text = "\n".join((page if path.suffix.lower() == ".html" else _markdown)(recipe, outcomes))
     writing.write({path: [text.encode(errors="backslashreplace") + b"\n"]})
 
 

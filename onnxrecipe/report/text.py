@@ -63,10 +63,11 @@ def explained(session: Session, most: int) -> None:
     for key, step in session.results.items():
         if not isinstance(key, Entry):  # a rule that a lowering used; the groups name those
             continue
-        say(f"{step.place}: {step_title(step)}: {step_outcome(step)}", "bold")
+        log = session.logs.get(key)
+        outcome = log.account.summary if log and log.account and not step.notes else step_outcome(step)  # if refused
+        say(f"{step.place}: {step_title(step)}: {outcome}", "bold")
         for note in (*step.interface, *step.notes):
             say(f"  {note}")
-        log = session.logs.get(key)
         if log and log.account:
             _accounted(log.account)
         attempts = log.attempts if log else None
@@ -91,9 +92,7 @@ def _accounted(account: Account) -> None:
     for group in account.found:
         say(f"  {group.heading}", "yellow")
         say(f"    {group.cause}")
-        is_done = group.remedies.total() == len(group.names)
-        if group.noun == "node":
-            say(f"    {group.outcome}", "green" if is_done else "red")
+        say(f"    {group.outcome}", "green" if group.is_lowered else "red")
 
 
 def _type(tensor: inspecting.Tensor) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.facts import Fact
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Picture:
     after: tuple[Box, ...]
     results: Mapping[str, str]  # the old name of each result, and the tensor that gives it now
     constants: frozenset[str]
+    types: Mapping[str, str]  # with shapes, by the name of the tensor; if they were at hand
 
 
-def picture(replacement: Replacement) -> Picture:
+def picture(replacement: Replacement, fact_of: Callable[[ir.Value], Fact] | None = None) -> Picture:
     """The replacement has to be named, and not yet made."""
     inside = {*replacement.nodes, *replacement.fragment.nodes}
 
@@ -48,6 +50,7 @@ def picture(replacement: Replacement) -> Picture:
     sources = [
         value for node in inside for value in node.inputs if value is not None and value.producer() not in inside
     ]
+    tensors = [*sources, *(value for node in inside for value in node.outputs)]
     return Picture(
         boxes(replacement.takeover),
         boxes(replacement.takeover.values()),
@@ -57,4 +60,5 @@ def picture(replacement: Replacement) -> Picture:
             for value in sources
             if value.const_value is not None or getattr(value.producer(), "op_type", "") == "Constant"
         ),
+        {str(value.name): str(fact_of(value)) for value in tensors} if fact_of else {},
     )

@@ -17,6 +17,7 @@ from onnxrecipe.errors import Error, InputError, at, guarded
 from onnxrecipe.files import writing
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import history, serialization
+from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
@@ -44,6 +45,7 @@ class Result:
     _skeleton: bytes = field(repr=False)
     _store: Store = field(repr=False)
     _pictures: Sequence[tuple[str, Picture]] = field(repr=False)
+    _accounts: Sequence[Account] = field(default=(), repr=False)
 
     @property
     def model(self) -> onnx.ModelProto:
@@ -167,12 +169,16 @@ def run(
         document=session.document,
         _skeleton=skeleton,
         _store=model.store,
-        _pictures=[
-            (str(entry.rule), log.attempts.picture)
-            for entry, log in session.logs.items()
-            if log.attempts and log.attempts.picture
-        ],
+        _pictures=list(_pictures(session)),
+        _accounts=[log.account for log in session.logs.values() if log.account],
     )
+
+
+def _pictures(session: Session) -> Iterator[tuple[str, Picture]]:
+    for entry, log in session.logs.items():
+        if log.attempts and log.attempts.picture:
+            yield str(entry.rule), log.attempts.picture
+        yield from ((use.name, use.picture) for use in (log.account.uses if log.account else ()))
 
 
 class Warnings(NamedTuple):

@@ -107,9 +107,10 @@ steps:
           s = Sigmoid(Neg(x))
           y = Mul(x, Div(Mul(Sigmoid(x), Add(s, 1)), Add(Mul(s, s), 1)))
 
+      # In the order that exporters have, since compilers look for that to fuse it again.
       - id: gelu-by-erf
         match: y = Gelu(x, approximate="none")
-        replace: y = Mul(x, Affine(Erf(Mul(x, sqrt(0.5))), 0.5, 0.5))
+        replace: y = Mul(Mul(x, Add(Erf(Div(x, sqrt(2))), 1)), 0.5)
 
       - id: tanh-gelu
         match: y = Gelu(x, approximate="tanh")

@@ -19,7 +19,7 @@ steps:
           before, channels, after = around(y, block[0], block[-1]) if block else [1, 1, size(y)]
         where:
           - is_first_whole or same(size(b), size(y))
-          - same(prod(dims), channels) and not same(shape(a), shape(b))
+          - same(prod(dims), channels)
         replace: |
           whole, small = [before, channels, after, 1], [1, channels, 1, 1]
           y = Shaped(Op(Shaped(a, whole if is_first_whole else small), Shaped(b, small if is_first_whole else whole)), shape(y))

@@ -68,6 +68,22 @@ steps:
               x = Slice(x, starts=[starts[axis]], ends=[end], axes=[axis], steps=[step] if opset() >= 10 else None)
           y = x
 
+      - id: slice-before-squeezing
+        shared: allow
+        match: |
+          p = Reshaped(x)
+          y = normal(Slice(p, starts=starts, ends=ends, steps=steps))
+        let: |
+          axes = sliced_axes(starts, ends, steps)
+          old, new = [[axis for axis, dim in enumerate(shape(t)) if not same(dim, 1)] for t in [x, p]]
+        where:
+          - same([shape(x)[axis] for axis in old], [shape(p)[axis] for axis in new])
+          - axes and all([axis in new for axis in axes]) and opset() >= 10
+        replace: |
+          firsts, lasts, strides = [[each[axis] for axis in axes] for each in [starts, ends, steps]]
+          part = Slice(x, starts=firsts, ends=lasts, axes=[old[index(new, axis)] for axis in axes], steps=strides)
+          y = Shaped(part, shape(y))
+
       # Every step-th position is the first column of a matrix that is `step` wide.
       - id: slice-without-step
         match: y = normal(Slice(x, starts=starts, ends=ends, steps=steps))
@@ -209,6 +225,12 @@ tests:
     expect: {matches: 1}
   - {rule: one-axis-per-slice, model: *slices, expect: {ops: {Slice: 6}}}
   - {rule: slice-without-step, model: *slices, expect: {matches: 3}}
+  - rule: slice-before-squeezing
+    model: |
+      g (float[1,1,4,5] x) => (float[1,2,5] y) <int64[1] one = {1}, int64[1] three = {3}> {
+        p = Squeeze (x, one)  y = Slice (p, one, three, one)
+      }
+    expect: {where: 'nodes()[0].op_type == "Slice"'}
   - rule: gather-by-slices
     model: &gathers |
       g (float[2,5,3] x) => (float[2,2,2,3] y, float[2,5] z) <int64[2,2] picks = {3, 4, 0, -1}, int64 last = {-1}> {

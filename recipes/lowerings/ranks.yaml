@@ -75,7 +75,10 @@ steps:
         replace: |
           shapes = [aligned(x, rank(p)) for x in xs]
           groups = broadcast_runs(shape(p), shapes)
-          operands = [Shaped(x, merged(dims, groups) if groups else [1]) for x, dims in zip(xs, shapes)]
+          if len(groups) <= 4:
+              operands = [Shaped(x, merged(dims, groups) if groups else [1]) for x, dims in zip(xs, shapes)]
+          else:
+              operands = [Shaped(x if same(size(x), size(p)) else Expand(x, shape(p)), shape(y)) for x in xs]
           y = Shaped(Op(*operands), shape(y))
 
       - id: rank-expand
@@ -83,12 +86,14 @@ steps:
         match: |
           p = Expand(x, _)
           y = Reshaped(p)
-        let: groups = broadcast_runs(shape(p), [aligned(x, rank(p))])
-        where: is_high([p], y) and groups
+        where: is_high([p], y)
         replace: |
-          dims = merged(aligned(x, rank(p)), groups)
-          target = [1 if same(old, new) else new for old, new in zip(dims, merged(shape(p), groups))]
-          y = Shaped(Expand(Shaped(x, dims), target), shape(y))
+          dims = aligned(x, rank(p))
+          for axis, n in enumerate(shape(p)):
+              if not same(dims[axis], n):
+                  x = Expand(Shaped(x, [prod(dims[:axis]), 1, prod(dims[axis + 1:])]), [1, n, 1])
+                  dims = dims[:axis] + [n] + dims[axis + 1:]
+          y = Shaped(x, shape(y))
 
       - id: rank-matmul
         shared: allow
