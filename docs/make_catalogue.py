@@ -6,6 +6,10 @@ from onnxrecipe import bundle
 from onnxrecipe.runner import applying, authoring
 
 
+def topic(name):
+    return f"| [{name}](../recipes/{name}.yaml) | {applying.load_recipe(name, None).description} |"
+
+
 def catalogue():
     recipes = authoring.bundled()
     lines = ["# Catalogue", "", "<!-- Written by docs/make_catalogue.py. Edit the recipes, not this page. -->", ""]
@@ -15,7 +19,10 @@ def catalogue():
         params = recipe.params.values()
         required = "".join(f" --set {param.name}=..." for param in params if param.default is None)
         lines += ["", f"## {recipe.name}", "", f"{recipe.description} ([source](../recipes/{recipe.path.name}))"]
-        lines += ["", f"    onnxrecipe apply {recipe.name} model.onnx{required}"]
+        if recipe.name == bundle.LOWERINGS.name:
+            lines += ["", "| Topic | Holds |", "|---|---|", *map(topic, bundle.lowerings())]
+        else:
+            lines += ["", f"    onnxrecipe apply {recipe.name} model.onnx{required}"]
         lines += ["", "| Parameter | Type | Default | Meaning |", "|---|---|---|---|"] if params else []
         for param in params:
             kind = ", ".join(map(str, param.choices)) or param.type

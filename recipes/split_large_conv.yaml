@@ -22,9 +22,9 @@ steps:
         # Every piece has to reach some of the image.
         - max(pads[axis], pads[n + axis]) == 0 or shape(x)[2 + axis] > (length - 1) * gap - min(pads[axis], pads[n + axis])
       replace: |
-        total = None
-        for start in range(0, length, max_kernel):
-            end = min(start + max_kernel, length)
+        total, width = None, max_kernel * int(ceil(length / max_kernel / 8))    # at most 8 pieces in one round
+        for start in range(0, length, width):
+            end = min(start + width, length)
             own = [p - start * gap if i == axis else p - (length - end) * gap if i == n + axis else p
                    for i, p in enumerate(pads)]
             sizes = kernel[:axis] + [end - start] + kernel[axis + 1:]

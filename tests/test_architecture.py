@@ -65,7 +65,7 @@ def test_any_is_rare():
 
 
 def test_the_package_knows_no_model_and_no_target():
-    assert not re.findall("pimcomp|op_conv|mobilenet|yolo|llama", "".join(SOURCES.values()), re.IGNORECASE)
+    assert not re.findall("pimcomp|op_conv|mobilenet|yolo|llama|opencv|rknn", "".join(SOURCES.values()), re.IGNORECASE)
 
 
 def test_the_tests_mirror_the_rooms():

@@ -123,7 +123,7 @@ def test_the_schema_has_the_steps_of_the_code():
     assert set(STEP_SCHEMAS) == {*STEPS, "when", "repeat"}
 
 
-@pytest.mark.parametrize("step", sorted(STEPS.keys() - {"rewrite", "export"}))
+@pytest.mark.parametrize("step", sorted(STEPS.keys() - {"rewrite", "export", "target"}))
 def test_each_key_of_a_step_is_documented_in_its_section(step):
     assert keys_under(STEP_SCHEMAS[step]) | {step} <= documented(section("steps.md", step))
 
@@ -140,6 +140,8 @@ def test_each_key_of_a_step_is_documented_in_its_section(step):
         (SCHEMA["definitions"]["recipe"], "steps.md", "use"),
         (SCHEMA["definitions"]["entry"], "export.md", "Reference"),
         (STEP_SCHEMAS["export"], "export.md", "Reference"),
+        (SCHEMA["definitions"]["form"], "targets.md", "Reference"),
+        (STEP_SCHEMAS["target"], "targets.md", "Reference"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -162,6 +164,7 @@ LIMIT_ROWS = {
     "Rounds": "STEP_ROUNDS ROUND_NODES ROUND_NODES_PER_NODE",
     "Nodes that rules": "NODES NODES_PER_NODE",
     "Inlining": "EXPANDED_NODES UNROLLED_ROUNDS",
+    "A target's search": "LOWERING_DEPTH LOWERING_TRIES",
     "One model in": "RUNTIME_SECONDS FEED_ELEMENTS",
 }
 

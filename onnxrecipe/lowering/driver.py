@@ -17,7 +17,7 @@ from onnxrecipe.graph.journal import Event
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.guards import first_objection
-from onnxrecipe.lowering import planning
+from onnxrecipe.lowering import measures
 from onnxrecipe.lowering.account import Account, Group, MisfitError, Use, grouped
 from onnxrecipe.lowering.planning import Plan, Planner
 from onnxrecipe.lowering.target import Cause, Judge, Offer, Target
@@ -163,14 +163,14 @@ class Lowering:
         return nodes | set(walk.upstream(read, varying.__contains__))
 
     def _lower_one(self, planner: Planner, node: ir.Node, cause: Cause) -> Sequence[ir.Node]:
-        """Returns the new nodes."""
+        """Returns the new nodes that may not fit yet."""
         model = self.model
         if not any(map(model.is_used, node.outputs)):
             with self._crediting(_FOLDING):
                 editor.remove_dead(model, node.outputs)
             return ()
         # A constant that is an output needs a node to give it its name. A rule may find one that fits.
-        if planning.is_known(model, node) and not (node in planner.lineages and node.outputs[0].is_graph_output()):
+        if measures.is_known(model, node) and not (node in planner.lineages and node.outputs[0].is_graph_output()):
             with self._crediting(_FOLDING):
                 folding.fold_node(model, node)
         plan = planner.plan(node, cause) if node.graph is not None else None
@@ -178,7 +178,7 @@ class Lowering:
             return ()
         new = self._carry_out(plan)
         planner.lineages |= dict.fromkeys(new, plan.lineage)
-        return new
+        return [each for each in new if each not in plan.fitting]
 
     def _carry_out(self, plan: Plan) -> list[ir.Node]:
         assert plan.change is not None
@@ -196,7 +196,7 @@ class Lowering:
             raise FitError(
                 f"{way.title} has grown the model to {model.node_count():,} nodes, over the limit", way.place
             )
-        return [each for node in replacement.fragment.nodes for each in walk.with_inner_nodes(node)]
+        return replacement.fragment.nodes
 
     @contextmanager
     def _crediting(self, remedy: str) -> Iterator[None]:

@@ -10,33 +10,31 @@ that is chosen has always been built to its end, for this very node.
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, Place
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
-from onnxrecipe.graph.model import Model
+from onnxrecipe.lowering import measures
 from onnxrecipe.lowering.target import Cause, Judge
 from onnxrecipe.lowering.ways import Change, Kind, Obstacle, Option, Way
 from onnxrecipe.rewrite import replacing
 from onnxrecipe.spec import ops
-from onnxrecipe.spec.facts import Fact
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.transforms.opset import constraints
 
-_NODE_COST = 1000  # beside one for each element that it reads or writes
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")  # they move no data
 _DEAD_END = 2  # failures of a move, after which one search tries it no more
 _HABIT = 3  # equal outcomes for nodes of one kind, after which the next is expected to go likewise
 _FEW_TRIES = 30  # for a node whose kind has been hopeless
+_LONGEST_DETOUR = 3  # times the changes of a way that works
+_REACHES = (1, 3, limits.LOWERING_DEPTH)  # short ways are looked for first, or the first that works may be a detour
 _MOST_OBSTACLES = 3
 
 
@@ -73,6 +71,7 @@ class Plan:
     rank: Rank
     lineage: Lineage  # of the nodes that it builds
     reads: frozenset[ir.Value]  # what it needs of the tensors that were there before
+    fitting: frozenset[ir.Node]  # those that its first change builds, and that need no further one
     approximation: Way | None
     change: Change | None = None  # its first, if that was kept
 
@@ -88,6 +87,11 @@ class _Setting:
     originals: Mapping[ir.Value, ir.Value] = field(default_factory=dict)  # see `Judge.cause`
 
 
+class _Effort(NamedTuple):
+    tries: int
+    reach: int  # how many different moves may follow each other
+
+
 class Planner:
     def __init__(self, judge: Judge, tiers: Sequence[Sequence[Way]]) -> None:
         """A later tier of ways is tried only if none of an earlier one works."""
@@ -98,7 +102,8 @@ class Planner:
         self._worked: set[Move] = set()
         self._outcomes: Counter[Hashable] = Counter()  # which way won, or None, for nodes of a kind
         # Of the search below one option:
-        self._tries_left = 0
+        self._tries_left = self._most_moves = 0
+        self._was_cut_short = False  # by its reach
         self._failures: Counter[Move] = Counter()
         self._looked_around = False  # its outcome depends on more than the node itself
 
@@ -119,7 +124,9 @@ class Planner:
         for way in (way for tier in self._ways_for(node) for way in tier):
             move = Move(way, ops.key_of(node), cause.place)
             results = (
-                each if isinstance(each, Obstacle) else self._search(node, move, each, setting, _FEW_TRIES)
+                each
+                if isinstance(each, Obstacle)
+                else self._search(node, move, each, setting, _Effort(_FEW_TRIES, _REACHES[-1]))
                 for each in way.options(node, explain=True)
             )
             if found := [each for each in results if isinstance(each, Obstacle) and not each.is_circular]:
@@ -138,13 +145,14 @@ class Planner:
         for way in ways:
             move = Move(way, ops.key_of(node), cause.place)
             for option in way.options(node) if way.tolerance is None or not setting.is_exact else ():
-                is_free = isinstance(option, Option) and setting.gone.isdisjoint(option.nodes)
-                if isinstance(option, Option) and is_free and setting.lineage.allows(move, option):
+                if isinstance(option, Obstacle) or not setting.gone.isdisjoint(option.nodes):
+                    continue
+                if setting.lineage.allows(move, option):
                     yield move, option
 
     def _best(self, node: ir.Node, options: Sequence[tuple[Move, Option]], setting: _Setting) -> Plan | None:
         kind = (setting.is_exact, setting.lineage.moves, *(move for move, _ in options))
-        alike = (kind, *(_signature(self.model, each) for _, option in options for each in option.nodes))
+        alike = (kind, *(measures.signature(self.model, each) for _, option in options for each in option.nodes))
         is_promised = bool(setting.lineage.moves)  # an earlier plan counts on it
         if self._outcomes[alike] >= _HABIT and not is_promised:
             return None
@@ -152,22 +160,39 @@ class Planner:
         tries = _FEW_TRIES if is_hopeless else limits.LOWERING_TRIES
         self._looked_around = False
 
-        def search(index: int, keep: bool) -> Plan | None:
-            result = self._search(node, *options[index], setting, tries, keep)
-            return result if isinstance(result, Plan) else None
-
-        indices = range(len(options))
-        usual = next((index for index in indices if self._is_usual(kind, index, options, setting)), None)
-        if usual is not None and (plan := search(usual, keep=True)):
+        usual = next((index for index in range(len(options)) if self._is_usual(kind, index, options, setting)), None)
+        if usual is not None and (plan := self._kept(node, *options[usual], setting, tries)):
             return plan
-        ranked = [(plan.rank, index) for index in indices if index != usual and (plan := search(index, keep=False))]
-        for _, index in sorted(ranked):
-            if plan := search(index, keep=True):
+        others = {index: each for index, each in enumerate(options) if index != usual}
+        for _, index in sorted(self._ranked(node, others, setting, tries)):
+            if plan := self._kept(node, *options[index], setting, tries):
                 self._outcomes[kind, index] += 1
                 return plan
         self._outcomes[kind, None] += 1
         self._outcomes[alike] += not self._looked_around
         return None
+
+    def _kept(self, node: ir.Node, move: Move, option: Option, setting: _Setting, tries: int) -> Plan | None:
+        for reach in _REACHES:
+            result = self._search(node, move, option, setting, _Effort(tries, reach), keep=True)
+            if isinstance(result, Plan) or not self._was_cut_short:
+                break
+        return result if isinstance(result, Plan) else None
+
+    def _ranked(
+        self, node: ir.Node, options: Mapping[int, tuple[Move, Option]], setting: _Setting, tries: int
+    ) -> Iterator[tuple[Rank, int]]:
+        """Those that work, by their indices."""
+        waiting = dict(options)
+        for reach in _REACHES:
+            for index, (move, option) in list(waiting.items()):
+                result = self._search(node, move, option, setting, _Effort(tries, reach))
+                if isinstance(result, Plan) or not self._was_cut_short:
+                    del waiting[index]
+                if isinstance(result, Plan):
+                    # A way that takes many more changes than one that works is hardly the cheaper.
+                    tries = min(tries, _FEW_TRIES + _LONGEST_DETOUR * result.rank.changes)
+                    yield result.rank, index
 
     def _is_usual(self, kind: Hashable, index: int, options: Sequence[tuple[Move, Option]], setting: _Setting) -> bool:
         """Whether to take an option, if it works, without looking at the others."""
@@ -175,9 +200,10 @@ class Planner:
         return len(options) == 1 or goes_on or self._outcomes[kind, index] >= _HABIT
 
     def _search(
-        self, node: ir.Node, move: Move, option: Option, setting: _Setting, tries: int, keep: bool = False
+        self, node: ir.Node, move: Move, option: Option, setting: _Setting, effort: _Effort, keep: bool = False
     ) -> Plan | Obstacle:
-        self._tries_left, self._failures = tries, Counter()
+        self._tries_left, self._failures, self._was_cut_short = effort.tries, Counter(), False
+        self._most_moves = len({*setting.lineage.moves, move}) + effort.reach
         return self._attempt(node, move, option, setting, keep)
 
     def _first(self, node: ir.Node, cause: Cause, setting: _Setting) -> Plan | None:
@@ -191,6 +217,9 @@ class Planner:
             for move, option in self._options(node, cause, alive, setting):
                 if self._tries_left <= 0:
                     return None
+                if len({*setting.lineage.moves, move}) > self._most_moves:
+                    self._was_cut_short = True
+                    continue
                 self._looked_around |= any(each.graph is not None for each in (*option.nodes, *option.consulted))
                 if isinstance(result := self._attempt(node, move, option, setting), Plan):
                     self._worked.add(move)
@@ -224,27 +253,25 @@ class Planner:
         """Go through the new nodes from the last to the first, since a way for one may take in some before it."""
         model, takeover, move = self.model, replacement.takeover, setting.lineage.moves[-1]
         way = move.way
-        removed = _removed(replacement, setting.gone)
-        if node not in removed:
-            return Obstacle(way.place, "the node would stay, since its result is still needed", is_local=True)
-        for old, result in takeover.items():
-            is_output = old.graph is None and setting.originals.get(old, old).is_graph_output()
-            if is_output and result.producer() not in replacement.fragment.nodes:
-                return Obstacle(way.place, "an output needs a node to keep its name", is_local=True)
+        removed = measures.removed_by(replacement, setting.gone)
+        if reason := _in_the_way(node, replacement, removed, setting):
+            return Obstacle(way.place, reason, is_local=True)
         for value, fact in replacing.opaque_results(model, replacement):
             shapes.inference(model).known[value] = fact
         originals = {new: setting.originals.get(old, old) for old, new in takeover.items() if new.graph is None}
         inner = replace(setting, gone=setting.gone | removed, originals={**setting.originals, **originals})
-        needed, plans, cost = set(takeover.values()), [], -sum(_cost(model, each) for each in removed)
+        needed, plans, cost = set(takeover.values()), [], -sum(measures.cost(model, each) for each in removed)
+        fitting = set()
         for new in reversed(replacement.fragment.nodes):
-            cost += _cost(model, new)
+            cost += measures.cost(model, new)
             if needed.isdisjoint(new.outputs):
                 continue
-            _require_valid(model, new, setting.graph)
+            self._require_sound(new, setting.graph)
             is_output = any(inner.originals.get(value, value).is_graph_output() for value in new.outputs)
-            if not is_output and is_known(model, new):
-                cost -= _cost(model, new)
+            if not is_output and measures.is_known(model, new):
+                cost -= measures.cost(model, new)
             elif not (cause := self.judge.cause(new, inner.originals)):
+                fitting.add(new)
                 needed.update(walk.reads(new))
             elif plan := self._first(new, cause, inner):
                 needed.update(plan.reads)
@@ -260,7 +287,16 @@ class Planner:
             cost + sum(plan.rank.cost for plan in plans),
             1 + sum(plan.rank.changes for plan in plans),
         )
-        return Plan(way, rank, setting.lineage, frozenset(needed), approximation)
+        return Plan(way, rank, setting.lineage, frozenset(needed), frozenset(fitting), approximation)
+
+    def _require_sound(self, node: ir.Node, graph: ir.Graph) -> None:
+        """A rule need not know each type that the model's opset denies an op. A new body has to fit as it is built."""
+        op = self.model.op_of(node)
+        if op is not None and op.schema is not None:
+            constraints.check(self.model, graph, node, op, node.outputs)
+        for each in walk.with_inner_nodes(node):
+            if each is not node and (cause := self.judge.cause(each)):
+                raise FitError(f"it builds a body with {each.op_type}, and {cause.reason}", cause.place)
 
     def _state(self, node: ir.Node) -> Hashable:
         """A Reshape that moves up past two Relus looks the same twice, so what it reads of the model counts too."""
@@ -270,56 +306,14 @@ class Planner:
 
         read = [value for value in node.inputs if value is not None]
         makers = [maker.op_type for value in read if (maker := value.producer()) and value.const_value is None]
-        return _signature(self.model, node), *filter(is_original, read), *makers
+        return measures.signature(self.model, node), *filter(is_original, read), *makers
 
 
-def _signature(model: Model, node: ir.Node) -> Hashable:
-    """Something that is equal for nodes that look the same."""
-    attributes = tuple(
-        (name, each.value if isinstance(each.value, Hashable) else repr(each.value))
-        for name, each in node.attributes.data.items()
-    )
-    inputs = tuple(value and (shapes.fact(model, value), constants.is_const(model, value)) for value in node.inputs)
-    return node.domain, node.op_type, node.version, len(node.outputs), attributes, inputs
-
-
-def is_known(model: Model, node: ir.Node) -> bool:
-    """Whether its results can be computed now."""
-    if not node.outputs or walk.bodies(node):
-        return False
-    results = [shapes.fact(model, value) for value in node.outputs if value.name != ""]
-    if all(fact.is_concrete for fact in results):
-        return True
-    return constants.is_const(model, node.outputs[0]) and sum(map(_size, results)) <= limits.ARRAY_ELEMENTS
-
-
-def _removed(replacement: Replacement, gone: frozenset[ir.Node]) -> frozenset[ir.Node]:
-    """The matched nodes that nothing would need any more."""
-    own, removed = set(replacement.fragment.nodes), set[ir.Node]()
-
-    def is_needed(value: ir.Value) -> bool:
-        readers = (each for each in value.consumers() if each not in removed and each not in gone)
-        if value in replacement.takeover:
-            return not own.isdisjoint(readers)
-        return value.is_graph_output() or value in replacement.takeover.values() or any(True for _ in readers)
-
-    while more := [each for each in replacement.nodes if each not in removed and not any(map(is_needed, each.outputs))]:
-        removed.update(more)
-    return frozenset(removed)
-
-
-def _require_valid(model: Model, node: ir.Node, graph: ir.Graph) -> None:
-    """A rule need not know every type that the model's opset denies an op."""
-    op = model.op_of(node)
-    if op is not None and op.schema is not None:
-        constraints.check(model, graph, node, op, node.outputs)
-
-
-def _cost(model: Model, node: ir.Node) -> int:
-    tensors = () if node.op_type in _VIEWS else (*node.inputs, *node.outputs)
-    return _NODE_COST + sum(_size(shapes.fact(model, value)) for value in tensors if value is not None)
-
-
-def _size(fact: Fact) -> int:
-    """A dim that is not a number counts as 1."""
-    return math.prod(dim for dim in fact.shape or () if isinstance(dim, int))
+def _in_the_way(node: ir.Node, replacement: Replacement, removed: Container[ir.Node], setting: _Setting) -> str | None:
+    if node not in removed:
+        return "the node would stay, since its result is still needed"
+    for old, new in replacement.takeover.items():
+        will_be_output = old.graph is None and setting.originals.get(old, old).is_graph_output()
+        if will_be_output and new.producer() not in replacement.fragment.nodes:
+            return "an output needs a node to keep its name"
+    return None

@@ -20,6 +20,8 @@ from onnxrecipe.rewrite import conditions
 
 VERSION = 1
 
+_compiled: dict[str, Recipe] = {}
+
 
 @dataclass
 class Context:
@@ -34,6 +36,16 @@ class Context:
         recipe = self._load(item, with_steps=True)
         self.scope = replace(self.scope, declared={**recipe.ops, **self.scope.declared})
         return recipe
+
+    def use_rules(self, item: Item) -> Recipe:
+        """As `use`, for a recipe that is never run. The bundled library is large, so a process compiles it once."""
+        if item.text != bundle.LOWERINGS.name:
+            return self.use(item)
+        if item.text in _compiled:
+            self.used.append(_compiled[item.text])
+        else:
+            _compiled[item.text] = self.use(item)
+        return _compiled[item.text]
 
     def import_all(self, items: Sequence[Item], mistakes: Mistakes) -> None:
         """Their definitions and ops come into scope. A later release may add to a bundled file, so that gives way."""

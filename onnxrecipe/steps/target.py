@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from onnxrecipe import bundle
 from onnxrecipe.errors import Mistakes
 from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
@@ -20,8 +21,6 @@ from onnxrecipe.recipe.plan import Entry, Log, Part, Step
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.steps import opset, tables
 from onnxrecipe.steps.rewrite import Rewrite
-
-_LIBRARY = "lowerings"
 
 
 def load(item: Item, context: Context) -> Sequence[Part]:
@@ -52,9 +51,9 @@ def load(item: Item, context: Context) -> Sequence[Part]:
 def using(item: Item, context: Context) -> list[list[Offer]]:
     """The rules of each recipe that `item` lists under `using`."""
     found, mistakes = [], Mistakes()
-    for each in item.listed("using") if item.get("using") else [Item.of(_LIBRARY, item.place)]:
+    for each in item.listed("using") if item.get("using") else [Item.of(bundle.LOWERINGS.name, item.place)]:
         with mistakes.catch():
-            recipe = context.use(each)
+            recipe = context.use_rules(each)
             found.append(list(_offers(recipe.entries, ())))
             if not found[-1]:
                 raise each.error(f"{recipe.name} has no rules", "A target uses only `rewrite` steps.")

@@ -100,7 +100,7 @@ def test_the_reference_replaces_image_scaler_in_a_real_model(tmp_path):
 
 
 def test_no_definition_stands_twice():
-    paths = [*bundle.recipes().values(), *bundle.definitions().values()]
+    paths = [*bundle.recipes().values(), *bundle.definitions().values(), *bundle.lowerings().values()]
     defined = [name for path in paths for name in re.findall(r"(?m)^  def (\w+)", path.read_text(encoding="utf-8"))]
     assert len(defined) == len(set(defined)) > 0
 

@@ -175,10 +175,12 @@ def test_a_declared_body_counts_as_a_rule():
 
 
 def test_known_shapes_and_constants_are_folded():
-    model = graph("""g (float[2,6] x, float[3,4] like, float[4,3] w) => (float[3,4] y) {
-        s = Shape(like) r = Reshape(x, s) t = Transpose(w) k = Constant<value_float=2.0>() u = Mul(t, k) y = Add(r, u) }""",
+    model = graph(
+        """g (float[2,6] x, float[3,4] like, float[4,3] w) => (float[3,4] y) {
+        s = Shape(like) r = Reshape(x, s) t = Transpose(w) k = Constant<value_float=2.0>()
+        u = Mul(t, k) y = Add(r, u) }""",
         weights="w",
-    )  # fmt: skip
+    )
     after = apply(target(ops="{Add: , Shape: , Reshape: {where: is_const(attr.shape)}}"), model, verify="full")
     assert ops(after) == ["Reshape", "Add"]
 
@@ -203,7 +205,8 @@ def test_a_rule_for_a_function_comes_before_inlining(library):
 
 def test_bodies_are_lowered_too():
     model = graph("""g (bool c, float[4] x) => (float[4] y) {
-        y = If(c) <then_branch = a () => (float[4] p) { p = Neg(x) }, else_branch = b () => (float[4] q) { q = Abs(x) }> }""")
+        y = If(c) <then_branch = a () => (float[4] p) { p = Neg(x) },
+                   else_branch = b () => (float[4] q) { q = Abs(x) }> }""")
     after = apply(target(ops="[If, Mul, Max]"), model, verify="full")
     assert {node.op_type for branch in after.graph.node[0].attribute for node in branch.g.node} == {"Mul", "Max"}
 
@@ -257,9 +260,10 @@ def test_weights_are_exempt_from_the_condition_on_tensors():
 
 
 def test_int64_goes_from_inside_the_graph():
-    model = graph("""g (int32[2,3] ids, float[9,4] table) => (float[6,4] y, float[6] mask) <int64[1] s = {6}, int64 one = {1}> {
+    model = graph("""g (int32[2,3] ids, float[9,4] table) => (float[6,4] y, float[6] mask)
+        <int64[1] s = {6}, int64 one = {1}> {
         wide = Cast<to=7>(ids) flat = Reshape(wide, s) next = Add(flat, one) y = Gather(table, next)
-        same = Equal(flat, one) mask = Cast<to=1>(same) }""")  # fmt: skip
+        same = Equal(flat, one) mask = Cast<to=1>(same) }""")
     after = apply(target(tensors="dtype(x) != 'int64'"), model, verify="rules")
     assert op_counts(after) == {"Reshape": 1, "Add": 1, "Gather": 1, "Equal": 1, "Cast": 1}
     assert_same(model, after)
@@ -280,9 +284,7 @@ def test_an_identity_keeps_the_name_of_its_output():
 
 
 def test_extends_runs_the_earlier_steps_and_merges_the_tables(library):
-    base = library(
-        "- metadata: {doc_string: base}\n", target(opset=13, ops="[Neg, Mul, {}]".format("Abs")), name="base"
-    )
+    base = library("- metadata: {doc_string: base}\n", target(opset=13, ops="[Neg, Mul, Abs]"), name="base")
     after = apply(target(extends=base, ops="{Neg: null, Relu: }"), unary("Neg", "Abs", "Relu"))
     assert (ops(after), after.doc_string, after.opset_import[0].version) == (["Mul", "Abs", "Relu"], "base", 13)
     assert apply(target(extends=base, opset="null"), unary("Neg")).opset_import[0].version == 17

@@ -1,6 +1,7 @@
-"""Text, JSON and Markdown."""
+"""Text, JSON, Markdown and HTML."""
 
 import json
+from html.parser import HTMLParser
 from pathlib import Path
 
 from support import (
@@ -41,3 +42,66 @@ def test_odd_names_stay_text(cli):
         out = cli(*arguments).out
         assert "\x1b" not in out
         assert r"\x1b[2J" in out
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], [], ""
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data + "\n"
+
+
+TRAP = '"><script src=//x>&amp;</svg><img onerror=a>'
+
+
+def trapped(text):
+    model = graph(text)
+    for node in model.graph.node:
+        node.name = f"{TRAP}{node.op_type}"
+    model.graph.node[0].input[0] = model.graph.input[0].name = TRAP
+    return save("m.onnx", model)
+
+
+def assert_inert(page):
+    assert {"script", "img", "a", "iframe"}.isdisjoint(page.tags)
+    assert [pair for pair in page.attributes if pair[0] in ("src", "href", "onerror")] == [("href", "data:,")]
+
+
+def test_a_page_has_the_steps_the_evidence_the_misfits_and_two_pictures_of_each_rule(cli):
+    steps = rule("y = Abs(x)", "y = Max(x, Neg(x))", id="ours") + "- target: {ops: [Max, Mul]}"
+    model = trapped("g (float[2] x) => (float[2] y) { a = Abs(x) y = Neg(a) }")
+    assert cli("apply", saved_recipe(steps), model, "--report", "r.html").status == 0
+    page = Page("r.html")
+    assert_inert(page)
+    assert page.tags.count("svg") == 4
+    for text in (
+        "rewrite ours",
+        "verified",
+        "Neg, 2 nodes",
+        'lowered by rule "neg-by-mul"',
+        f"{TRAP}Neg",
+        "float32[2]",
+    ):
+        assert text in page.text
+
+
+def test_a_page_of_a_refusal_says_what_is_left(cli):
+    model = trapped("g (float[2] x) => (float[2] y) { a = Cos(x) y = Neg(a) }")
+    assert cli("apply", saved_recipe("- target: {ops: [Mul]}"), model, "--report", "r.html").status == 1
+    page = Page("r.html")
+    assert_inert(page)
+    assert f"What cannot be made to fit\n\nWhat\nWhy\nWhat came nearest\n\nCos, 1 node\n{TRAP}Cos" in page.text
+
+
+def test_a_page_draws_only_the_start_of_a_large_replacement(cli):
+    steps = rule("y = Relu(x)", "for i in range(100):;     x = Relu(x); y = x")
+    model = save("m.onnx", graph("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    assert cli("apply", saved_recipe(steps), model, "--report", "r.html").status == 0
+    assert "and 60 more nodes" in Page("r.html").text
