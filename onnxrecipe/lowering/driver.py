@@ -44,8 +44,8 @@ class Lowering:
 
     def run(self) -> KeptResults:
         """Raises MisfitError, unless the target keeps what is left."""
-        mentioned = [RuleWay(self.model, offer.rule) for tier in self.target.using for offer in tier]
-        self._inline(spared=mentioned)
+        if self.model.ir.functions:
+            self._inline(spared=[RuleWay(self.model, offer.rule) for tier in self.target.using for offer in tier])
         self._convert()
         self._tidy()
         misfits = self.judge.misfits()
@@ -262,4 +262,6 @@ class Lowering:
     def _hint(self) -> str:
         if self._bad_inputs():
             return "No rule changes an input. A step before this one can, as `shapes` pins dynamic dims."
+        if self.target.only_records:
+            return "Add entries to the table, or replace these nodes in a step before it."
         return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."

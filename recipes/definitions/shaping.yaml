@@ -43,7 +43,7 @@ define: |
       """x with its axes in this order."""
       return x if perm == sorted(perm) else Transpose(x, perm=perm)
 
-  def Swapped(x, first, second):
+  def Exchanged(x, first, second):
       """x with two axes exchanged."""
       return Permuted(x, [first if i == second else second if i == first else i for i in range(rank(x))])
 
@@ -53,7 +53,7 @@ define: |
           return x
       return Slice(x, starts=[start], ends=[end], axes=[axis])
 
-  def Joined(parts, axis):
+  def Concatenated(parts, axis):
       """The parts, one after the other."""
       return Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
 

@@ -110,6 +110,14 @@ steps:
         match: y = Not(x)
         replace: y = Equal(x, false)
 
+      - id: or-by-and
+        match: y = Or(a, b)
+        replace: y = Not(And(Not(a), Not(b)))
+
+      - id: isnan-by-equal
+        match: y = IsNaN(x)
+        replace: y = Not(Equal(x, x))
+
       - id: less-by-greater
         match: y = Less(a, b)
         replace: y = Greater(b, a)
@@ -200,6 +208,12 @@ tests:
     expect: {matches: 1}
   - rule: not-by-equal
     model: g (bool[8] x) => (bool[8] y) { y = Not (x) }
+  - rule: or-by-and
+    model: g (bool[8] a, bool[8] b) => (bool[8] y) { y = Or (a, b) }
+  - rule: isnan-by-equal
+    model: g (float[2] x) => (bool[2] y) { root = Sqrt (x)  y = IsNaN (root) }
+    inputs: {x: [-1, 1]}
+    expect: {outputs: {y: [true, false]}}
   - rule: less-by-greater
     model: g (float[8] a, float[8] b) => (bool[8] y) { y = Less (a, b) }
   - rule: greater-by-less

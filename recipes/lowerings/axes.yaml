@@ -13,7 +13,7 @@ steps:
         match: y = normal((Op := Softmax | LogSoftmax)(x, axis=axis))
         let: last = rank(x) - 1
         where: axis != last and opset() >= 13
-        replace: y = Swapped(Op(Swapped(x, axis, last), axis=last), axis, last)
+        replace: y = Exchanged(Op(Exchanged(x, axis, last), axis=last), axis, last)
 
       - id: softmax-of-rows
         match: y = normal((Op := Softmax | LogSoftmax)(x, axis=axis))

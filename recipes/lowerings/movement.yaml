@@ -8,12 +8,22 @@ define: |
       starts = [i for i, p in enumerate(positions) if i == 0 or p != positions[i - 1] + 1]
       assert len(starts) <= 64, "that would take too many Slices"
       ends = starts[1:] + [len(positions)]
-      return Joined([Part(x, axis, positions[i], positions[j - 1] + 1) for i, j in zip(starts, ends)], axis)
+      return Concatenated([Part(x, axis, positions[i], positions[j - 1] + 1) for i, j in zip(starts, ends)], axis)
 
   def positions_of(indices, n):
       assert is_const(indices) and is_static(n) and size(indices) > 0
       assert all(array(indices) >= -n) and all(array(indices) < n)
       return values(flatten(indices) % n)
+
+  def Blocks(x, indices):
+      """A matrix with one row for each block of x that the indices of a GatherND or a ScatterND can name."""
+      depth = shape(indices)[-1]
+      return Shaped(x, [prod(shape(x)[:depth]), prod(shape(x)[depth:])])
+
+  def block_numbers(x, indices):
+      dims = shape(x)[:shape(indices)[-1]]
+      assert is_static(dims)
+      return (reshape(indices, [-1, len(dims)]) % array(dims)) @ array([prod(dims[i + 1:]) for i in range(len(dims))])
 
   def sliced_axes(starts, ends, steps):
       return [axis for axis in range(len(starts)) if [starts[axis], ends[axis], steps[axis]] != [0, inf, 1]]
@@ -117,6 +127,26 @@ steps:
         where: rank(indices) != 1
         replace: y = Shaped(Gather(x, Shaped(indices, [size(indices)]), axis=axis), shape(y))
 
+      - id: gathernd-by-gather
+        match: y = GatherND(x, indices)
+        where: is_const(indices)
+        replace: y = Shaped(Gather(Blocks(x, indices), block_numbers(x, indices)), shape(y))
+
+      # How exporters write an assignment to a slice. Each block of the result is one of x, or one of the updates.
+      - id: scatternd-by-gather
+        match: y = ScatterND(x, indices, updates)
+        where: is_const(indices)
+        let: |
+          numbers = block_numbers(x, indices)
+          n = prod(shape(x)[:shape(indices)[-1]])
+          assert n * len(numbers) <= 2**24
+          hits = reshape(arange(0, n), [-1, 1]) - numbers == 0
+          assert max(sum(hits, axis=1)) == 1, "a block is written twice"
+        replace: |
+          sources = where(sum(hits, axis=1) > 0, n + cast(hits, "int64") @ arange(0, len(numbers)), arange(0, n))
+          both = Concat(Blocks(x, indices), Shaped(updates, [len(numbers), size(x) // n]), axis=0)
+          y = Shaped(Gather(both, sources), shape(y))
+
       - id: expand-by-tile
         match: y = Expand(x, _)
         let: repeats = [1 if same(old, new) else new for old, new in zip(aligned(x, rank(y)), shape(y))]
@@ -139,13 +169,13 @@ steps:
               for bit in [2**i for i in range(32) if 2**i <= n]:
                   parts += [doubled] if n // bit % 2 else []
                   doubled = Concat(doubled, doubled, axis=axis)
-              x = Joined([x] * n if n <= 4 else parts, axis)
+              x = Concatenated([x] * n if n <= 4 else parts, axis)
           y = x
 
       - id: two-inputs-per-concat
         match: y = Concat(*xs, axis=axis)
         where: len(xs) > 2
-        replace: y = Concat(Joined(xs[:len(xs) // 2], axis), Joined(xs[len(xs) // 2:], axis), axis=axis)
+        replace: y = Concat(Concatenated(xs[:len(xs) // 2], axis), Concatenated(xs[len(xs) // 2:], axis), axis=axis)
 
       - id: pad-by-concat
         match: y = normal(Pad(x, pads=pads, mode=mode, constant_value=fill))
@@ -157,7 +187,7 @@ steps:
                   low, high = [full(shape(x)[:axis] + [max(p, 0)] + shape(x)[axis + 1:], default(fill, 0), dtype(x))
                                for p in [before, after]]
                   kept = Part(x, axis, max(-before, 0), n + min(after, 0))
-                  x = Joined([low] * (before > 0) + [kept] + [high] * (after > 0), axis)
+                  x = Concatenated([low] * (before > 0) + [kept] + [high] * (after > 0), axis)
               else:
                   assert 0 <= min(before, after) and (mode == "edge" or max(before, after) < n)
                   at = arange(-before, n + after)
@@ -239,6 +269,10 @@ tests:
     expect: {ops: {Gather: 0, Slice: 4}}
   - {rule: gather-by-matmul, model: *gathers, expect: {matches: 2}}
   - {rule: gather-with-flat-indices, model: *gathers, expect: {matches: 2}}
+  - rule: gathernd-by-gather
+    model: g (float[2,3,4] x) => (float[1,2,4] y) <int64[1,2,2] at = {1, -1, 0, 1}> { y = GatherND (x, at) }
+  - rule: scatternd-by-gather
+    model: g (float[2,3,4] x, float[2,4] new) => (float[2,3,4] y) <int64[2,2] at = {1, -1, 0, 1}> { y = ScatterND (x, at, new) }
   - rule: expand-by-tile
     model: &expand g (float[N,1] x) => (float[2,N,5] y) <int64[3] s = {2, 1, 5}> { y = Expand (x, s) }
   - {rule: expand-by-mul, model: *expand}

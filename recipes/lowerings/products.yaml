@@ -5,7 +5,7 @@ import: [shaping, spellings]
 define: |
   def Flipped(x):
       """Its matrices, transposed."""
-      return Swapped(x, rank(x) - 2, rank(x) - 1)
+      return Exchanged(x, rank(x) - 2, rank(x) - 1)
 
   # Einsum. A term is a list of letters, one for each axis.
 

@@ -55,6 +55,16 @@ steps:
         where: dtype(x) == "float32" or dtype(x) == "float16" and n <= 2**14
         replace: y = Shaped(MatMul(Rows(x, axes), full([n, 1], 1 / n if Op == "ReduceMean" else 1.0)), shape(y))
 
+      - id: cumsum-by-matmul
+        match: y = CumSum(x, along, exclusive=exclusive, reverse=reverse)
+        let: |
+          axis, last = int(flatten(along)[0]) % rank(x), rank(x) - 1
+          n = shape(x)[axis]
+        where: dtype(x) == "float32" and n <= 2048
+        replace: |
+          ahead = (arange(0, n) - reshape(arange(0, n), [-1, 1])) * (-1 if reverse else 1)
+          y = Exchanged(MatMul(Exchanged(x, axis, last), cast(ahead >= exclusive, "float32")), axis, last)
+
       - id: sum-by-mean
         match: y = normal(ReduceSum(x, axes=axes, keepdims=keep))
         where: dtype(x) == "float32"
@@ -109,6 +119,12 @@ tests:
   - {rule: mean-by-sum, model: *means, expect: {matches: 2}}
   - {rule: reduction-keeping-dims, model: *means, expect: {matches: 2}}
   - {rule: reduction-along-one-axis, model: *means, expect: {matches: 3}}
+  - rule: cumsum-by-matmul
+    model: |
+      g (float[2,3,4] x) => (float[2,3,4] y, float[2,3,4] z) <int64 one = {1}, int64 last = {-1}> {
+        y = CumSum (x, one)  z = CumSum <exclusive = 1, reverse = 1> (x, last)
+      }
+    expect: {matches: 2}
   - rule: sum-by-mean
     model: g (float[2,3,4] x) => (float[2,1,4] y, float z) <int64[1] a = {1}> { y = ReduceSum (x, a)  z = ReduceSum <keepdims = 0> (x) }
     expect: {matches: 2}

@@ -86,7 +86,7 @@ steps:
               n = shape(x)[axis]
               at = clip(sources(x, y, axis, grid, scales), 0, n - 1)
               weights = maximum(1 - abs(reshape(arange(0, n), [-1, 1]) - at), 0)
-              result = Swapped(MatMul(Swapped(result, axis, last), weights), axis, last)
+              result = Exchanged(MatMul(Exchanged(result, axis, last), weights), axis, last)
           y = result
 
 tests:

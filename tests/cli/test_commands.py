@@ -27,7 +27,7 @@ def test_apply_says_what_it_did(cli):
         (["set_batch", "m.onnx"], 2, "--set batch="),
         (["set_batch", "m.onnx", "--set", "batch"], 2, "NAME=VALUE"),
         (["r.yaml", "m.onnx", "-o", "m.onnx"], 2, "is an input"),
-        (["r.yaml", "m.onnx", "--report", "r.txt"], 2, ".json or an .md"),
+        (["r.yaml", "m.onnx", "--report", "r.txt"], 2, ".json, an .md or an .html"),
         (["pimcomp", "m.onnx", "-o", "out.onnx"], 2, "writes JSON"),
     ],
 )

@@ -97,7 +97,9 @@ def test_a_page_of_a_refusal_says_what_is_left(cli):
     assert cli("apply", saved_recipe("- target: {ops: [Mul]}"), model, "--report", "r.html").status == 1
     page = Page("r.html")
     assert_inert(page)
-    assert f"What cannot be made to fit\n\nWhat\nWhy\nWhat came nearest\n\nCos, 1 node\n{TRAP}Cos" in page.text
+    left = page.text.partition("What cannot be made to fit")[2].partition("What did not fit")[0]
+    assert f"Cos, 1 node\n{TRAP}Cos" in left
+    assert "Neg" not in left
 
 
 def test_a_page_draws_only_the_start_of_a_large_replacement(cli):
