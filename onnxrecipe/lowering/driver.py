@@ -60,6 +60,7 @@ class Lowering:
         return KeptResults(
             subject="the lowered model",
             notes=[*self._notes, self.account.summary, *self.account.lines_of_left()],
+            hint="No single match shows it. `--verify off` and then `onnxrecipe verify` name the first tensor.",
             tolerance=max(tolerances, default=None),
             assumptions=self._conversion.assumptions,
         )
@@ -101,6 +102,7 @@ class Lowering:
 
     def _lower(self, misfits: dict[ir.Node, Cause]) -> None:
         planner = self._planner(self.target.approximate)
+        self.model.journal.announce()  # rules that are each right within rounding may not be so together
         self._ways = [list(tier) for tier in planner.tiers]
         misfits = self._settle(planner, misfits)
         if self._inline():
@@ -261,7 +263,9 @@ class Lowering:
 
     def _hint(self) -> str:
         if self._bad_inputs():
-            return "No rule changes an input. A step before this one can, as `shapes` pins dynamic dims."
+            return (
+                "Mend the inputs first, in a step before this one, such as `use: static_shapes`. The rest may then fit."
+            )
         if self.target.only_records:
             return "Add entries to the table, or replace these nodes in a step before it."
         return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."

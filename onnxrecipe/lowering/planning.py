@@ -10,6 +10,7 @@ that is chosen has always been built to its end, for this very node.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -120,18 +121,21 @@ class Planner:
 
     def obstacles(self, node: ir.Node, cause: Cause) -> list[tuple[Way, Obstacle]]:
         """The ways that came nearest for a node that has no plan."""
-        setting, nearest = _Setting(walk.home(node), Lineage(), is_exact=False), {}
-        for way in (way for tier in self._ways_for(node) for way in tier):
-            move = Move(way, ops.key_of(node), cause.place)
-            results = (
-                each
-                if isinstance(each, Obstacle)
-                else self._search(node, move, each, setting, _Effort(_FEW_TRIES, _REACHES[-1]))
-                for each in way.options(node, explain=True)
-            )
-            if found := [each for each in results if isinstance(each, Obstacle) and not each.is_circular]:
-                nearest[way] = max(found, key=lambda obstacle: obstacle.progress)
-        return sorted(nearest.items(), key=lambda pair: -pair[1].progress)[:_MOST_OBSTACLES]
+        setting, nearest = _Setting(walk.home(node), Lineage(), is_exact=False), []
+        for tier in self._ways_for(node):
+            found = {way.name: (way, each) for way in tier if (each := self._obstacle(node, cause, way, setting))}
+            ranked = sorted(found.values(), key=lambda pair: -pair[1].progress)
+            nearest += [pair for pair in ranked if pair[1].progress == math.inf] or ranked  # those that were built
+        return nearest[:_MOST_OBSTACLES]
+
+    def _obstacle(self, node: ir.Node, cause: Cause, way: Way, setting: _Setting) -> Obstacle | None:
+        move, effort = Move(way, ops.key_of(node), cause.place), _Effort(_FEW_TRIES, _REACHES[-1])
+        results = (
+            each if isinstance(each, Obstacle) else self._search(node, move, each, setting, effort)
+            for each in way.options(node, explain=True)
+        )
+        found = [each for each in results if isinstance(each, Obstacle) and not each.is_circular]
+        return max(found, key=lambda obstacle: obstacle.progress, default=None)
 
     def _ways_for(self, node: ir.Node) -> list[list[Way]]:
         key = ops.key_of(node)

@@ -8,11 +8,12 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants
-from onnxrecipe.errors import FitError, Place
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.errors import FitError, Place, UndecidedError
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang import evaluation
-from onnxrecipe.lang.env import Budget, Env
+from onnxrecipe.lang.env import AbsentError, Budget, Env
 from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lang.tree import Guard, Let, Symbol
 from onnxrecipe.lang.values import NodeView, View
@@ -29,6 +30,7 @@ class Cause(NamedTuple):
     place: Place | None
     reason: str
     tensor: ir.Value | None = None  # the one that fails `tensors`
+    is_mistake: bool = False  # the table's own code has failed
 
 
 NO_ENTRY = Cause(None, "the table has no entry for this op")
@@ -59,7 +61,7 @@ def choose(rows: Iterable[AnyRow], env: Env) -> AnyRow | Cause:
                 continue
             evaluation.run_let(row.let, env)
         except FitError as error:
-            return Cause(error.place, error.message)
+            return Cause(error.place, error.message, is_mistake=not isinstance(error, UndecidedError | AbsentError))
         return row if row.refuse is None else Cause(row.place, row.refuse)
     return cause
 
@@ -113,6 +115,8 @@ class Judge:
             view = target.view(model, node)
             env = Env(model, {NODE: view, ATTR: view.field("attr")}, Budget())
             if isinstance(chosen := choose(target.ops.get(ops.key_of(node), ()), env), Cause):
+                if chosen.is_mistake:
+                    raise FitError(chosen.reason, chosen.place, details=[f"at node {walk.title(node)}"])
                 return chosen
         if node.version is not None:
             return Cause(None, f"opset {model.opset()} does not have it in this form")
@@ -130,5 +134,7 @@ class Judge:
         if value not in self._tensors:
             guards = () if constants.is_const(model, value) else self.target.tensors
             objection = first_objection(guards, Env(model, {TENSOR: value}, Budget()))
-            self._tensors[value] = objection and Cause(*objection, value)
+            self._tensors[value] = objection and Cause(
+                objection.place, f"{objection.reason} ({shapes.fact(model, value)})", value
+            )
         return self._tensors[value]

@@ -97,7 +97,9 @@ def locate(reference: str, folder: Path | None = None) -> Path:
         what = "is a folder, not a recipe" if path.is_dir() else "is neither a file nor a bundled recipe"
     except (OSError, ValueError):
         what = "cannot be read"
-    stem = Path(reference).stem
+    stem = (
+        reference.removesuffix(".yaml") if reference.startswith(f"{bundle.LOWERINGS.name}/") else Path(reference).stem
+    )
     hint = f'The bundled one is called just "{stem}".' if stem in names else did_you_mean(stem, names)
     raise InputError(f'"{reference}" {what}', hint=hint or "`onnxrecipe list` shows the bundled recipes.")
 

@@ -195,7 +195,9 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     again = any(all(each.get(key) == value for key, value in entry.items()) for each in history.entries(model))
     if session.used:
         entry["uses"] = sorted(session.used)
-    if not session.changed:
+    if not session.changed and any(log.account and not log.account.found for log in session.logs.values()):
+        warnings.append("the recipe changed nothing: the model fits the target as it is")
+    elif not session.changed:
         why = ": it was already applied" if again else "; `onnxrecipe explain` shows why"
         warnings.append(f"the recipe changed nothing{why}")
     elif again:

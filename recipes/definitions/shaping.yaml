@@ -31,6 +31,10 @@ define: |
       """One dim for each group of axes."""
       return [prod([dims[axis] for axis in group]) for group in groups]
 
+  def sliced_axes(starts, ends, steps):
+      """The axes that a Slice cuts, from its normal form."""
+      return [axis for axis in range(len(starts)) if [starts[axis], ends[axis], steps[axis]] != [0, inf, 1]]
+
   def Shaped(x, dims):
       """x with these dims, of which one may be dynamic."""
       if same(shape(x), dims):

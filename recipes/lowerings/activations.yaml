@@ -38,8 +38,8 @@ steps:
       # A HardSigmoid is a Clip from 0 to 1, of a line.
       - id: clip-by-hardsigmoid
         match: y = Clip(x, min=low, max=high)
-        where: is_float(x) and is_const(low, high) and low == 0 and 0 < high < 1e4
-        replace: y = Affine(HardSigmoid(x, alpha=1 / high, beta=0.0), high, 0)
+        where: is_float(x) and is_const(low, high) and 0 <= low < high < (1e4 if dtype(x) == "float16" else 1e20)
+        replace: y = Affine(HardSigmoid(Clip(x, min=low) if low else x, alpha=1 / high, beta=0.0), high, 0)
 
       # max(x, low) is low + relu(x - low), and min(x, high) is high - relu(high - x).
       - id: clip-by-relu
@@ -48,7 +48,8 @@ steps:
         where:
           - is_float(x) and is_const(low, high)
           - all([abs(each) <= 1e4 for each in [low, high] if each is not None])
-          - low is None or high is None or low <= high
+          # Taking x from `high` rounds it as coarsely as that. A small positive `low`, as before a Log, would be lost.
+          - low is None or high is None or low <= high and (low <= 0 or high <= 100 * low)
         replace: |
           raised = x if low is None else Affine(Relu(Affine(x, 1, -low)), 1, low)
           y = raised if high is None else Affine(Relu(Affine(raised, -1, high)), -1, high)
@@ -150,6 +151,12 @@ tests:
   - rule: clip-by-relu
     model: *clips
     expect: {matches: 4}
+  - rule: clip-by-relu
+    name: an epsilon would be lost
+    model: &epsilon |
+      g (float[2] x) => (float[2] y) <float low = {1e-10}, float high = {100}> { c = Clip (x, low, high)  y = Log (c) }
+    expect: {unchanged: true}
+  - {rule: clip-by-hardsigmoid, model: *epsilon, inputs: {x: [0, 1e-6]}, expect: {outputs: {y: [-23.0259, -13.8155]}}}
   - rule: clip-by-relu
     opset: 9
     model: g (float[8] x) => (float[8] y) { y = Clip <min = 0.0> (x) }

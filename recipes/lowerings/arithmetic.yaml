@@ -10,6 +10,18 @@ define: |
       """A constant that may be read and written anew."""
       return is_const(k) and not is_quantized(k)
 
+  def may_be_undefined(x):
+      """Whether an op shortly before x can give NaN or infinity. A Where there is a guard, and 0 * NaN would be none."""
+      partial = ["Div", "Reciprocal", "Sqrt", "Pow", "Log", "Exp", "Softmax", "LogSoftmax", "Tan", "Asin", "Acos", "Acosh",
+                 "Atanh", "Sinh", "Cosh", "Mod", "ReduceLogSum", "Where"]
+      ring = [x]
+      for _ in range(6):
+          makers = [producer(t) for t in ring if t and not is_const(t) and producer(t)]
+          if any([n.op_type in partial and not (n.op_type == "Div" and is_const(n.inputs[1])) for n in makers]):
+              return true
+          ring = [t for n in makers if n.op_type not in ["Conv", "Gemm", "MatMul"] for t in n.inputs]
+      return false
+
   def number(k, x):
       """The value of a constant that acts on x as a scalar."""
       assert is_plain(k) and size(k) == 1 and rank(k) <= rank(x)
@@ -93,7 +105,7 @@ steps:
       # A constant operand is picked now, so it may be infinite, as the fill of an attention mask is.
       - id: where-with-constant-condition
         match: y = Where(condition, a, b)
-        where: is_real(a) and is_const(condition)
+        where: is_real(a) and is_const(condition) and not may_be_undefined(a) and not may_be_undefined(b)
         replace: |
           first = where(condition, a, 0) if is_plain(a) else Mul(a, where(condition, 1.0, 0.0))
           second = where(condition, 0, b) if is_plain(b) else Mul(b, where(condition, 0.0, 1.0))
@@ -101,7 +113,9 @@ steps:
 
       - id: where-by-mul
         match: y = Where(condition, a, b)
-        where: is_real(a) and all([all(isfinite(k)) for k in [a, b] if is_const(k)])
+        where:
+          - is_real(a) and all([all(isfinite(k)) for k in [a, b] if is_const(k)])
+          - not may_be_undefined(a) and not may_be_undefined(b) and not matches(condition, through((IsNaN | IsInf)(_, **_), Not))
         replace: |
           chosen = Cast(condition, to=dtype(a))
           y = Add(Mul(a, chosen), Mul(b, Affine(chosen, -1, 1)))
@@ -206,6 +220,13 @@ tests:
         y = Where (c, a, b)  z = Where (c, fill, a)
       }
     expect: {matches: 1}
+  - rule: where-by-mul
+    name: a Where that guards against NaN stays
+    model: |
+      g (float[4] x) => (float[4] y) <float zero = {0}> {
+        positive = Greater (x, zero)  logs = Log (x)  terms = Mul (x, logs)  y = Where (positive, terms, zero)
+      }
+    expect: {unchanged: true}
   - rule: not-by-equal
     model: g (bool[8] x) => (bool[8] y) { y = Not (x) }
   - rule: or-by-and

@@ -1,5 +1,5 @@
 version: 1
-description: Softmax, ArgMax and Concat along the last axis, or along the channels.
+description: Softmax, ArgMax, Concat and Slice along the last axis, or along the channels.
 import: [shaping]
 
 define: |
@@ -51,6 +51,16 @@ steps:
         where: axis != rank(y) - 1
         replace: y = Shaped(Concat(*[Shaped(x, [rows, prod(shape(x)[axis:])]) for x in xs], axis=1), shape(y))
 
+      - id: slice-along-channels
+        match: y = normal(Slice(x, starts=starts, ends=ends, steps=steps))
+        let: axes = sliced_axes(starts, ends, steps)
+        where: len(axes) == 1 and axes != [1]
+        replace: |
+          axis = axes[0]
+          part = Slice(Shaped(x, around(x, axis, axis) + [1]), starts=[starts[axis]], ends=[ends[axis]], axes=[1],
+                       steps=[steps[axis]] if steps[axis] != 1 else None)
+          y = Shaped(part, shape(y))
+
 tests:
   - rule: softmax-along-last-axis
     model: &softmaxes |
@@ -70,3 +80,9 @@ tests:
   - rule: concat-along-channels
     model: &concat g (float[2,3,4,2] a, float[2,3,1,2] b) => (float[2,3,5,2] y) { y = Concat <axis = -2> (a, b) }
   - {rule: concat-along-last-axis, model: *concat}
+  - rule: slice-along-channels
+    model: |
+      g (float[2,3,4,5] x) => (float[2,3,2,5] y) <int64[1] one = {1}, int64[1] two = {2}, int64[1] far = {9}> {
+        y = Slice (x, one, far, two, two)
+      }
+    expect: {where: 'nodes("Slice")[0].attr.axes == [1]'}

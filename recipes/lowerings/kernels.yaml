@@ -1,5 +1,5 @@
 version: 1
-description: Convolutions and pools whose kernels are too large, even or dilated, or whose pads or strides do not fit.
+description: Convolutions and pools whose kernels are too large, even or dilated, or whose pads, strides or channels do not fit.
 import: [shaping]
 
 define: |
@@ -83,6 +83,24 @@ steps:
         match: y = Conv(x, w, optional(b), pads=pads, **attrs)
         where: any(pads)
         replace: y = Conv(Padded(x, pads), w, b, **attrs)
+
+      - id: maxpool-pads-apart
+        match: y = MaxPool(x, pads=pads, ceil_mode=optional(0), **attrs)
+        let: n = len(pads) // 2
+        where: any(pads) and is_float(x) and len(producer(y).outputs) == 1
+        replace: y = MaxPool(Pad(x, pads=[0, 0] + pads[:n] + [0, 0] + pads[n:], constant_value=-inf), **attrs)
+
+      - id: fewer-channels
+        match: y = Conv(x, w, optional(b), group=1, **attrs)
+        let: filters, channels = shape(w)[:2]
+        where: max(filters, channels) > 32
+        replace: |
+          if filters >= channels:
+              halves = [[0, filters // 2], [filters // 2, filters]]
+              y = Concat(*[Conv(x, Part(w, 0, i, j), Part(b, 0, i, j) if b else None, **attrs) for i, j in halves], axis=1)
+          else:
+              halves = [[0, channels // 2], [channels // 2, channels]]
+              y = Add(*[Conv(Part(x, 1, i, j), Part(w, 1, i, j), None if i else b, **attrs) for i, j in halves])
 
       - id: strides-apart
         match: y = (Op := Conv | MaxPool)(x, *weights, strides=strides, pads=pads, ceil_mode=optional(0), **attrs)
@@ -177,6 +195,14 @@ tests:
   - rule: pads-apart
     opset: [9, 17]
     model: g (float[1,2,6,6] x, float[3,2,3,3] w) => (float[1,3,3,3] y) { y = Conv <auto_pad = "SAME_UPPER", strides = [2, 2]> (x, w) }
+  - rule: maxpool-pads-apart
+    model: g (float[1,2,4,4] x) => (float[1,2,4,4] y) { y = MaxPool <kernel_shape = [2, 2], pads = [0, 0, 1, 1]> (x) }
+  - rule: fewer-channels
+    model: |
+      g (float[1,3,2,2] x, float[35,3,1,1] w, float[35] b, float[2,35,1,1] v, float[2] c) => (float[1,2,2,2] y) {
+        wide = Conv (x, w, b)  y = Conv (wide, v, c)
+      }
+    expect: {ops: {Conv: 4, Concat: 1, Add: 1}}
   - rule: strides-apart
     model: |
       g (float[1,2,9,8] x, float[3,2,3,3] w) => (float[1,3,3,2] y, float[1,2,3,2] z) {

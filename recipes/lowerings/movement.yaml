@@ -25,9 +25,6 @@ define: |
       assert is_static(dims)
       return (reshape(indices, [-1, len(dims)]) % array(dims)) @ array([prod(dims[i + 1:]) for i in range(len(dims))])
 
-  def sliced_axes(starts, ends, steps):
-      return [axis for axis in range(len(starts)) if [starts[axis], ends[axis], steps[axis]] != [0, inf, 1]]
-
   def block_order(mode):
       """How DepthToSpace permutes [N, block, block, C, H, W]; or [N, C, block, block, H, W] in the mode CRD."""
       return [0, 1, 4, 2, 5, 3] if mode == "CRD" else [0, 3, 4, 1, 5, 2]

@@ -25,8 +25,10 @@ define: |
   def Reordered(x, perm):
       """A Transpose, without the axes of size 1 and with those merged that stay together. It gives any shape."""
       wide = [axis for axis in range(rank(x)) if not same(shape(x)[axis], 1)]
-      order = [index(wide, axis) for axis in perm if axis in wide]
-      groups = runs(shape(x), [index(order, index(wide, axis)) - index(wide, axis) if axis in wide else 0 for axis in range(rank(x))])
+      order = [axis for axis in perm if axis in wide]
+      # Neighbours stay together if they move equally far.
+      shifts = [index(order, axis) - index(wide, axis) if axis in wide else 0 for axis in range(rank(x))]
+      groups = runs(shape(x), shifts)
       dims, firsts = merged(shape(x), groups), [group[0] for group in groups]
       wanted = [index(firsts, axis) for axis in perm if axis in firsts]
       if len(dims) <= 4:

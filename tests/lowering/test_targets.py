@@ -65,7 +65,11 @@ def test_only_the_nodes_that_fail_a_condition_are_lowered():
     table = "{Transpose: , Softmax: {where: 'attr.axis in [-1, rank(attr.input) - 1]'}}"
     result = result_of(target(ops=table), model, verify="full")
     assert op_counts(result.model) == {"Softmax": 2, "Transpose": 2}
-    assert [check.subject for check in result.checks] == ['rule "softmax-along-last-axis"', "the whole model"]
+    assert [check.subject for check in result.checks] == [
+        'rule "softmax-along-last-axis"',
+        "the lowered model",
+        "the whole model",
+    ]
     assert_same(model, result.model)
 
 
@@ -155,6 +159,21 @@ def test_an_error_in_one_rule_is_a_warning_if_another_works(library):
     assert warning.startswith('rule "broken" was passed over: ')
 
 
+def test_an_error_in_the_table_is_no_misfit():
+    model = graph("g (float[1,2,4,4] x, float[2,2,1,1] w) => (float[1,2,4,4] y) { y = Conv(x, w) }")
+    steps = target(ops="{MatMul: , Reshape: , Transpose: , Conv: {where: attr.kernel_shape <= 3}}")
+    assert 'at node Conv -> "y"' in refusal(steps, model)
+
+
+def test_rules_that_are_wrong_only_together_are_refused(library):
+    model = graph("""g (float[8] x) => (float[8] y) <float zero = {0}> {
+        c = Greater(x, zero) root = Sqrt(x) y = Where(c, root, zero) }""")
+    rules = library(rule("y = Where(c, a, 0)", "y = Mul(a, Cast(c, to='float32'))"))
+    assert "the check of the lowered model failed" in refusal(
+        target(ops="[Greater, Sqrt, Cast, Mul]", using=rules), model, verify="rules"
+    )
+
+
 def test_a_rule_keeps_the_when_of_its_step(library):
     rules = library(NEG_BY_MUL + "  when: opset() < 13\n")
     assert ops(apply(target(ops="[Mul]", using=rules), unary("Neg", opset=11))) == ["Mul"]
@@ -241,7 +260,8 @@ def test_a_refusal_lists_all_that_is_left_by_op_and_condition():
 
 def test_a_refusal_names_the_rules_that_came_nearest(library):
     picky = rule("y = Neg(x)", "y = Mul(x, -1)", where="rank(x) == 3", id="picky")
-    lines = refusal(target(ops="[Mul]", using=library(picky, NEG_BY_SUB)), unary("Neg")).splitlines()
+    using = f"[{library(NEG_BY_SUB)}, {library(picky, name='picky')}]"
+    lines = refusal(target(ops="[Mul]", using=using), unary("Neg")).splitlines()
     assert 'nearest: rule "sub"' in lines[3]
     assert lines[3].endswith("it builds Sub, and the table has no entry for this op")
     assert lines[4].endswith("`rank(x) == 3` is false: rank(x) is 2")
@@ -251,7 +271,8 @@ def test_an_input_that_does_not_fit_is_named_once():
     message = refusal(target(tensors="is_static(x)"), unary("Neg", "Relu", "Tanh", shape="N,4"))
     assert "the model's inputs, 1 tensor (t0)" in message
     assert "after them, 3 nodes" in message
-    assert "`shapes` pins dynamic dims" in message
+    assert "(float32[N, 4])" in message
+    assert "`use: static_shapes`" in message
 
 
 def test_weights_are_exempt_from_the_condition_on_tensors():
