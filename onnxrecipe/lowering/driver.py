@@ -40,6 +40,7 @@ class Lowering:
         self._ways: list[list[Way]] = []
         self._uses: dict[Way, Use] = {}
         self._groups: dict[ir.Node, Group] = {}  # of the nodes that did not fit at first
+        self._stuck: dict[ir.Node, tuple[object, ...]] = {}  # those that had no way, with their neighbours then
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     def run(self) -> KeptResults:
@@ -175,8 +176,11 @@ class Lowering:
         if measures.is_known(model, node) and not (node in planner.lineages and node.outputs[0].is_graph_output()):
             with self._crediting(_FOLDING):
                 folding.fold_node(model, node)
-        plan = planner.plan(node, cause) if node.graph is not None else None
-        if plan is None:
+        neighbours = (*node.inputs, *node.successors())
+        if node.graph is None or self._stuck.get(node) == neighbours:
+            return ()
+        if (plan := planner.plan(node, cause)) is None:
+            self._stuck[node] = neighbours
             return ()
         new = self._carry_out(plan)
         planner.lineages |= dict.fromkeys(new, plan.lineage)
@@ -251,7 +255,9 @@ class Lowering:
 
     def _nearest(self, planner: Planner, node: ir.Node, cause: Cause) -> list[str]:
         lines = []
-        if not self.target.approximate and (plan := self._planner(approximate=True).plan(node, cause)):
+        lenient = self._planner(approximate=True)
+        lenient.wasted = planner.wasted
+        if not self.target.approximate and (plan := lenient.plan(node, cause)):
             assert plan.change is not None
             plan.change.replacement.fragment.discard()
             if way := plan.approximation:

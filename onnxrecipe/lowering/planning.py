@@ -36,6 +36,8 @@ _HABIT = 3  # equal outcomes for nodes of one kind, after which the next is expe
 _FEW_TRIES = 30  # for a node whose kind has been hopeless
 _LONGEST_DETOUR = 3  # times the changes of a way that works
 _REACHES = (1, 3, limits.LOWERING_DEPTH)  # short ways are looked for first, or the first that works may be a detour
+_PATIENCE = 2000  # nodes built in vain for one op and condition, after which only short ways are looked for
+_LAST_TRIES = 6  # for each of those
 _MOST_OBSTACLES = 3
 
 
@@ -43,6 +45,10 @@ class Move(NamedTuple):
     way: Way
     op: OpKey
     condition: Place | None  # that the node fails
+
+    @property
+    def problem(self) -> Hashable:
+        return self.op, self.condition
 
 
 class Rank(NamedTuple):
@@ -102,6 +108,8 @@ class Planner:
         self._ways: dict[OpKey, list[list[Way]]] = {}
         self._worked: set[Move] = set()
         self._outcomes: Counter[Hashable] = Counter()  # which way won, or None, for nodes of a kind
+        self.wasted: Counter[Hashable] = Counter()  # by op and condition
+        self._built = 0  # nodes, since `_best` began
         # Of the search below one option:
         self._tries_left = self._most_moves = 0
         self._was_cut_short = False  # by its reach
@@ -162,7 +170,7 @@ class Planner:
             return None
         is_hopeless = self._outcomes[kind, None] >= _HABIT and not is_promised
         tries = _FEW_TRIES if is_hopeless else limits.LOWERING_TRIES
-        self._looked_around = False
+        self._looked_around, self._built = False, 0
 
         usual = next((index for index in range(len(options)) if self._is_usual(kind, index, options, setting)), None)
         if usual is not None and (plan := self._kept(node, *options[usual], setting, tries)):
@@ -173,6 +181,7 @@ class Planner:
                 self._outcomes[kind, index] += 1
                 return plan
         self._outcomes[kind, None] += 1
+        self.wasted[options[0][0].problem] += self._built
         self._outcomes[alike] += not self._looked_around
         return None
 
@@ -190,6 +199,10 @@ class Planner:
         waiting = dict(options)
         for reach in _REACHES:
             for index, (move, option) in list(waiting.items()):
+                if not setting.lineage.moves and self.wasted[move.problem] + self._built > _PATIENCE:
+                    if reach > 1:
+                        return
+                    tries = min(tries, _LAST_TRIES)
                 result = self._search(node, move, option, setting, _Effort(tries, reach))
                 if isinstance(result, Plan) or not self._was_cut_short:
                     del waiting[index]
@@ -240,6 +253,7 @@ class Planner:
             self._looked_around |= node.graph is not None
             return change._replace(is_local=True)
         fragment = change.replacement.fragment
+        self._built += len(fragment.nodes)
         lineage = Lineage((*setting.lineage.states, self._state(node)), (*setting.lineage.moves, move))
         try:
             with fragment.provisionally_named():
