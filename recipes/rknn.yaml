@@ -27,7 +27,8 @@ steps:
         Conv:
         ConvTranspose:
         Gemm:
-        MatMul:
+        MatMul:                         # seen: the toolkit crashes as it fuses an attention whose weights come second
+          where: not matches(attr.B, Transpose(Softmax(_, **_), **_))
         AveragePool:
         MaxPool:
         GlobalAveragePool:

@@ -176,7 +176,8 @@ class Lowering:
         if measures.is_known(model, node) and not (node in planner.lineages and node.outputs[0].is_graph_output()):
             with self._crediting(_FOLDING):
                 folding.fold_node(model, node)
-        neighbours = (*node.inputs, *node.successors())
+        # A change far upstream may have made its shapes known.
+        neighbours = (*node.inputs, *node.successors(), measures.signature(model, node), cause.place)
         if node.graph is None or self._stuck.get(node) == neighbours:
             return ()
         if (plan := planner.plan(node, cause)) is None:

@@ -92,6 +92,11 @@ steps:
         where: is_const(w) and min(rank(w), rank(x)) >= 2
         replace: y = Flipped(MatMul(Flipped(x), Flipped(w)))
 
+      - id: transpose-out-of-matmul
+        match: y = MatMul(a, Transpose(b, perm=perm))
+        where: rank(a) >= 2 and perm == range(rank(b) - 2) + [rank(b) - 1, rank(b) - 2]
+        replace: y = Flipped(MatMul(b, Flipped(a)))
+
       - id: matmul-of-matrices
         match: y = MatMul(a, b)
         where: min(rank(a), rank(b)) == 1 or rank(b) > 2 and same(prod(shape(b)[:-2]), 1)
@@ -147,6 +152,8 @@ tests:
   - rule: weight-second
     model: g (float[5,3] w, float[2,3,4] x) => (float[2,5,4] y) { y = MatMul (w, x) }
     weights: [w]
+  - rule: transpose-out-of-matmul
+    model: g (float[2,3,4] a, float[2,5,4] b) => (float[2,3,5] y) { t = Transpose <perm = [0, 2, 1]> (b)  y = MatMul (a, t) }
   - rule: matmul-of-matrices
     model: |
       g (float[2,3,4] x, float[4] v, float[3] u, float[1,1,4,5] w) => (float[2,3] a, float[2,4] b, float[1,2,3,5] c, float d) {

@@ -120,6 +120,14 @@ def test_rules_that_grow_without_end_are_given_up(library, monkeypatch):
     assert "20 nodes cannot be made to fit" in refusal(steps, unary(*["Neg"] * 20))
 
 
+def test_a_node_is_tried_again_once_its_shape_is_known(library):
+    model = graph("""<ir_version: 8, opset_import: ["": 17, "x": 1]>
+        g (float[4] a) => (float[4] d) { b = x.Opaque(a) c = Relu(b) d = Neg(c) }""")
+    of_vectors = rule("y = Neg(x)", "y = Mul(x, -1)", where="rank(x) == 1")
+    rules = library(of_vectors, rule("y = x.Opaque(a)", "y = Relu(a)"))
+    assert ops(apply(target(ops="[Mul, Relu]", using=rules), model)) == ["Relu", "Relu", "Mul"]
+
+
 def test_a_rule_may_call_itself():
     model = graph(f"g (float[2] x) => (float[74] y) {{ y = Concat<axis=0>({', '.join(['x'] * 37)}) }}")
     after = apply(target(ops="{Concat: {where: len(node.inputs) == 2}}"), model)
