@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -54,6 +54,8 @@ def why_false(guard: Guard, env: Env) -> tuple[Place, str]:
             values.append(f"{'it got' if is_long else part.text + ' is'} {show(evaluate(part, env))}")
         except Error:
             continue  # a part that the condition itself never reached
+    with suppress(Error):
+        values += [f"it fails for {show(evaluate(guard.offenders, env))}"] if guard.offenders else []
     reason = f"`{test.text}` is false" + (f": {', '.join(dict.fromkeys(values))}" if values else "")
     return test.place, f"{guard.message} ({reason})" if guard.message else reason
 

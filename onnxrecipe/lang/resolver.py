@@ -40,7 +40,8 @@ class Resolver:
 
     def guard(self, node: ast.expr, scope: Scope, message: str = "") -> Guard:
         test = self.expression(node, scope)
-        return Guard(test, [self.expression(part, scope) for part in syntax.telling_parts(node)], message)
+        parts, offenders = [self.expression(part, scope) for part in syntax.telling_parts(node)], syntax.offenders(node)
+        return Guard(test, parts, message, self.expression(offenders, scope) if offenders else None)
 
     def target(self, node: ast.expr, own: dict[str, Symbol]) -> tree.Target:
         """What an assignment or a loop binds. `own` holds the variables of its scope, and gets the new ones."""

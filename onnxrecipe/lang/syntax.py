@@ -128,7 +128,8 @@ def telling_parts(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.BoolOp):
         return [part for value in node.values for part in telling_parts(value)]
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        return telling_parts(node.operand)
+        is_list = isinstance(node.operand, ast.ListComp | ast.Name) or _called(node.operand) in ("nodes", "consumers")
+        return [node.operand] if is_list else telling_parts(node.operand)
     if isinstance(node, ast.Compare):
         sides = (node.left, *node.comparators)
         return [side for side in sides if any(isinstance(each, ast.Name) for each in ast.walk(side))]
@@ -139,3 +140,25 @@ def telling_parts(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Call) and dotted(node.func) in ("same", "isclose", "is_static"):
         return [argument for argument in node.args if not isinstance(argument, ast.Constant | ast.Starred)]
     return []
+
+
+def offenders(node: ast.expr) -> ast.expr | None:
+    """For `all([test for x in xs])` and `not any([...])`: the list of those x that make it false."""
+    match node:
+        case ast.Call(func=ast.Name("all"), args=[ast.ListComp() | ast.GeneratorExp() as tests]):
+            offends: ast.expr = ast.copy_location(ast.UnaryOp(ast.Not(), tests.elt), tests.elt)
+        case ast.UnaryOp(
+            ast.Not(), ast.Call(func=ast.Name("any"), args=[ast.ListComp() | ast.GeneratorExp() as tests])
+        ):
+            offends = tests.elt
+        case _:
+            return None
+    *outer, last = tests.generators
+    if not isinstance(last.target, ast.Name):
+        return None
+    loops = [*outer, ast.comprehension(last.target, last.iter, [*last.ifs, offends], last.is_async)]
+    return ast.copy_location(ast.ListComp(ast.copy_location(ast.Name(last.target.id), last.target), loops), tests)
+
+
+def _called(node: ast.expr) -> str | None:
+    return dotted(node.func) if isinstance(node, ast.Call) else None

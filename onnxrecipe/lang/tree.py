@@ -207,6 +207,7 @@ class Guard:
     test: Expression
     parts: Sequence[Expression]
     message: str = ""  # the author's
+    offenders: Expression | None = None  # of an `all` or a `not any`, the items that make it false
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,7 @@ NODE_FIELDS: dict[str, Callable[[Model, ir.Node], Value]] = {
     "inputs": lambda model, node: list(node.inputs),
     "outputs": lambda model, node: list(node.outputs),
     "attr": AttributeView,
+    "metadata": lambda model, node: dict(node.metadata_props),
 }
 
 

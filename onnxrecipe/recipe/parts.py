@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, InputError, Mistakes, Place, count
 from onnxrecipe.lang import blocks, expansion, tree
 from onnxrecipe.lang.scope import Scope
-from onnxrecipe.lang.tree import Block, Guard, Let
+from onnxrecipe.lang.tree import Block, Expression, Guard, Let
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.rewrite.rule import Query
 from onnxrecipe.spec import dims
@@ -21,6 +22,12 @@ def guards(items: Sequence[Item], scope: Scope) -> tuple[Guard, ...]:
             found += blocks.guards(item.source, scope)
     mistakes.raise_all()
     return tuple(found)
+
+
+def text(item: Item, scope: Scope) -> str | Expression:
+    """Text as it stands, unless it is written as an f-string."""
+    is_code = not item.given and re.fullmatch(r"""f(["']).*\1\s*""", item.text, re.DOTALL)
+    return blocks.expression(item.source, scope) if is_code else item.text
 
 
 def block(item: Item, scope: Scope, mistakes: Mistakes) -> Block:

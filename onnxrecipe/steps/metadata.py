@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnxrecipe.errors import FitError
+from onnxrecipe.errors import FitError, gist
 from onnxrecipe.graph import editor
 from onnxrecipe.graph.effects import (
     Effect,
     KeptResults,
 )
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang import blocks
+from onnxrecipe.lang.env import Env
+from onnxrecipe.lang.evaluation import evaluate
+from onnxrecipe.lang.tree import Expression
+from onnxrecipe.lang.values import show
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
@@ -24,6 +29,8 @@ def load(item: Item, context: Context) -> Step:
         for key, each in item.entries().items()
         if key != "props"
     }
+    if (code := item.get("props")) and isinstance(code.value, str):
+        return Metadata(fields, blocks.expression(code.source, context.scope))
     props = {key: None if each.value is None else each.text for key, each in item.entries("props").items()}
     return Metadata(fields, props)
 
@@ -31,7 +38,7 @@ def load(item: Item, context: Context) -> Step:
 @dataclass(frozen=True)
 class Metadata(Step):
     fields: Mapping[str, int | str]
-    props: Mapping[str, str | None]
+    props: Mapping[str, str | None] | Expression
 
     def run(self, model: Model, log: Log) -> Effect:
         needed = opsets.ir_version_for(model.opset() or 1)
@@ -41,7 +48,22 @@ class Metadata(Step):
             hint = "Convert it to an older `opset` first."
             raise FitError(f"this model needs IR version {needed} or later", hint=hint)
         notes = [f"{key} is set" for key, value in self.fields.items() if editor.set_field(model, key, value)]
-        for key, text in self.props.items():
+        for key, text in self._props(model).items():
             if editor.set_property(model, key, text):
-                notes.append(f"{key} is {'removed' if text is None else 'set'}")
+                shown = gist(text) if text and isinstance(self.props, Expression) else "set"
+                notes.append(f"{key} is {'removed' if text is None else shown}")
         return KeptResults(notes=notes)
+
+    def _props(self, model: Model) -> Mapping[str, str | None]:
+        if not isinstance(self.props, Expression):
+            return self.props
+        props = evaluate(self.props, Env.for_step(model))
+        if not isinstance(props, dict):
+            raise FitError(f"`props` has to give a map, not {show(props)}", self.props.place)
+        texts = {}
+        for key, each in props.items():
+            if not isinstance(each, str | int | float | None):
+                hint = "Use str, join, int or float."
+                raise FitError(f"a property is text or a number, not {show(each)}", self.props.place, hint=hint)
+            texts[str(key)] = None if each is None else str(each)
+        return texts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, count, some
@@ -13,8 +13,9 @@ from onnxrecipe.graph.effects import (
 )
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Env
+from onnxrecipe.lang.evaluation import evaluate
 from onnxrecipe.lang.guards import first_objection
-from onnxrecipe.lang.tree import Guard
+from onnxrecipe.lang.tree import Expression, Guard
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
@@ -27,25 +28,33 @@ def load(item: Item, context: Context) -> Step:
     allowed = frozenset(context.scope.op(each.text, each.place) for each in item.listed("ops"))
     if not conditions and not allowed:
         raise item.error("`require` needs `where` or `ops`")
-    message = item.name("message") or "the model does not meet a requirement of the recipe"
-    return Require(parts.guards(conditions, context.scope), allowed, " ".join(message.split()))
+    message = item.load("message", parts.text, context.scope) or "the model does not meet a requirement of the recipe"
+    return Require(parts.guards(conditions, context.scope), allowed, message, item.option("otherwise") == "warn")
 
 
 @dataclass(frozen=True)
 class Require(Step):
     where: Sequence[Guard]
     allowed: frozenset[ops.OpKey]  # empty for any op
-    message: str
+    message: str | Expression
+    only_warns: bool
 
     def run(self, model: Model, log: Log) -> Effect:
-        if objection := first_objection(self.where, Env.for_step(model)):
-            raise FitError(self.message, objection.place, details=[objection.reason])
+        objection = first_objection(self.where, Env.for_step(model))
+        details = [objection.reason] if objection else list(self._other_ops(model))
+        if not details:
+            return KeptResults()
+        text = self.message if isinstance(self.message, str) else evaluate(self.message, Env.for_step(model))
+        message = " ".join(str(text).split())
+        if not self.only_warns:
+            raise FitError(message, objection.place if objection else None, details=details)
+        warning = message if objection else f"{message}: {'; '.join(details)}"
+        log.warnings += [] if warning in log.warnings else [warning]
+        return KeptResults()
+
+    def _other_ops(self, model: Model) -> Iterator[str]:
         allowed = {*self.allowed, *(key[:2] for key in model.ir.functions), ("", "Constant")}
-        details = []
         for key in map(ops.parse_name, model.op_counts() if self.allowed else ()):
             if key not in allowed:
                 nodes = [walk.title(node) for node in model.nodes_of([key])]
-                details.append(f"{ops.full_name(key)} is not allowed ({count(len(nodes), 'node')}: {some(nodes, 3)})")
-        if details:
-            raise FitError(self.message, details=details)
-        return KeptResults()
+                yield f"{ops.full_name(key)} is not allowed ({count(len(nodes), 'node')}: {some(nodes, 3)})"

@@ -60,6 +60,38 @@ def test_append_keeps_the_name_or_gives_several_results():
     assert [(info.name, dims(info)) for info in top.graph.output] == [("y", [1, 4]), ("best", [1, 2]), ("at", [1, 2])]
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "not nodes('Relu')",
+        "not [n for n in nodes() if n.op_type == 'Relu']",
+        "all([n.op_type != 'Relu' for n in nodes()])",
+        "not any(n.op_type == 'Relu' for n in nodes())",
+    ],
+)
+def test_a_failed_require_over_a_list_names_the_nodes(condition):
+    assert '[Relu -> "a", Relu -> "c"]' in refusal(f'- require: "{condition}"', CHAIN)
+
+
+def test_require_computes_its_message_and_may_only_warn():
+    step = """- require:\n    where: not nodes("Relu")\n    message: f"{len(nodes('Relu'))} are left"\n"""
+    assert "2 are left" in refusal(step, CHAIN)
+    assert result_of(step + "    otherwise: warn", CHAIN).warnings[0] == "2 are left"
+
+
+def test_properties_can_be_computed():
+    model = apply("""- metadata:\n    props: |\n      {f"{name(x)}.rank": rank(x) for x in inputs}""", CHAIN)
+    assert {each.key: each.value for each in model.metadata_props}["x.rank"] == "2"
+    assert "text or a number" in refusal("""- metadata: {props: "{'a': nodes()}"}""", CHAIN)
+
+
+def test_a_rule_reads_the_metadata_of_a_node():
+    model = graph("g (float[4] x) => (float[4] y) { a = Relu(x) y = Relu(a) }")
+    model.graph.node[1].metadata_props.add(key="scope", value="layers.1.act")
+    where = 'split(producer(y).metadata["scope"], ".")[1] == "1"'
+    assert ops(apply(rule("y = Relu(x)", "y = Abs(x)", where=where), model)) == ["Relu", "Abs"]
+
+
 def test_require_lists_every_op_that_is_not_allowed():
     message = refusal("- require: {ops: [Add], message: not on this chip}", CHAIN)
     assert all(text in message for text in ("not on this chip", "Relu is not allowed (2 nodes", "Neg is not allowed"))

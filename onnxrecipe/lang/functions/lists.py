@@ -120,6 +120,7 @@ FUNCTIONS["float"] = lambda env, x: float(x if isinstance(x, str) else number(en
 FUNCTIONS["bool"] = truth
 FUNCTIONS["lower"] = lambda env, text: str.lower(text)
 FUNCTIONS["upper"] = lambda env, text: str.upper(text)
+FUNCTIONS["split"] = lambda env, text, separator: str.split(text, separator)
 FUNCTIONS["like"] = lambda env, text, pattern: fnmatch.fnmatchcase(text, pattern)
 
 
