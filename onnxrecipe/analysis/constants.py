@@ -49,6 +49,13 @@ def all_stored(model: Model) -> list[ir.TensorProtocol]:
     return [tensor for tensor in found if tensor is not None]
 
 
+def weights(model: Model) -> list[ir.Value]:
+    """The constants that initializers and Constant nodes hold, in bodies and functions too."""
+    found = [value for graph in model.graphs() for value in graph.initializers.values()]
+    found += [value for node in model.nodes_of([("", "Constant")]) for value in node.outputs]
+    return [value for value in found if is_const(model, value)]
+
+
 def total_bytes(model: Model) -> int:
     return sum(tensor.nbytes for tensor in all_stored(model) if tensor.dtype != ir.DataType.STRING)
 

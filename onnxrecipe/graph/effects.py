@@ -63,6 +63,11 @@ class ChangedPrecision(Effect):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MovedResults(Effect):
+    """The results differ a little, on purpose, as they do when weights are quantized."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChangedInterface(Effect):
     """The inputs or the outputs stand for something else, so there is nothing to compare with."""
 

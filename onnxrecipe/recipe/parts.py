@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, InputError, Mistakes, Place, count
+from onnxrecipe.graph.effects import ChangedResults, Effect, KeptResults, MovedResults
 from onnxrecipe.lang import blocks, expansion, tree
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Block, Expression, Guard, Let
@@ -34,6 +35,15 @@ def block(item: Item, scope: Scope, mistakes: Mistakes) -> Block:
     with mistakes.catch():
         return blocks.block(item.source, scope)
     return Block()
+
+
+def effect(item: Item, subject: str = "") -> Effect:
+    """What `changes_results` and `tolerance` say."""
+    changes, tolerance = item.option("changes_results"), item.option("tolerance")
+    if changes == "measure":
+        return MovedResults(subject=subject, tolerance=tolerance, hint="Raise `tolerance`, if that loss is acceptable.")
+    hint = "Add a `where` guard, or `changes_results: true` if that is intended."
+    return (ChangedResults if changes else KeptResults)(subject=subject, tolerance=tolerance, hint=hint)
 
 
 def let(item: Item | None, scope: Scope, into: Let, mistakes: Mistakes) -> Scope:

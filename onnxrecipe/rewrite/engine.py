@@ -15,6 +15,7 @@ from onnxrecipe.rewrite import obstacles, replacing
 from onnxrecipe.rewrite.matcher import Miss
 from onnxrecipe.rewrite.picture import Picture, picture
 from onnxrecipe.rewrite.rule import Found, Rule, Search
+from onnxrecipe.transforms import duplicates
 
 _WIDELY_SHARED = 32  # one reader more or less of such a tensor opens no new match
 
@@ -49,6 +50,7 @@ class _Rewriter:
         self.model, self.rule, self.attempts = model, rule, attempts
         self.search = Search(model, rule.query, explain=attempts.lists_misses)
         self.touched: list[ir.Value] = []
+        self.built: set[ir.Node] = set()
 
     def run(self) -> int:
         limit = limits.REWRITES + limits.REWRITES_PER_NODE * self.model.node_count()
@@ -61,6 +63,9 @@ class _Rewriter:
                         raise self._unsettled(node, limit)
             waiting = self._near_changes() if self.rule.repeat else []
             matcher.excluded.clear()
+        if self.built:
+            editor.tidy(self.model)
+            duplicates.merge_nodes(self.model, self.built)
         return matches
 
     def _unsettled(self, node: ir.Node, limit: int) -> FitError:
@@ -131,4 +136,5 @@ class _Rewriter:
             read = (value for node in (*replacement.nodes, *fragment.nodes) for value in node.inputs if value)
             self.touched += replacement.takeover.values()
             self.touched += (value for value in read if self.model.use_count(value) < _WIDELY_SHARED)
+        self.built.update(fragment.nodes if self.rule.deduplicate else ())
         self.search.matcher.excluded.update(fragment.nodes)

@@ -37,6 +37,7 @@ class Rule:
     effect: Effect  # what the rule says of each of its replacements
     allow_shared: bool = False
     repeat: bool = False
+    deduplicate: bool = False
     keep_name: Symbol | None = None
     keep_place: Symbol | None = None
 

@@ -16,7 +16,7 @@ import onnx
 from onnxrecipe.errors import Error, InputError, at, guarded
 from onnxrecipe.files import writing
 from onnxrecipe.files.store import Store
-from onnxrecipe.graph import history, serialization
+from onnxrecipe.graph import editor, history, serialization
 from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.recipe.plan import Recipe, final_export
@@ -189,7 +189,9 @@ class Warnings(NamedTuple):
 def edit(recipe: Recipe, session: Session) -> Warnings:
     """Run the steps and every check."""
     model = session.model
+    never_used = editor.unused_domains(model)
     session.run(recipe.entries)
+    editor.drop_imports(model, editor.unused_domains(model) - never_used)
     warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
     entry = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
     again = any(all(each.get(key) == value for key, value in entry.items()) for each in history.entries(model))

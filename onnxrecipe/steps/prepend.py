@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxrecipe.analysis import shapes
-from onnxrecipe.errors import FitError, Mistakes, Place
+from onnxrecipe.errors import FitError, Mistakes, Place, one_of
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import (
     ChangedInterface,
@@ -42,6 +42,8 @@ def load(item: Item, context: Context) -> Step:
         where = parts.guards(item.listed("where"), scope)
     with mistakes.catch():
         shape = item.load("shape", _shape, scope)
+    with mistakes.catch():
+        dtype = item.load("dtype", _dtype, scope)
     mistakes.raise_all()
     blocks.require_assigned(nodes, ["y"], item["nodes"].source)
     return Prepend(
@@ -49,7 +51,7 @@ def load(item: Item, context: Context) -> Step:
         where=where,
         name=item.name("name"),
         shape=shape,
-        dtype=dtypes.BY_NAME.get(item.option("dtype")),
+        dtype=dtype,
         nodes=nodes,
         place=item["nodes"].source.place,
         changes_results=item.option("changes_results", True),
@@ -60,13 +62,21 @@ def _shape(item: Item, scope: Scope) -> dims.ShapeSpec | Expression:
     return parts.shape(item, scope) if isinstance(item.value, list) else blocks.expression(item.source, scope)
 
 
+def _dtype(item: Item, scope: Scope) -> ir.DataType | Expression:
+    if item.text in dtypes.BY_NAME:
+        return dtypes.BY_NAME[item.text]
+    if item.given or item.text.isidentifier():
+        raise item.error(f'"dtype" cannot be {item.text}', one_of(item.text, dtypes.BY_NAME))
+    return blocks.expression(item.source, scope)
+
+
 @dataclass(frozen=True)
 class Prepend(Step):
     input: str | None
     where: Sequence[Guard]
     name: str | None
     shape: dims.ShapeSpec | Expression | None
-    dtype: ir.DataType | None
+    dtype: ir.DataType | Expression | None
     nodes: Block
     place: Place
     changes_results: bool
@@ -91,7 +101,8 @@ class Prepend(Step):
         if name == old.name and old.is_graph_output():
             hint = "Give the new input a `name`."
             raise FitError(f'"{name}" is an output too, and keeps its name as that', hint=hint)
-        new = editor.new_input(model, name, Fact(self.dtype or wanted.dtype, self._shape(model, old)), old.doc_string)
+        fact = Fact(self._dtype(model, old) or wanted.dtype, self._shape(model, old))
+        new = editor.new_input(model, name, fact, old.doc_string)
         env = Env.for_step(model, {_NEW: new, _OLD: old})
         env.builder = builder = Builder(model, origin=self.place)
         evaluation.run(self.nodes, env)
@@ -101,6 +112,11 @@ class Prepend(Step):
             raise FitError("the nodes read y, which they are to compute; the new input is x", self.place)
         interface.prepend(builder, new, result, old)
         return name
+
+    def _dtype(self, model: Model, old: ir.Value) -> ir.DataType | None:
+        if not isinstance(self.dtype, Expression):
+            return self.dtype
+        return arrays.dtype_named(evaluation.evaluate(self.dtype, Env.for_step(model, {_OLD: old})))
 
     def _shape(self, model: Model, old: ir.Value) -> dims.Shape | None:
         shape = shapes.fact(model, old).shape

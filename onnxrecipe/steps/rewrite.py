@@ -56,19 +56,15 @@ def _rule(item: Item, scope: Scope) -> Rule:
     nodes = [step for step in query.pattern.plans[0].all_steps() if isinstance(step, NodePattern)]
     op_names = dict.fromkeys(node.ops[0][1] for node in reversed(nodes) if node.ops)
     name = item.name("id") or "-".join(op_names) or "any"
-    effect = (ChangedResults if item.option("changes_results") else KeptResults)(
-        subject=f'rule "{name}"',
-        tolerance=item.option("tolerance"),
-        hint="Add a `where` guard, or `changes_results: true` if that is intended.",
-    )
     return Rule(
         id=name,
         place=item.place,
         query=query,
         replace=replacement,
-        effect=effect,
+        effect=parts.effect(item, f'rule "{name}"'),
         allow_shared=item.option("shared") == "allow",
         repeat=item.option("repeat", False),
+        deduplicate=item.option("deduplicate", False),
         keep_name=results[keep["name"].text] if "name" in keep else None,
         keep_place=results[keep["place"].text] if "place" in keep else None,
     )

@@ -10,13 +10,16 @@ import onnx_ir as ir
 from onnxrecipe.errors import FitError, Mistakes, Place, at, count, one_of
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang import blocks
+from onnxrecipe.lang.evaluation import evaluate
+from onnxrecipe.lang.functions import arrays
 from onnxrecipe.lang.scope import Scope
-from onnxrecipe.lang.tree import Symbol
+from onnxrecipe.lang.tree import Expression, Symbol
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.rewrite.binding import tensors_in
 from onnxrecipe.rewrite.matcher import Miss
-from onnxrecipe.rewrite.rule import Query, Search
+from onnxrecipe.rewrite.rule import Found, Query, Search
 from onnxrecipe.steps import wildcards
 
 
@@ -69,12 +72,13 @@ class _Picks:
     query: Query
     picks: Mapping[Symbol, Item | None]  # each with the name, or the names, for its tensors
     expect: parts.Expectation | None
+    order: Expression | None
     place: Place
 
     @classmethod
     def load(cls, item: Item, scope: Scope) -> _Picks:
         mistakes = Mistakes()
-        query, _ = parts.query(item, scope, mistakes)
+        query, scope = parts.query(item, scope, mistakes)
         if query is None:
             mistakes.raise_all()
         assert query is not None
@@ -86,25 +90,34 @@ class _Picks:
                 mistakes.add(each.error(f'"{name}" is not a tensor of the pattern', one_of(name, tensors)))
         mistakes.raise_all()
         picks = {tensors[name]: item["pick"].get(name) for name in wanted} or dict.fromkeys(query.pattern.last_results)
-        return cls(query, picks, parts.Expectation.load(item.get("expect")), item.place)
+        order = blocks.expression(key.source, scope) if (key := item.get("order")) else None
+        return cls(query, picks, parts.Expectation.load(item.get("expect")), order, item.place)
 
     def add_to(self, selected: Selected, model: Model) -> None:
         attempts = Search(model, self.query, explain=True).all()
-        matches = [each.match for each in attempts if not isinstance(each, Miss)]
-        found = [match for match in matches if match.nodes[0].graph is model.graph]
+        found = [each for each in attempts if isinstance(each, Found) and each.match.nodes[0].graph is model.graph]
         misses = (each for each in attempts if isinstance(each, Miss))
         details = nearest.lines if (nearest := max(misses, key=lambda miss: miss.progress, default=None)) else []
         if not found:
             raise FitError("the pattern matches nothing in the main graph", details=details)
         if self.expect:
             self.expect.check("the pattern", len(found), details)
-        in_order = walk.tensors(model.graph).values()
-        picked = {symbol: set(tensors_in(*(match.bindings[symbol] for match in found))) for symbol in self.picks}
-        selected.tensors += [value for value in in_order if any(value in each for each in picked.values())]
+        picked = {
+            symbol: {value: self._key(each) for each in found for value in tensors_in(each.match.bindings[symbol])}
+            for symbol in self.picks
+        }
+        keys = {value: key for each in picked.values() for value, key in each.items()}
+        in_order = sorted(
+            (value for value in walk.tensors(model.graph).values() if value in keys), key=keys.__getitem__
+        )
+        selected.tensors += in_order
         for symbol, names in self.picks.items():
             if names is not None:
                 values = [value for value in in_order if value in picked[symbol]]
                 selected.names |= zip(values, _names(names, len(values)), strict=True)
+
+    def _key(self, found: Found) -> float:
+        return arrays.number(found.env, evaluate(self.order, found.env)) if self.order else 0
 
 
 def _names(item: Item, number: int) -> list[str]:

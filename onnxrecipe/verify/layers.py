@@ -18,6 +18,7 @@ from onnxrecipe.verify.models import Pair
 from onnxrecipe.verify.runtime import Datum, Feed, RunError
 
 Counterparts = Mapping[ir.Value, Sequence[ir.Value]]  # for a tensor of the first model, those that may stand for it
+_SLICE = 1 << 18  # elements that are widened to float64 at a time
 _EXACT = 140.0  # decibels: float32 cannot tell more
 
 
@@ -79,22 +80,27 @@ def largest_losses(found: Sequence[Layer], most: int) -> list[Layer]:
 
 def _layer(value: ir.Value, olds: Sequence[Datum], news: Sequence[Datum], tolerance: Tolerance) -> Layer:
     difference = worst(compare(old, new, tolerance) for old, new in zip(olds, news, strict=True))
-    if not all(map(_are_alike, olds, news)):
+    if not all(map(are_alike, olds, news)):
         return Layer(value, difference, None, None)
-    a, b = _finite_parts(olds, news)
+    signal, other, noise = energies(olds, news)
     with np.errstate(all="ignore"):
-        signal, other, noise = (float(np.dot(each, each)) for each in (a, b, a - b))
-        cosine = float(np.dot(a, b)) / math.sqrt(signal * other) if signal * other else float(signal == other)
+        product = (signal + other - noise) / 2
+        cosine = product / math.sqrt(signal * other) if signal * other else float(signal == other)
         return Layer(value, difference, cosine, float(10 * np.log10(np.divide(signal, noise))) if noise else math.inf)
 
 
-def _are_alike(old: Datum, new: Datum) -> bool:
+def are_alike(old: Datum, new: Datum) -> bool:
     are_arrays = isinstance(old, np.ndarray) and isinstance(new, np.ndarray)
     return are_arrays and old.shape == new.shape and old.dtype.kind in "fiub" and new.dtype.kind in "fiub"
 
 
-def _finite_parts(olds: Sequence[Array], news: Sequence[Array]) -> tuple[Array, Array]:
-    """Without the places where the first is a mask or no number."""
-    a, b = (np.concatenate(side, None).astype(np.float64) for side in (olds, news))
-    counts = np.abs(a) < MASK
-    return a[counts], b[counts]
+def energies(olds: Sequence[Array], news: Sequence[Array]) -> tuple[float, float, float]:
+    """The sums of squares of each side and of their difference, without where the first is a mask or no number."""
+    sums = np.zeros(3)
+    for old, new in zip(map(np.ravel, olds), map(np.ravel, news), strict=True):
+        for start in range(0, old.size, _SLICE):
+            a, b = (each[start : start + _SLICE].astype(np.float64) for each in (old, new))
+            counts = np.abs(a) < MASK
+            with np.errstate(all="ignore"):
+                sums += [np.square(each[counts]).sum() for each in (a, b, a - b)]
+    return float(sums[0]), float(sums[1]), float(sums[2])

@@ -64,11 +64,7 @@ def require_close(pair: Pair, effect: ChangedPrecision) -> Finding:
     Noise can sway a model far more than its real data does, so the user's inputs decide if there are any.
     """
     outcomes = list(pair.compare(pair.original_runs(), effect.tolerance, ACROSS_TYPES * _USUAL.get(effect.dtype, 0)))
-    for outcome in outcomes:
-        if loss := _loss(outcome):
-            raise ChangedError(
-                f'output "{outcome.name}" {loss}{_where_it_begins(pair, outcome)}', outcome.error().lines[1:]
-            )
+    require_none_lost(pair, outcomes)
     judged = [each for each in outcomes if not pair.real or each.case.source]
     moved = next((each for each in judged if not each.difference.same), None)
     if moved is None:
@@ -80,6 +76,14 @@ def require_close(pair: Pair, effect: ChangedPrecision) -> Finding:
     remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
     text = f"on {moved.case.text}, {moved.error()}{_where_it_begins(pair, moved)}"
     return Finding("doubt", f"{text}. The guess is that {guess}; settle it with {remedy}")
+
+
+def require_none_lost(pair: Pair, outcomes: Sequence[Outcome]) -> None:
+    for outcome in outcomes:
+        if loss := _loss(outcome):
+            raise ChangedError(
+                f'output "{outcome.name}" {loss}{_where_it_begins(pair, outcome)}', outcome.error().lines[1:]
+            )
 
 
 def _loss(outcome: Outcome) -> str | None:

@@ -13,11 +13,19 @@ from typing import Literal
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, InputError, NodeError, Place, UndecidedError
 from onnxrecipe.graph import serialization, walk
-from onnxrecipe.graph.effects import ChangedInterface, ChangedPrecision, ChangedSizes, Effect, FrozeInputs, KeptResults
+from onnxrecipe.graph.effects import (
+    ChangedInterface,
+    ChangedPrecision,
+    ChangedSizes,
+    Effect,
+    FrozeInputs,
+    KeptResults,
+    MovedResults,
+)
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.verify import audit, batches, given, models, rounding
+from onnxrecipe.verify import audit, batches, given, losses, models, rounding
 from onnxrecipe.verify.evidence import ChangedError, Check, Finding
 from onnxrecipe.verify.given import Arrays
 from onnxrecipe.verify.judging import Case
@@ -133,6 +141,9 @@ class Verifier:
     def before_replacement(self, replacement: Replacement) -> None:
         step, effect = self._step, replacement.effect
         subject = effect.subject or step.name
+        if isinstance(effect, MovedResults):
+            self.before_other_edit()  # only the outputs tell what the moves add up to
+            return
         if not isinstance(effect, KeptResults):
             if self._stretch:
                 self._end_stretch(serialization.skeleton(self.model))
@@ -233,6 +244,8 @@ class Verifier:
                 if self._step.peaks is not None:
                     check(f"the range of {effect.subject}", partial(_range, effect=effect, peaks=self._step.peaks))
                 check(effect.subject, partial(rounding.require_close, effect=effect), each_branch=True)
+            case MovedResults():
+                check(effect.subject or self._step.name, partial(losses.measure, effect=effect))
             case _:
                 self._unproven = self.model.journal.place
 

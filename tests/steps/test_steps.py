@@ -167,3 +167,60 @@ def test_metadata():
     result = apply(steps, CHAIN)
     assert (result.doc_string, result.model_version) == ("hello", 3)
     assert [(entry.key, entry.value) for entry in result.metadata_props if "." not in entry.key] == [("a", "1.10")]
+
+
+TIED = graph("g (float[2,4] x, float[4,4] w) => (float[2,4] y) { a = MatMul(x, w) y = MatMul(a, w) }", weights="w")
+
+
+def new_weights(nodes, **keys):
+    return "- weights:\n" + "".join(f"    {key}: {text}\n" for key, text in {"nodes": nodes, **keys}.items())
+
+
+def test_a_weight_is_replaced_once_for_all_its_readers_and_the_results_are_compared():
+    result = result_of(new_weights("y = Neg(-x)"), TIED, verify="rules")
+    assert (ops(result.model), result.checks[0].evidence) == (["Neg", "MatMul", "MatMul"], "same")
+    assert "check of the new weights failed" in refusal(new_weights("y = 2 * x"), TIED, verify="rules")
+    assert not result_of(new_weights("y = 2 * x", where="rank(x) == 1"), TIED).changed
+
+
+def test_weights_in_bodies_are_replaced_too():
+    model = graph("""g (bool c, float[2] x) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] t) <float[2] w = {1, 2}> { t = Mul(x, w) },
+        else_branch = b () => (float[2] e) { k = Constant<value = float[2] {3, 4}>() e = Mul(x, k) }> }""")
+    doubled = apply(new_weights("y = Add(x, x)", changes_results="true"), model)
+    results = [run(doubled, {"c": np.array(c), "x": np.ones(2, np.float32)})[0].tolist() for c in (True, False)]
+    assert results == [[2, 4], [6, 8]]
+
+
+@pytest.mark.parametrize(
+    ("factor", "keys", "evidence", "share"),
+    [(1.1, {}, "ran", "21.00%"), (1.1, {"tolerance": 0.22}, "same", "21.00%"), (2, {}, "doubt", "300.00%")],
+)
+def test_a_measured_loss_is_reported(factor, keys, evidence, share):
+    [check] = result_of(
+        new_weights(f"y = {factor} * x", changes_results="measure", **keys), TIED, verify="rules"
+    ).checks
+    assert (check.evidence, f'"y" is {share} off' in check.text) == (evidence, True)
+
+
+def test_a_measured_loss_is_refused_past_its_tolerance_or_if_an_output_is_lost():
+    scaled = rule("y = MatMul(x, w)", "y = MatMul(x, w * 1.1)", changes_results="measure", tolerance=0.2)
+    assert "21.00% off" in refusal(scaled, TIED, verify="rules")
+    assert "is all 0" in refusal(new_weights("y = 0 * x", changes_results="measure"), TIED, verify="rules")
+
+
+def test_a_rule_can_keep_one_of_the_equal_nodes_that_it_builds():
+    steps = [rule("y = MatMul(x, w)", "y = MatMul(x, Neg(Neg(w)))", deduplicate=each) for each in ("false", "true")]
+    assert [ops(apply(each, TIED, verify="rules")).count("Neg") for each in steps] == [4, 2]
+
+
+def test_picks_can_be_sorted():
+    steps = "- extract: {outputs: {match: y = Relu(x), order: -len(upstream(y))}}"
+    assert names(apply(steps, CHAIN).graph.output) == ["c", "a"]
+
+
+def test_an_import_goes_with_its_last_node_and_one_that_had_none_stays():
+    model = graph("""<ir_version: 8, opset_import: ["": 20, "com.microsoft": 1, "idle": 1]>
+        g (float[2] x) => (float[2] y) { y = com.microsoft.Gelu(x) }""")
+    imports = apply(rule("y = com.microsoft.Gelu(x)", "y = Gelu(x)"), model).opset_import
+    assert [each.domain for each in imports] == ["", "idle"]

@@ -7,6 +7,7 @@ tells the journal's observer.
 
 from onnxrecipe.graph.editor.bodies import make_body
 from onnxrecipe.graph.editor.header import (
+    drop_imports,
     drop_training,
     list_weights,
     set_aside,
@@ -14,6 +15,7 @@ from onnxrecipe.graph.editor.header import (
     set_opset,
     set_property,
     set_storage,
+    unused_domains,
     use_model_opset,
 )
 from onnxrecipe.graph.editor.moving import absorb, inline_branch
@@ -46,6 +48,7 @@ __all__ = [
     "add_output",
     "annotate",
     "assign_names",
+    "drop_imports",
     "drop_training",
     "inherit",
     "inline_branch",
@@ -73,5 +76,6 @@ __all__ = [
     "take_over_output",
     "tidy",
     "trust",
+    "unused_domains",
     "use_model_opset",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from onnxrecipe.files.store import Storage
@@ -88,6 +90,18 @@ def set_opset(model: Model, target: int) -> list[ir.Node]:
     model.ir.ir_version = max(model.ir.ir_version, opsets.ir_version_for(target))
     model.journal.record(Event.MEANING)
     return waiting
+
+
+def unused_domains(model: Model) -> set[str]:
+    """Those that are imported, though no node and no function is of them. ONNX's own is always needed."""
+    used = {"", *(key[0] for key in model.ir.functions), *(ops.parse_name(name)[0] for name in model.op_counts())}
+    return {domain for graph in model.roots() for domain in graph.opset_imports} - used
+
+
+def drop_imports(model: Model, domains: Collection[str]) -> None:
+    for graph in model.roots():
+        for domain in domains:
+            graph.opset_imports.pop(domain, None)
 
 
 def use_model_opset(model: Model, node: ir.Node) -> None:

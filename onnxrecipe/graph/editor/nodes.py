@@ -83,14 +83,11 @@ def remove_all_dead(model: Model) -> None:
 
 
 def remove_function(model: Model, key: ir.OperatorIdentifier) -> None:
-    """One that nothing calls. The import of its domain goes with the last function of that."""
+    """One that nothing calls."""
     for node in model.ir.functions[key].graph:
         for each in walk.with_inner_nodes(node):
             leave(model, each)
     del model.ir.functions[key]
-    domains = {*(each[0] for each in model.ir.functions), *(ops.parse_name(name)[0] for name in model.op_counts())}
-    for root in model.roots() if key[0] and key[0] not in domains else ():
-        root.opset_imports.pop(key[0], None)
     model.journal.record(Event.MEANING)
 
 

@@ -137,6 +137,11 @@ def _outputs(env: Env) -> list[ir.Value]:
 
 
 @function
+def _weights(env: Env) -> list[ir.Value]:
+    return constants.weights(env.model)
+
+
+@function
 def _tensor(env: Env, name: Value) -> ir.Value | None:
     if name is None:
         return None

@@ -1,0 +1,59 @@
+"""Measures how far a model's outputs have moved, after a change that is meant to move them a little."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxrecipe.errors import UndecidedError, count
+from onnxrecipe.graph.effects import MovedResults
+from onnxrecipe.verify import layers, rounding
+from onnxrecipe.verify.evidence import ChangedError, Finding
+from onnxrecipe.verify.models import Outcome, Pair
+
+_HOPELESS = 0.5  # an error of this share of the output itself is more than "a little"
+
+
+class _Loss(NamedTuple):
+    share: float
+    text: str
+
+
+def measure(pair: Pair, effect: MovedResults) -> Finding:
+    """Only a stated tolerance makes it a test. The user's inputs decide if there are any, as in `rounding`."""
+    outcomes = list(pair.compare(pair.original_runs(seeded=not pair.real), None))
+    if not outcomes:
+        raise UndecidedError("the two models have no output in common")
+    rounding.require_none_lost(pair, outcomes)
+    names = dict.fromkeys(each.name for each in outcomes)
+    first, *others = (_loss(name, [each for each in outcomes if each.name == name]) for name in names)
+    worst = max([first, *others])
+    text = f"on {'your' if pair.real else 'seeded'} inputs, {first.text}"
+    if worst is not first:
+        text += f"; {worst.text}" + (f", the most of {count(len(names), 'output')}" if len(others) > 1 else "")
+    if effect.tolerance is not None:
+        if worst.share > effect.tolerance:
+            raise ChangedError(f"{text}, and the tolerance is {effect.tolerance:g}")
+        return Finding("same", f"within the tolerance of {effect.tolerance:g}: {text}")
+    if worst.share < _HOPELESS:
+        return Finding("ran", text)
+    remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
+    return Finding("doubt", f"{text}. The guess is that the model is still of use; settle it with {remedy}")
+
+
+def _loss(name: str, outcomes: Sequence[Outcome]) -> _Loss:
+    if not all(layers.are_alike(each.old, each.new) for each in outcomes):
+        is_same = all(each.difference.same for each in outcomes)
+        return _Loss(0, f'"{name}" is the same') if is_same else _Loss(1, f'"{name}" differs in more than numbers')
+    olds, news = ([np.asarray(getattr(each, side)) for each in outcomes] for side in ("old", "new"))
+    if olds[0].dtype.kind != "f":
+        changed = sum(np.count_nonzero(old != new) for old, new in zip(olds, news, strict=True))
+        share = changed / max(sum(old.size for old in olds), 1)
+        return _Loss(share, f'{share:.1%} of "{name}" differs')
+    signal, _, noise = layers.energies(olds, news)
+    share = math.sqrt(noise / signal) if signal else float(noise > 0)
+    largest = max(each.difference.largest for each in outcomes)
+    return _Loss(share, f'"{name}" is {share:.2%} off (root mean square; largest difference {largest:.2g})')

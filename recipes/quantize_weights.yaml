@@ -1,0 +1,127 @@
+version: 1
+description: |
+  Make a model 4 or 7 times smaller, by storing its weights in 8 or 4 bits. It needs no calibration data.
+  Each weight is rounded to whole numbers, which a DequantizeLinear turns back into floats; activations stay floats.
+  The report gives the size and how far the outputs move. With --inputs, that is measured on your own data.
+import: [quantization]
+params:
+  bits: {type: int, default: 8, choices: [8, 4], help: "8 has a scale for each output channel; 4, for each block."}
+  block_size: {type: int, default: 32, choices: [16, 32, 64, 128, 256], help: The input channels in a block.}
+  except_ops: {type: list, default: [], help: "Ops whose weights stay, such as Gather for the embeddings."}
+  except_nodes: {type: list, default: [], help: Nodes whose weights stay. A * matches any text.}
+  tolerance: {type: float, default: null, help: "Refuse if an output is further off than this, as in 0.02 for 2%."}
+
+define: |
+  def channel_axes(node, w):
+      """The axes of w for the node's outputs and for its inputs; None if w is no weight there."""
+      if node.op_type == "Gemm" and w is node.inputs[1]:
+          return [0, 1] if node.attr.transB else [1, 0]
+      known = {"MatMul 0": [rank(w) - 2, rank(w) - 1], "MatMul 1": [rank(w) - 1, rank(w) - 2], "Gather 0": [0, 1],
+               "Conv 1": [0, 1], "ConvTranspose 1": [1, 0], "LSTM 1": [1, 2], "LSTM 2": [1, 2], "GRU 1": [1, 2],
+               "GRU 2": [1, 2]}
+      role = f"{node.op_type} {index(node.inputs, w)}"
+      return known[role] if role in known else None
+
+  def layers_of(w):
+      """Each node that has w as a weight, with those axes. Exporters may put a copy or a Transpose in between."""
+      found = [[node, channel_axes(node, w)] for node in consumers(w) if channel_axes(node, w)]
+      for between in [node for node in consumers(w) if node.op_type in ["Identity", "Cast", "Transpose"]]:
+          copy, perm = between.outputs[0], between.attr.perm if between.op_type == "Transpose" else range(rank(w))
+          found += [[node, [perm[axis] for axis in channel_axes(node, copy)]]
+                    for node in consumers(copy) if channel_axes(node, copy)]
+      return found
+
+  def is_worth_quantizing(w):
+      if dtype(w) not in ["float32", "float16"] or rank(w) < 2 or size(w) < 256:
+          return false
+      excepted = [node.op_type in except_ops or is_named(node, except_nodes) for node, axes in layers_of(w)]
+      return excepted and not any(excepted)
+
+  def usable(scale, type):
+      """Not 0, even for a channel of zeros."""
+      return cast(maximum(scale, 1e-7 if type == "float16" else 1e-30), type)
+
+  def rounded(w, steps, top):
+      """w in whole steps. A thousand rows at a time, so that a large weight is in memory only once."""
+      steps = broadcast_to(steps, shape(w))
+      return concat([cast(clip(round(w[i:i + 1000] / steps[i:i + 1000]), -top - 1, top), "int8")
+                     for i in range(0, len(w), 1000)])
+
+steps:
+  - require:
+      where: not unknown_names(except_nodes)
+      message: f"no node is named like {join(unknown_names(except_nodes))}"
+  - require:
+      where: any([is_worth_quantizing(w) for w in weights()])
+      message: the model has no float weights to quantize; it may be quantized already
+  - opset: {min: 13}
+  - opset: {min: 21}
+    when: bits == 4
+  - weights:
+      where: [is_worth_quantizing(x), "isfinite(max(x) - min(x))"]     # an infinity is a mask's
+      changes_results: measure
+      tolerance: $tolerance
+      nodes: |
+        outer, inner = layers_of(x)[0][1]
+        dims, w = shape(x), x[...]
+        scale_type = dtype(x) if opset() >= 19 else "float32"
+        if bits == 4 and dims[inner] >= block_size:     # a depthwise Conv has no block to fill, and gets 8 bits
+            short = -dims[inner] % block_size
+            w = pad(w, [0] * rank(x) + [short * (i == inner) for i in range(rank(x))]) if short else w
+            blocks = reshape(w, dims[:inner] + [-1, block_size] + dims[inner + 1:])
+            scale = usable(maximum(max(blocks, axis=inner + 1) / 7, min(blocks, axis=inner + 1) / -8), scale_type)
+            q = reshape(rounded(blocks, unsqueeze(scale, inner + 1), 7), shape(w))
+            q = cast(take(q, arange(dims[inner]), inner) if short else q, "int4")
+            floats = DequantizeLinear(q, scale, axis=inner, block_size=block_size)
+        else:
+            others = [i for i in range(rank(x)) if i != outer]
+            scale = usable(maximum(max(w, axis=others), -min(w, axis=others)) / 127, scale_type)
+            floats = DequantizeLinear(rounded(w, unsqueeze(scale, others), 127), scale, axis=outer)
+        y = floats if scale_type == dtype(x) else Cast(floats, to=dtype(x))
+
+tests:
+  - name: each output channel has its own scale, and a tied weight is stored once
+    opset: [11, 21]
+    model: &tied |
+      g (int64[N,5] ids, float[40,48] table, float[48,48] w, float[48] b) => (float[N,5,40] y) {
+        e = Gather (table, ids)
+        m = MatMul (e, w)
+        h = Add (m, b)
+        head = Transpose (table)
+        y = MatMul (h, head)
+      }
+    weights: {table: random, w: "random * arange(1, 49, 1) / 48", b: random}
+    with: {tolerance: 0.02}
+    expect:
+      where: '[shape(node.inputs[1]) + [node.attr.axis] for node in nodes("DequantizeLinear")] == [[40, 0], [48, 1]]'
+  - name: 4 bits, where the last block is short
+    model: *tied
+    weights: [table, w, b]
+    with: {bits: 4, except_ops: [Gather]}
+    expect:
+      where:
+        - '[dtype(node.inputs[0]) for node in nodes("DequantizeLinear")] == ["int4"]'
+        - shape(nodes("DequantizeLinear")[0].inputs[1]) == [2, 48]
+  - name: whole steps lose nothing
+    model: |
+      g (float[1,32] x, float[8,32] w) => (float[1,8] y) { y = Gemm <transB = 1> (x, w) }
+    weights: {w: "broadcast_to(arange(0, 32, 1) % 16 - 8, [8, 32]) * reshape(arange(0, 8, 1), [8, 1])"}
+    with: {bits: 4, tolerance: 1e-5}
+    expect: {ops: {DequantizeLinear: 1}}
+  - name: float16, and a depthwise Conv
+    opset: [13, 21]
+    model: |
+      g (float16[1,32,3,3] x, float16[32,1,3,3] w) => (float16[1,32,1,1] y) { y = Conv <group = 32> (x, w) }
+    weights: [w]
+    with: {tolerance: 0.02}
+    expect: {ops: {DequantizeLinear: 1}}
+  - name: a loss past the tolerance
+    model: *tied
+    weights: [table, w, b]
+    with: {bits: 4, tolerance: 0.001}
+    expect: {refused: the tolerance is 0.001}
+  - name: nothing to quantize
+    model: |
+      g (float[40,48] x, float[40,48] b) => (float[40,48] y) { y = Add (x, b) }
+    weights: [b]
+    expect: {refused: no float weights}

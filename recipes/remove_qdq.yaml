@@ -1,0 +1,106 @@
+version: 1
+description: |
+  Turn a quantized model in the QDQ format back into a float one, as a whole or in some layers.
+  A quantizer folds Relu and Clip into the range of the next QuantizeLinear, so they are put back.
+  Weights keep their rounding, since the model no longer has the floats that they came from.
+import: [quantization]
+params:
+  layers:
+    type: list
+    default: ["*"]
+    help: >-
+      The nodes that are to compute in floats; a * matches any text. A tensor stays quantized if another node makes
+      or reads it, since that one would fall back to floats too.
+
+define: |
+  def are_chosen(ends):
+      return all([is_named(node, layers) for node in ends if node])
+
+  def Activated():
+      """A tensor that is never negative, so that its range says nothing of a Relu."""
+      return through((Relu | Sigmoid | HardSigmoid | Softmax | Abs | Exp)(*_, **_) | Clip(_, min=0, **_),
+                     MaxPool | AveragePool | GlobalAveragePool | ReduceMean | Reshape | Flatten | Transpose | Slice)
+
+  def folded_bounds(x, q, scale, zero):
+      """Those of the Relu or Clip that the range of q stands for; None where there is no such bound."""
+      if is_const(x) or not producer(x) or size(scale) > 1 or not like(dtype(q), "*int*"):
+          return [None, None]
+      if matches(x, Activated() | Concat(*Activated(), **_) | Mul(Activated(), Activated())):
+          return [None, None]
+      low, high = quantized_range(q, scale, zero)
+      if isclose(high - low, round(high - low), 1e-6):          # no calibration comes to a whole number by chance
+          return [round(end) if abs(end - round(end)) < float(scale) else end for end in [low, high]]
+      return [0 if low == 0 else None, None]
+
+steps:
+  - require:
+      where: not unknown_names(layers)
+      message: f"no node is named like {join(unknown_names(layers))}"
+  - require:
+      where: not [node for node in nodes() if like(node.op_type, "QLinear*") or like(node.op_type, "*Integer")]
+      message: this model has quantized ops of its own (the QOperator format, or dynamic quantization), and no QDQ
+
+  - rewrite:
+      - id: activations
+        shared: allow
+        changes_results: measure
+        match: |
+          q = Quantized(x, scale, zero)
+          y = Dequantized(q, scale_back, zero_back)
+        where:
+          - is_const(scale, zero, scale_back, zero_back) and dtype(x) == dtype(y)
+          - same(array(scale), array(scale_back)) and same(array(default(zero, 0)), array(default(zero_back, 0)))
+          - are_chosen(consumers(y) + ([] if is_const(x) else [producer(x)]))
+        let: low, high = folded_bounds(x, q, scale, zero)
+        replace: y = x if low is None else Relu(x) if high is None else Clip(x, min=low, max=high)
+
+      - id: weights
+        match: y = Dequantized(q, scale, zero)
+        where: is_const(y) and are_chosen(consumers(y))
+        replace: y = array(y, dtype(y))
+
+  - require:
+      where: not [node for node in nodes() if node.op_type == "QuantizeLinear" and not is_output(node.outputs[0])]
+      message: some QuantizeLinear nodes have no DequantizeLinear that undoes them
+      otherwise: warn
+    when: layers == ["*"]
+
+tests:
+  - name: a Relu and a Relu6 come back
+    opset: [10, 13, 21]
+    model: &two_layers |
+      g (float[1,2] x) => (float[1,2] y)
+        <float s = {0.0313}, uint8 middle = {128}, uint8 z = {0}, float six = {0.023529412}, float ws = {0.5}, int8 wz = {0},
+         int8[2,2] wq = {8, 0, 0, 4}> {
+        xq = QuantizeLinear (x, s, middle)
+        xd = DequantizeLinear (xq, s, middle)
+        w = DequantizeLinear (wq, ws, wz)
+        first = MatMul (xd, w)
+        aq = QuantizeLinear (first, s, z)
+        a = DequantizeLinear (aq, s, z)
+        second = Add (a, a)
+        yq = QuantizeLinear (second, six, z)
+        y = DequantizeLinear (yq, six, z)
+      }
+    inputs: {x: [[1, -1]]}
+    expect: {ops: {QuantizeLinear: 0, DequantizeLinear: 0, Relu: 1, Clip: 1}, outputs: {y: [[6, 0]]}}
+  - name: only the last layer
+    model: *two_layers
+    with: {layers: ["sec*"]}
+    expect: {ops: {QuantizeLinear: 2, DequantizeLinear: 3, Relu: 0, Clip: 1}}
+  - name: a Relu that is still there is not doubled
+    model: |
+      g (float[4] x) => (float[4] y) <float s = {0.0313}> {
+        r = Relu (x)
+        q = QuantizeLinear (r, s)
+        y = DequantizeLinear (q, s)
+      }
+    expect: {ops: {Relu: 1, QuantizeLinear: 0}}
+  - name: a name that no layer has
+    model: *two_layers
+    with: {layers: [third]}
+    expect: {refused: named like third}
+  - name: a float model stays
+    model: |
+      g (float[4] x) => (float[4] y) { y = Relu (x) }
+    expect: {unchanged: true}
