@@ -37,15 +37,24 @@ define: |
       excepted = [node.op_type in except_ops or is_named(node, except_nodes) for node, axes in layers_of(w)]
       return excepted and not any(excepted)
 
-  def usable(scale, type):
-      """Not 0, even for a channel of zeros."""
-      return cast(maximum(scale, 1e-7 if type == "float16" else 1e-30), type)
+  def rounded(w, step, least, type):
+      """w in whole steps from `least` on, and the steps. A channel of zeros gets one too."""
+      assert all(isfinite(step)), "an infinite weight cannot be quantized; name its node in `except_nodes`"
+      step = cast(maximum(step, 1e-7 if type == "float16" else 1e-30), type)
+      return cast(clip(round(w / step), least, -least - 1), "int8"), step
 
-  def rounded(w, steps, top):
-      """w in whole steps. A thousand rows at a time, so that a large weight is in memory only once."""
-      steps = broadcast_to(steps, shape(w))
-      return concat([cast(clip(round(w[i:i + 1000] / steps[i:i + 1000]), -top - 1, top), "int8")
-                     for i in range(0, len(w), 1000)])
+  def by_channel(w, outer, type):
+      others = [axis for axis in range(rank(w)) if axis != outer]
+      q, scale = rounded(w, unsqueeze(max(abs(w), axis=others), others) / 127, -128, type)
+      return q, flatten(scale)
+
+  def by_block(w, inner, type):
+      dims = shape(w)
+      padded = pad(w, [0] * rank(w) + [-dim % block_size if axis == inner else 0 for axis, dim in enumerate(dims)])
+      blocks = reshape(padded, dims[:inner] + [-1, block_size] + dims[inner + 1:])
+      step = maximum(max(blocks, axis=inner + 1) / 7, min(blocks, axis=inner + 1) / -8)
+      q, scale = rounded(blocks, unsqueeze(step, inner + 1), -8, type)
+      return take(reshape(q, shape(padded)), arange(dims[inner]), inner), squeeze(scale, inner + 1)
 
 steps:
   - require:
@@ -58,26 +67,25 @@ steps:
   - opset: {min: 21}
     when: bits == 4
   - weights:
-      where: [is_worth_quantizing(x), "isfinite(max(x) - min(x))"]     # an infinity is a mask's
+      where: is_worth_quantizing(x)
       changes_results: measure
       tolerance: $tolerance
       nodes: |
         outer, inner = layers_of(x)[0][1]
-        dims, w = shape(x), x[...]
-        scale_type = dtype(x) if opset() >= 19 else "float32"
-        if bits == 4 and dims[inner] >= block_size:     # a depthwise Conv has no block to fill, and gets 8 bits
-            short = -dims[inner] % block_size
-            w = pad(w, [0] * rank(x) + [short * (i == inner) for i in range(rank(x))]) if short else w
-            blocks = reshape(w, dims[:inner] + [-1, block_size] + dims[inner + 1:])
-            scale = usable(maximum(max(blocks, axis=inner + 1) / 7, min(blocks, axis=inner + 1) / -8), scale_type)
-            q = reshape(rounded(blocks, unsqueeze(scale, inner + 1), 7), shape(w))
-            q = cast(take(q, arange(dims[inner]), inner) if short else q, "int4")
-            floats = DequantizeLinear(q, scale, axis=inner, block_size=block_size)
-        else:
-            others = [i for i in range(rank(x)) if i != outer]
-            scale = usable(maximum(max(w, axis=others), -min(w, axis=others)) / 127, scale_type)
-            floats = DequantizeLinear(rounded(w, unsqueeze(scale, others), 127), scale, axis=outer)
-        y = floats if scale_type == dtype(x) else Cast(floats, to=dtype(x))
+        in_blocks = bits == 4 and shape(x)[inner] >= block_size         # a depthwise Conv fills none, and gets 8 bits
+        type = dtype(x) if opset() >= 19 else "float32"
+
+        # A few channels at a time, so that a large weight is never in memory as a whole.
+        channels, few = shape(x)[outer], 2000000 * shape(x)[outer] // size(x) + 1
+        parts = []
+        for start in range(0, channels, few):
+            w = take(x, arange(start, min(start + few, channels)), outer)
+            parts += [by_block(w, inner, type) if in_blocks else by_channel(w, outer, type)]
+        q = cast(concat([part[0] for part in parts], outer), "int4" if in_blocks else "int8")
+        scale = cast(concat([part[1] for part in parts], outer if in_blocks else 0), type)
+
+        floats = DequantizeLinear(q, scale, axis=inner if in_blocks else outer, block_size=block_size * in_blocks)
+        y = floats if type == dtype(x) else Cast(floats, to=dtype(x))
 
 tests:
   - name: each output channel has its own scale, and a tied weight is stored once

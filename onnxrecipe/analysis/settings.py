@@ -55,7 +55,8 @@ def value_of(model: Model, node: ir.Node, keyword: str) -> Any:
     if fact.data is None or fact.shape is None or len(fact.shape) > 1 or not _is_setting(call.op, name, fact):
         return value
     items = [ops.shortest(item) for item in fact.data] if fact.dtype == ir.DataType.FLOAT else list(fact.data)
-    return items[0] if not fact.shape or (len(items) == 1 and name in calls.SCALAR_INPUTS) else items
+    is_scalar = not fact.shape and name != "axes"  # onnxruntime takes a bare number for a list of axes
+    return items[0] if is_scalar or (len(items) == 1 and name in calls.SCALAR_INPUTS) else items
 
 
 def _is_setting(op: Op, name: str, fact: Fact) -> bool:

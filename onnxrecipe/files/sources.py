@@ -12,6 +12,8 @@ from typing import IO
 
 from onnxrecipe.errors import InputError
 
+Span = tuple[int, int]  # an offset and a length
+
 _SPOOL_IN_MEMORY = 16 << 20  # bytes; so a small model needs no temporary file
 
 
@@ -22,12 +24,12 @@ class InputFile:
         status = path.stat()
         self.path, self.size, self._identity = path, status.st_size, _identity(status)
 
-    def chunks(self, offset: int, length: int, size: int) -> Iterator[bytes]:
+    def read(self, spans: Iterable[Span]) -> Iterator[bytes]:
         try:
             with self.path.open("rb") as file:
-                file.seek(offset)
-                for start in range(0, length, size):
-                    chunk = file.read(min(size, length - start))
+                for offset, length in spans:
+                    file.seek(offset)
+                    chunk = file.read(length)
                     if _identity(os.fstat(file.fileno())) != self._identity:
                         raise InputError(
                             f"{self.path} has changed since it was opened", hint="Run again, once it is complete."
@@ -65,10 +67,10 @@ class Spool:
             ) from None
         return offset, self._size - offset
 
-    def chunks(self, offset: int, length: int, size: int) -> Iterator[bytes]:
-        for start in range(offset, offset + length, size):
-            self._file.seek(start)
-            yield self._file.read(min(size, offset + length - start))
+    def read(self, spans: Iterable[Span]) -> Iterator[bytes]:
+        for offset, length in spans:
+            self._file.seek(offset)
+            yield self._file.read(length)
 
 
 def _discard(file: IO[bytes]) -> None:

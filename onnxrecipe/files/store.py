@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnxrecipe.errors import InputError, gist
 from onnxrecipe.files import protos, wire
-from onnxrecipe.files.sources import InputFile, Spool
+from onnxrecipe.files.sources import InputFile, Span, Spool
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dtypes import Array
 
@@ -45,9 +45,13 @@ class Blob:
         return self.length
 
     def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
-        if isinstance(self.source, bytes):
-            return iter([self.source[self.offset : self.offset + self.length]])
-        return self.source.chunks(self.offset, self.length, size)
+        return self.parts((start, min(size, self.length - start)) for start in range(0, self.length, size))
+
+    def parts(self, spans: Iterable[Span]) -> Iterator[bytes]:
+        source, moved = self.source, ((self.offset + start, length) for start, length in spans)
+        if isinstance(source, bytes):
+            return (source[offset : offset + length] for offset, length in moved)
+        return source.read(moved)
 
     def read(self) -> bytes:
         return b"".join(self.chunks(self.length or 1))
@@ -129,6 +133,16 @@ class Store:
         if blob is None or tensor.dtype.bitwidth % 8:
             return iter([self.read(tensor).ravel()])
         return (np.frombuffer(chunk, tensor.dtype.numpy()) for chunk in blob.chunks())
+
+    def part(self, tensor: ir.TensorProtocol, axis: int, start: int, stop: int) -> Array:
+        """The positions from `start` up to `stop` along one axis. The rest of a lazy tensor is not read."""
+        blob, shape = self.blob(tensor), list(tensor.shape.numpy())
+        if blob is None or tensor.dtype.bitwidth % 8 or not blob.length or blob.length != tensor.nbytes:
+            return self.read(tensor).take(range(start, stop), axis)
+        step = int(math.prod(shape[axis + 1 :]) * tensor.dtype.itemsize)
+        spans = ((offset, (stop - start) * step) for offset in range(start * step, blob.length, shape[axis] * step))
+        shape[axis] = stop - start
+        return np.frombuffer(b"".join(blob.parts(spans)), tensor.dtype.numpy()).reshape(shape)
 
     def tensor(self, array: Array) -> ir.TensorProtocol:
         """A tensor that holds `array`. A large one is lazy too, which keeps the skeleton small."""

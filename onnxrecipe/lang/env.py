@@ -37,11 +37,14 @@ class Budget:
         return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), limits.RUN_ELEMENTS)
 
     def read(self, source: Hashable, elements: int) -> None:
+        self.allow_for(source, elements)
+        self.spend(elements=elements)
+
+    def allow_for(self, source: Hashable, elements: int) -> None:
         """Work on a large weight is allowed to be large: the first read of each raises the budget."""
         if source not in self._read:
             self._read.add(source)
             self.spend(elements=-limits.ELEMENTS_PER_WEIGHT_ELEMENT * elements)
-        self.spend(elements=elements)
 
     def spend(self, steps: int = 0, elements: int = 0) -> None:
         self.steps -= steps

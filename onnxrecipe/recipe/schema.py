@@ -100,10 +100,8 @@ def _explain(error: jsonschema.ValidationError, item: Item, subject: str) -> Ite
         )
         yield item.error(f"{subject} takes {' or '.join(_TYPE_WORDS[each] for each in types)}, not {found}", hint)
     elif kind == "enum":
-        yield item.error(
-            f"{subject} cannot be {item.text or 'this'}",
-            one_of(item.text, (json.dumps(each).strip('"') for each in wanted)),
-        )
+        choices = [str(each).lower() if isinstance(each, bool) else str(each) for each in wanted]
+        yield item.error(f"{subject} cannot be {item.text or 'this'}", one_of(item.text, choices))
     elif kind in ("minItems", "minProperties", "minLength"):
         yield item.error(f"{subject} cannot be empty")
     elif kind in ("minimum", "exclusiveMinimum"):

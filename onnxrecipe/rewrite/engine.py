@@ -65,7 +65,7 @@ class _Rewriter:
             matcher.excluded.clear()
         if self.built:
             editor.tidy(self.model)
-            duplicates.merge_nodes(self.model, self.built)
+            duplicates.merge_nodes(self.model, self.built, f"the twins of {self.rule.effect.subject}")
         return matches
 
     def _unsettled(self, node: ir.Node, limit: int) -> FitError:

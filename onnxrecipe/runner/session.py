@@ -84,12 +84,12 @@ class Session:
     def _run_until_settled(self, entry: Entry) -> None:
         model = self.model
         most_nodes = limits.ROUND_NODES + limits.ROUND_NODES_PER_NODE * model.node_count()
-        for _ in range(limits.STEP_ROUNDS):
+        for round_ in range(limits.STEP_ROUNDS):
             edits, earlier = len(model.journal), {key: result.matches for key, result in self.results.items()}
             self._run_parts(entry)
             if not model.journal.since(edits):
                 return
-            if model.node_count() > most_nodes:
+            if round_ and model.node_count() > most_nodes:  # the first round may be all that there is to do
                 break
         busy = [f'"{result.rule}"' for key, result in self.results.items() if result.matches != earlier.get(key)]
         raise FitError(

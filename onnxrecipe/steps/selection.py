@@ -107,9 +107,7 @@ class _Picks:
             for symbol in self.picks
         }
         keys = {value: key for each in picked.values() for value, key in each.items()}
-        in_order = sorted(
-            (value for value in walk.tensors(model.graph).values() if value in keys), key=keys.__getitem__
-        )
+        in_order = sorted(filter(keys.__contains__, walk.tensors(model.graph).values()), key=keys.__getitem__)
         selected.tensors += in_order
         for symbol, names in self.picks.items():
             if names is not None:

@@ -54,18 +54,16 @@ class NewWeights(Step):
 
     def run(self, model: Model, log: Log) -> Effect:
         budget, before, number = Budget.for_step(model), constants.total_bytes(model), 0
-        for old in constants.weights(model):
+        for old in filter(model.is_used, constants.weights(model)):
             try:
-                number += model.is_used(old) and self._replace(
-                    model, old, Env(model, {_OLD: old}, Budget(parent=budget))
-                )
+                number += self._replace(model, old, Env(model, {_OLD: old}, Budget(parent=budget)))
             except Error as error:
                 error.details.append(f'at the weight "{old.name}"')
                 raise
         log.matches = (log.matches or 0) + number
         if not number:
             return KeptResults()
-        annotating.refresh(model)
+        annotating.refresh(model, keep_names=True)
         return replace(self.effect, notes=[f"all weights: {_size(before)} -> {_size(constants.total_bytes(model))}"])
 
     def _replace(self, model: Model, old: ir.Value, env: Env) -> bool:
@@ -84,7 +82,7 @@ class NewWeights(Step):
 
 
 def _size(length: int) -> str:
-    return f"{length / 1e6:,.1f} MB" if length >= 1e6 else f"{length:,} bytes"
+    return f"{length / 1e6:,.1f} MB" if length >= 1e6 else f"{length / 1e3:.1f} kB"
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import Fact
 
 
-def refresh(model: Model, *, resized: bool = False) -> None:
+def refresh(model: Model, *, resized: bool = False, keep_names: bool = False) -> None:
     """Rewrite every annotation from inference.
 
-    Where inference cannot tell a size, the old one stays, unless the inputs were `resized`.
+    Where inference cannot tell a size, the old one stays, unless the inputs were `resized`. With `keep_names`, so
+    does each name of a dim, for an edit that leaves the sizes alone.
     """
     inferred = {}
     for graph in model.graphs():
@@ -31,9 +32,24 @@ def refresh(model: Model, *, resized: bool = False) -> None:
         if not value_info.is_trusted(value) and (resized or old.contradicts(fact)):
             old = _without_sizes(old, keep_rank=value.is_graph_output())
         if fact.container is None and old.container is None:
-            editor.annotate(model, value, fact.filled_from(old))
+            editor.annotate(model, value, _as_named(fact.filled_from(old), old, keep_names))
         elif resized and old.container is not None:
             editor.annotate(model, value, old)
+
+
+def _as_named(fact: Fact, old: Fact, always: bool) -> Fact:
+    """With the old names of its dims; if not `always`, then where the new one is the same sum in another order."""
+    if not fact.shape or not old.shape or len(fact.shape) != len(old.shape):
+        return fact
+
+    def terms(dim: dims.Dim) -> list[str]:
+        return sorted(term.strip() for term in str(dims.plain(dim)).split("+"))
+
+    def stays(was: dims.Dim, now: dims.Dim) -> bool:
+        return isinstance(dims.plain(was), str) and (always or terms(was) == terms(now))
+
+    pairs = zip(old.shape, fact.shape, strict=True)
+    return fact._replace(shape=tuple(was if stays(was, now) else now for was, now in pairs))
 
 
 def declared_outputs(model: Model, nodes: Sequence[ir.Node]) -> None:

@@ -35,7 +35,7 @@ def merge_weights(model: Model) -> None:
                 editor.replace(model, Replacement([], Fragment(model.graph), takeover, KeptResults(), Basis.IDENTITY))
 
 
-def merge_nodes(model: Model, only: Container[ir.Node] | None = None) -> int:
+def merge_nodes(model: Model, only: Container[ir.Node] | None = None, subject: str = "") -> int:
     """The last of each set stays. Returns how many nodes went."""
     merged = 0
     for graph in model.graphs():  # a body comes after the graph whose tensors it reads
@@ -43,7 +43,7 @@ def merge_nodes(model: Model, only: Container[ir.Node] | None = None) -> int:
             for node in others:
                 fragment = Fragment(graph)
                 takeover = fragment.with_copies(dict(zip(node.outputs, last.outputs, strict=True)))
-                editor.replace(model, Replacement([node, last], fragment, takeover, KeptResults()))
+                editor.replace(model, Replacement([node, last], fragment, takeover, KeptResults(subject=subject)))
             merged += len(others)
     return merged
 

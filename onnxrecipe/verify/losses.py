@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
+from onnxrecipe.analysis import input_dims, shapes
 from onnxrecipe.errors import UndecidedError, count
 from onnxrecipe.graph.effects import MovedResults
+from onnxrecipe.spec import dims
 from onnxrecipe.verify import layers, rounding
+from onnxrecipe.verify.compare import Tolerance, compare
 from onnxrecipe.verify.evidence import ChangedError, Finding
 from onnxrecipe.verify.models import Outcome, Pair
 
@@ -24,7 +28,7 @@ class _Loss(NamedTuple):
 
 def measure(pair: Pair, effect: MovedResults) -> Finding:
     """Only a stated tolerance makes it a test. The user's inputs decide if there are any, as in `rounding`."""
-    outcomes = list(pair.compare(pair.original_runs(seeded=not pair.real), None))
+    outcomes = list(_outcomes(pair))
     if not outcomes:
         raise UndecidedError("the two models have no output in common")
     rounding.require_none_lost(pair, outcomes)
@@ -42,6 +46,22 @@ def measure(pair: Pair, effect: MovedResults) -> Finding:
         return Finding("ran", text)
     remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
     return Finding("doubt", f"{text}. The guess is that the model is still of use; settle it with {remedy}")
+
+
+def _outcomes(pair: Pair) -> Iterator[Outcome]:
+    """Without the outputs that hand on a cache, whose errors matter only as far as they show in the others."""
+    model, caches = pair.before.model, input_dims.cache_names(pair.before.model)
+
+    def is_cache(value: ir.Value) -> bool:
+        shape = shapes.fact(model, value).shape or ()
+        return any(dims.plain(symbol) in caches for dim in shape for symbol in dims.symbols(dim))
+
+    outputs = pair.before.outputs
+    names = [name for name, value in outputs.items() if not is_cache(value)] or list(outputs)
+    runs = pair.original_runs(seeded=not pair.real, lifelike=True)
+    for (case, old), new in zip(runs, pair.changed_results([case for case, _ in runs]), strict=True):
+        for name in filter(new.__contains__, names):
+            yield Outcome(case, name, old[name], new[name], compare(old[name], new[name], Tolerance(pair.usual)))
 
 
 def _loss(name: str, outcomes: Sequence[Outcome]) -> _Loss:

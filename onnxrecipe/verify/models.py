@@ -119,7 +119,11 @@ class Subject:
         return Tolerance(max(usual, self.usual), stated, step=step)
 
     def seeded(
-        self, facts: Mapping[str, Fact] | None = None, run: judging.Run | None = None, many: bool = True
+        self,
+        facts: Mapping[str, Fact] | None = None,
+        run: judging.Run | None = None,
+        many: bool = True,
+        empty_caches: bool = False,
     ) -> Runs:
         """Seeded cases on which the model runs, with its results. RunError or UndecidedError if there are none.
 
@@ -130,7 +134,7 @@ class Subject:
             name: Input(fact, domains.of(self.model, self.model.tensor(name), inference, floats_too=True))
             for name, fact in facts.items()
         }
-        sizer = Sizer(facts.values(), input_dims.cache_names(self.model))
+        sizer = Sizer(facts.values(), input_dims.cache_names(self.model), empty_caches)
         is_heavy = self.weight_bytes > tracing.PIECE_WEIGHTS
         style = feeds.SETTINGS_NEAR_1 if is_heavy else feeds.CAUTIOUS
         failure: Exception | None = None
@@ -195,13 +199,18 @@ class Pair:
             common[name] = fact if fact.shape is not None else other
         return {name: fact.substitute(pinned) for name, fact in common.items()}
 
-    def original_runs(self, seeded: bool = True) -> Runs:
-        """On the user's inputs, and on seeded ones."""
+    def original_runs(self, seeded: bool = True, lifelike: bool = False) -> Runs:
+        """On the user's inputs, and on seeded ones.
+
+        Those are `lifelike` at one ordinary size and with empty caches, since noise is no state that a decoder reaches.
+        """
         try:
             results = self.before.run_all([case.feed for case in self.real]) if self.real else []
             runs = list(zip(self.real, results, strict=True))
             try:
-                return runs + (self.before.seeded(self.common_inputs()) if seeded else [])
+                if seeded:
+                    runs += self.before.seeded(self.common_inputs(), many=not lifelike, empty_caches=lifelike)
+                return runs
             except (RunError, UndecidedError):
                 if runs:
                     return runs

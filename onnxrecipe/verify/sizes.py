@@ -19,22 +19,25 @@ _SMALL = 8  # the sizes up to here are tried anyway
 _LARGEST_MARK = 1 << 14
 _MOST_ELEMENTS = 1 << 21  # in the inputs, at a size that is not needed to run at all
 _MOST_AIMED = 32
+_WIDTHS = (64, 128, 16, 32, 80, 96, 256)  # of attention heads. Some exporters name it, though only one size runs.
 _MOST_APART = 4  # dims that are each tried by themselves
 
 
 class Sizer:
-    """A dim is a batch, a cache that may be empty, or a length."""
+    """A dim is a batch, a cache that may be empty, the width of a cache's entries, or a length."""
 
-    def __init__(self, facts: Collection[Fact], caches: Collection[str]) -> None:
-        self._facts = facts
+    def __init__(self, facts: Collection[Fact], caches: Collection[str], starts_empty: bool = False) -> None:
+        self._facts, self._starts_empty = facts, starts_empty
         shapes = [fact.shape for fact in facts if fact.shape]
         self._dims = list(dict.fromkeys(dim for shape in shapes for dim in shape if dims.is_symbolic(dim)))
         every = (dim for fact in facts for dim in (*(fact.shape or ()), *(fact.data or ())))
         self.symbols = list(dict.fromkeys(each for dim in every for each in sorted(dims.symbols(dim), key=str)))
         leading = {shape[0] for shape in shapes if len(shape) > 1} - {dim for shape in shapes for dim in shape[2:]}
-        self._caches = [each for each in self.symbols if dims.plain(each) in caches]
+        last = {shape[-1] for shape in shapes if len(shape) > 1 and dims.plain(shape[-2]) in caches}
+        self._widths = [each for each in self.symbols if each in last]
+        self._caches = [each for each in self.symbols if dims.plain(each) in caches and each not in last]
         self._batches = [each for each in self.symbols if each in leading and each not in self._caches]
-        self._lengths = [each for each in self.symbols if each not in (*self._caches, *self._batches)]
+        self._lengths = [each for each in self.symbols if each not in (*self._caches, *self._batches, *self._widths)]
         self._units = {each: self._unit(each) for each in self.symbols}
 
     def _unit(self, symbol: Symbolic) -> tuple[int, int]:
@@ -61,6 +64,7 @@ class Sizer:
         """The numbers say which of the possible sizes to take: 1 for the least, 2 for the next."""
         turns = dict.fromkeys(self._batches, batch) | dict(zip(self._lengths, itertools.cycle(lengths)))
         turns |= dict.fromkeys(self._caches, lengths[-1] + 1 if cache is None else cache)
+        turns |= dict.fromkeys(self._widths, lengths[-1])
         return {each: max(self._units[each][0] + self._units[each][1] * (turns[each] - 1), 0) for each in self.symbols}
 
     def starts(self, first_lengths: Sequence[int], channels: Sequence[int] = ()) -> Iterator[tuple[Relation, Sizes]]:
@@ -69,6 +73,10 @@ class Sizer:
         plans += [self._plan(1, [length]) for length in (64, 224, 512, 1)] + [self._plan(2, [2], 0), self._audio()]
         lost = [each for each in self.symbols if dims.is_unknown(each)][:_MOST_APART]
         plans += [plans[1] | {each: size} for size in list(dict.fromkeys(channels))[:_MOST_APART] for each in lost]
+        if self._starts_empty:
+            plans.insert(0, self._plan(2, first_lengths, cache=0))
+        if self._widths:
+            plans = [plan | dict.fromkeys(self._widths, size) for plan in plans for size in _WIDTHS] + plans
         seen = set()
         for plan, relation in itertools.product(plans, list(self._relations())):
             sizes = relation(plan)
@@ -129,6 +137,7 @@ class Sizer:
         for mark in sorted({abs(each) for each in marks if _SMALL <= abs(each) <= _LARGEST_MARK}):
             for each, turn in itertools.product(apart, (mark, mark + 1)):
                 plans.append(modest | {each: self._units[each][0] + self._units[each][1] * (turn - 1)})
+        plans = [plan | {each: start[each] for each in self._widths} for plan in plans]
         distinct = {tuple(sizes.values()): sizes for sizes in map(relation, plans)}
         limit = max(_MOST_ELEMENTS, 2 * self.elements(start))
         inner = {dim for fact in made for dim in fact.shape or () if dims.is_symbolic(dim)}

@@ -111,6 +111,8 @@ def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
     total = 0
     for node in nodes:
         size = constants.weight_bytes(model, [node])
+        if node.op_type == "DequantizeLinear" and (weight := walk.reads(node)[0].const_value) is not None:
+            size += 4 * weight.size  # as floats
         if not pieces or (size and total and total + size > PIECE_WEIGHTS):
             pieces.append([])
             total = 0

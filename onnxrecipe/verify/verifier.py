@@ -246,6 +246,7 @@ class Verifier:
                 check(effect.subject, partial(rounding.require_close, effect=effect), each_branch=True)
             case MovedResults():
                 check(effect.subject or self._step.name, partial(losses.measure, effect=effect))
+                self._compared_real |= bool(before.real)
             case _:
                 self._unproven = self.model.journal.place
 

@@ -224,3 +224,23 @@ def test_an_import_goes_with_its_last_node_and_one_that_had_none_stays():
         g (float[2] x) => (float[2] y) { y = com.microsoft.Gelu(x) }""")
     imports = apply(rule("y = com.microsoft.Gelu(x)", "y = Gelu(x)"), model).opset_import
     assert [each.domain for each in imports] == ["", "idle"]
+
+
+@pytest.mark.parametrize("step", ["- precision: {to: float16}", new_weights("y = 2 * x", changes_results="true")])
+def test_the_dims_of_an_output_keep_their_names(step):
+    model = graph("g (float[N,4] x, float[4,4] w) => (float[rows,4] y) { y = MatMul(x, w) }", weights="w")
+    assert dims(apply(step, model).graph.output[0]) == ["rows", 4]
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_part_of_a_large_weight_is_read_by_itself(axis):
+    model = graph("g (float[9,50,70] x, float[9,50,70] w) => (float[?,?,?] y) { y = Identity(w) }", weights="w")
+    taken = apply(new_weights(f"y = take(x, [5, 3, 4, 4], {axis})", changes_results="true"), model)
+    assert_close(run(taken, feed(model)), [run(model, feed(model))[0].take([5, 3, 4, 4], axis)], 0)
+
+
+def test_axes_that_are_a_bare_number_read_as_a_list():
+    model = graph("g (float[4] x) => (float[1,4] y) <int64 zero = {0}> { y = Unsqueeze(x, zero) }")
+    assert ops(apply(rule("y = Unsqueeze(x, axes=a)", "y = Reshape(x, [1, 4])", where="a == [0]"), model)) == [
+        "Reshape"
+    ]

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, one_of
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.functions.table import FUNCTIONS, function
@@ -156,7 +157,14 @@ def _repeat(env: Env, x: Value, times: Value, axis: Value = 0) -> Array:
 
 @function
 def _take(env: Env, x: Value, indices: Value, axis: Value = 0) -> Array:
-    array, picks, along = env.array(x), env.array(indices), integer(env, axis)
+    picks, along = env.array(indices), integer(env, axis)
+    stored = constants.stored(env.model, x) if isinstance(x, ir.Value) else None
+    if stored is not None and env.model.store.blob(stored) and picks.size and picks.dtype.kind in "iu":
+        first, last = int(picks.min()), int(picks.max())
+        if 0 <= first <= last < stored.shape.numpy()[along]:  # so a large weight can be read a part at a time
+            env.budget.allow_for(x, stored.size)
+            x, picks = env.made(env.model.store.part(stored, along % len(stored.shape), first, last + 1)), picks - first
+    array = env.array(x)
     env.afford(array.size / max(array.shape[along], 1) * picks.size)
     return np.take(array, picks, along)
 

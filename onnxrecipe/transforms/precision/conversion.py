@@ -77,7 +77,7 @@ class _Converter:
         for value in plan.retyped:
             if isinstance(value.type, ir.TensorType):
                 editor.annotate(model, value, value_info.declared(value)._replace(dtype=plan.target))
-        annotating.refresh(model)
+        annotating.refresh(model, keep_names=True)
 
     def _is_misfit(self, output: ir.Value) -> bool:
         """Whether an output of a graph is made in another type than it has to have."""
