@@ -133,8 +133,7 @@ define: |
       return Transpose(Part(Reshape(Typed(w, dtype(scales)), [n, -1]), 1, 0, k), perm=[1, 0])
 
 steps:
-  - repeat: true                        # a shape may be known only once the nodes before it are standard
-    rewrite:
+  - rewrite:
       - id: microsoft-gelu
         match: y = com.microsoft.Gelu(x) | com.microsoft.BiasGelu(x, bias)
         replace: y = ErfGelu(WithBias(x, bias))
@@ -206,6 +205,7 @@ steps:
               rotary_embedding_dim=part, scale=optional(1), is_packed_batching=optional(0))
         where: not part or part == 2 * shape(cosines)[1]
         opset: {min: 11}
+        deduplicate: true
         replace: |
           t = IntoHeads(x, heads if part else shape(x)[-1] // (2 * shape(cosines)[1]))
           at = positions if rank(positions) == 2 else Unsqueeze(Add(Counting(t, 2), positions), axes=[0])
@@ -219,6 +219,7 @@ steps:
               unidirectional=causal, mask_filter_value=fill, qkv_hidden_sizes=sizes, do_rotary=optional(0),
               past_present_share_buffer=optional(0))
         opset: {min: 11}
+        deduplicate: true
         replace: |
           *parts, = Split(WithBias(MatMul(Single(x), Single(w)), b), axis=2, split=sizes or [shape(w)[1] // 3] * 3)
           q, k, v = [IntoHeads(part, heads) for part in parts]
@@ -233,6 +234,7 @@ steps:
               num_heads=heads, scale=scale, unidirectional=causal, mask_filter_value=fill)
         where: rank(query) == 3 and len(present) <= 2 and (not causal or same(shape(query)[1], shape(key)[-2]))
         opset: {min: 11}
+        deduplicate: true
         replace: |
           def Own(t, start):            # what comes in heads has its bias already
               own = b and rank(t) == 3 and Part(b, 0, start, start + shape(t)[2])
@@ -252,6 +254,7 @@ steps:
               causal=optional(1), smooth_softmax=smooth, qk_output=optional(0))
         where: len(present) <= 2 and smooth != 1
         opset: {min: 11}
+        deduplicate: true
         replace: |
           if key:
               q, k, v = IntoHeads(query, heads), IntoHeads(key, groups), IntoHeads(value, groups)
