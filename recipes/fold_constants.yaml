@@ -11,6 +11,13 @@ steps:
 
   - fold: {deduplicate: true}
 
+  # A large fill stays, but not as a Conv's weight, which compilers want to find stored.
+  - rewrite:
+      id: filled-weight
+      match: y = Conv(x, w, **attrs)
+      where: matches(w, ConstantOfShape(_, **_)) and is_const(w)
+      replace: y = Conv(x, array(w, dtype(w)), **attrs)
+
   # A target with dynamic dims cannot be evaluated, but it can often be said without them.
   - rewrite:
       - id: reshape-target

@@ -1,14 +1,24 @@
 version: 1
-description: Fold a Pad with zeros into the Conv after it.
+description: Fold a Pad with zeros into the Conv or the AveragePool after it.
 import: [spellings]
 
-# Pools are left alone: MaxPool pads with -inf, and runtimes refuse a pool whose pads reach its kernel's size.
+# MaxPool is left alone, since it pads with -inf.
 steps:
   - rewrite:
-      id: pad-conv
-      repeat: true
-      match: y = Conv(Framed(x, added), w, optional(b), pads=own, **attrs)
-      replace: y = Conv(x, w, b, pads=with_frame(own, added), **attrs)
+      - id: pad-conv
+        repeat: true
+        match: y = Conv(Framed(x, added), w, optional(b), pads=own, **attrs)
+        replace: y = Conv(x, w, b, pads=with_frame(own, added), **attrs)
+
+      - id: pad-averagepool
+        match: |
+          y = AveragePool(Framed(x, added), pads=own, count_include_pad=counts, kernel_shape=kernel, strides=strides,
+                          ceil_mode=ceil)
+        where:
+          - opset() >= 7 and (counts or not any(own))
+          - not ceil or max(strides) == 1                               # or a last window may hang over the edge
+          - all(array(with_frame(own, added)) < array(kernel * 2))      # runtimes refuse pads of the kernel's size
+        replace: y = AveragePool(x, pads=with_frame(own, added), count_include_pad=1, kernel_shape=kernel, strides=strides)
 
 tests:
   - name: pads as an attribute, added to the Conv's own
@@ -38,6 +48,16 @@ tests:
       }
     weights: [w]
     expect: {matches: 1}
+  - name: the zeros count in an average, unless they reach the kernel's size
+    opset: [7, 10]
+    model: |
+      g (float[N,2,4] x) => (float[N,2,4] y, float[N,2,5] z) {
+        p = Pad <pads = [0, 0, 0, 0, 0, 1]> (x)
+        y = AveragePool <kernel_shape = [2]> (p)
+        q = Pad <pads = [0, 0, 0, 0, 0, 2]> (x)
+        z = AveragePool <kernel_shape = [2]> (q)
+      }
+    expect: {ops: {Pad: 1}}
   - name: a reflection, another value, a crop and padded channels stay
     opset: 10
     model: |

@@ -1,6 +1,12 @@
 version: 1
 description: Remove nodes that hand their input on unchanged.
 
+define: |
+  def is_zero_state(x):
+      if x is None or is_const(x):
+          return x is None or not any(x)
+      return matches(x, through(ConstantOfShape(_, value=0) | Expand(0, _), Slice | Cast))
+
 # An Identity stays where an output needs it to keep its name.
 steps:
   - rewrite:
@@ -53,8 +59,15 @@ steps:
         replace: y = x
 
       - id: one
-        match: y = (Mul | Div | Pow)(x, 1)
+        match: y = (Mul | Div | Pow | And)(x, 1)
         replace: y = x
+
+      - id: zero-state                  # a recurrent layer starts from zeros by itself
+        match: |
+          *ys, = (Op := LSTM | GRU | RNN)(x, w, r, optional(b), optional(lengths), h, optional(c), *peepholes, **attrs)
+        where: is_zero_state(h) and is_zero_state(c) and not peepholes
+        replace: |
+          *ys, = Op(x, w, r, b, lengths, **attrs)
 
       - id: empty-parts
         match: y = Concat(*xs, axis=axis)
@@ -102,6 +115,16 @@ tests:
         y = Relu (e)
       }
     expect: {matches: 5}
+  - name: a first state of zeros goes, and any other stays
+    model: |
+      g (float[T,N,3] x, float[1,8,3] w, float[1,8,2] r, float[1,N,2] c) => (float[T,1,N,2] y, float[T,1,N,2] z) {
+        s = Shape (c)
+        zeros = ConstantOfShape (s)
+        y = LSTM <hidden_size = 2> (x, w, r, , , zeros, zeros)
+        z = LSTM <hidden_size = 2> (x, w, r, , , zeros, c)
+      }
+    weights: [w, r]
+    expect: {matches: 1}
   - name: a flip, a shift, 0 - x and a broadcast only look like no-ops
     model: |
       g (float[4] x) => (float[4] flip, float[4] shift, float[4] minus, float[1,4] wider)

@@ -10,6 +10,7 @@ steps:
       - remove_noops
       - merge_duplicates
       - merge_chains
+      - cancel_transposes
       - fold_pad
       - matmul_to_gemm
       - fold_batchnorm

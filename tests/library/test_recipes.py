@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, SHARED, assert_close, bundled, dims, feed, graph, needs_shared, op_counts, real, run
+from support import ROOT, SHARED, apply, assert_close, bundled, dims, feed, graph, needs_shared, op_counts, real, run
 
 import onnxrecipe
 from onnxrecipe import bundle
@@ -71,9 +71,40 @@ def test_an_op_goes_the_results_stay_and_a_second_run_changes_nothing(recipe, na
 
 
 @needs_shared
-@pytest.mark.parametrize(("name", "onnxslim"), [("mobilenetv3_small_opset13", 142), ("convnext_small_opset13", 167)])
-def test_simplify_ends_near_onnxslim(name, onnxslim):
-    assert len(bundled("simplify", real(name), "off").model.graph.node) <= 1.05 * onnxslim
+@pytest.mark.parametrize(
+    ("name", "best_peer"),
+    [
+        ("models/mobilenetv3_small_opset13", 142),
+        ("models/convnext_small_opset13", 157),
+        ("models/tract_bidi_lstm", 12),
+        ("exports/ssdlite_legacy", 221),
+        ("exports/llama_decode_dynamo", 138),
+    ],
+)
+def test_simplify_leaves_no_more_nodes_than_onnxslim_or_onnxsim(name, best_peer):
+    assert len(bundled("simplify", SHARED / f"{name}.onnx", "off").model.graph.node) <= best_peer
+
+
+CHANNELS_LAST = """
+- rewrite:
+    match: y = (Op := Relu | Sigmoid | HardSigmoid | Add | Mul | Concat)(*xs, **attrs)
+    where: all([rank(x) == 4 for x in xs])
+    replace: |
+      moved = [Transpose(x, perm=[0, 2, 3, 1]) for x in xs]
+      y = Transpose(Concat(*moved, axis=3) if Op == "Concat" else Op(*moved, **attrs), perm=[0, 3, 1, 2])
+- use: [merge_chains, merge_duplicates]
+"""
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["mobilenetv3_small_opset13", "yolox_nano_focus"])
+def test_simplify_takes_the_transposes_out_of_a_network_with_channels_last(name):
+    plain = bundled("simplify", real(name), "off").model
+    wrapped = apply(CHANNELS_LAST, plain)
+    result = bundled("simplify", wrapped, "off").model
+    assert op_counts(wrapped)["Transpose"] > 80
+    assert op_counts(result) == op_counts(plain)
+    assert_close(run(result, feed(plain)), run(plain, feed(plain)), 1e-3)
 
 
 @needs_shared
