@@ -34,7 +34,10 @@ steps:
             or grid == "asymmetric" and rounding == "round_prefer_floor" and max(strides) == 2
             or grid == "align_corners" and like(rounding, "round*") and max(strides) == 2 and max(shape(x)[2:]) <= 512)
         replace: |
-          y = ConvTranspose(x, ones([channels, 1] + strides), kernel_shape=strides, strides=strides, group=channels)
+          w = ones([channels, 1] + strides)
+          if matches(x, DequantizeLinear(_, **_)):                        # so that it runs in whole numbers too
+              w = DequantizeLinear(cast(w, "int8"), array(1, dtype(x)), array(0, "int8"))
+          y = ConvTranspose(x, w, kernel_shape=strides, strides=strides, group=channels)
 
       # Each pixel spreads as a triangle. Resize repeats the border where ConvTranspose would see zeros, hence the Pad.
       - id: linear

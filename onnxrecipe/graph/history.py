@@ -21,7 +21,7 @@ def entries(model: Model) -> list[dict[str, object]]:
 
 def was_applied(model: Model, name: str) -> bool:
     """Whether a recipe of that name was applied, by itself or through `use`."""
-    return any(
+    return name in model.journal.recipes or any(
         entry.get("name") == name or (isinstance(uses := entry.get("uses"), list) and name in uses)
         for entry in entries(model)
     )

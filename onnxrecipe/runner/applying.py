@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import onnx
+import onnx_ir as ir
 
-from onnxrecipe.errors import Error, InputError, at, guarded
+from onnxrecipe.analysis import quantization
+from onnxrecipe.errors import Error, InputError, at, count, guarded, some
 from onnxrecipe.files import writing
 from onnxrecipe.files.store import Store
-from onnxrecipe.graph import editor, history, serialization
+from onnxrecipe.graph import editor, history, serialization, walk
 from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.recipe.plan import Recipe, final_export
@@ -30,6 +32,11 @@ from onnxrecipe.verify.runtime import Runtime
 from onnxrecipe.verify.verifier import Mode, Options, Verifier
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
+
+_QUANTIZED = (
+    "the model is quantized, so QuantizeLinear and DequantizeLinear may stand between the nodes of a pattern. "
+    "Most recipes are for the float model: quantize afterwards"
+)
 
 
 @dataclass(frozen=True)
@@ -190,6 +197,7 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     """Run the steps and every check."""
     model = session.model
     never_used = editor.unused_domains(model)
+    float_layers = quantization.float_layers(model) if quantization.has_quantized_activations(model) else None
     session.run(recipe.entries)
     editor.drop_imports(model, editor.unused_domains(model) - never_used)
     warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
@@ -202,8 +210,11 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     elif not session.changed:
         why = ": it was already applied" if again else "; `onnxrecipe explain` shows why"
         warnings.append(f"the recipe changed nothing{why}")
+        warnings += [_QUANTIZED] if float_layers and not again else []
     elif again:
         warnings.append("the recipe was already applied to this model, and has changed it again")
+    if float_layers and quantization.has_quantized_activations(model):
+        warnings += _fallback_warnings(quantization.fallen_back(float_layers, quantization.float_layers(model)))
     if session.changed or not again:
         history.add(model, entry)
     with at(session.last_change):
@@ -211,6 +222,15 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
         session.verifier.finish()
     warnings += session.verifier.warnings
     return Warnings(warnings, [f"the input has a fault, which the result keeps: {fault}" for fault in inherited])
+
+
+def _fallback_warnings(layers: Sequence[ir.Node]) -> Iterator[str]:
+    if layers:
+        yield (
+            f"the model is quantized, and {count(len(layers), 'layer')} will now run in floats, for want of a "
+            f"DequantizeLinear before or a QuantizeLinear behind: {some([walk.title(node) for node in layers], 3)}. "
+            "If that is not meant, apply the recipe to the float model, and quantize afterwards"
+        )
 
 
 def _files(recipe: Recipe, session: Session, skeleton: bytes, target: Path) -> dict[Path, writing.Pieces]:

@@ -65,7 +65,9 @@ class Session:
 
     def _run_entry(self, entry: Entry) -> None:
         outer, self._strict = self._strict, self._strict or entry.strict
-        self.used.update([entry.recipe] if entry.recipe else [])
+        own = {entry.recipe} if entry.recipe else set()
+        self.used |= own
+        self.model.journal.recipes -= own  # a recipe may be used twice, as for two inputs
         try:
             with at(entry.place):
                 if entry.when and (objection := first_objection(entry.when, Env.for_step(self.model))):
@@ -80,6 +82,7 @@ class Session:
             raise
         finally:
             self._strict = outer
+        self.model.journal.recipes |= own
 
     def _run_until_settled(self, entry: Entry) -> None:
         model = self.model

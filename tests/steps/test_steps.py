@@ -244,3 +244,8 @@ def test_axes_that_are_a_bare_number_read_as_a_list():
     assert ops(apply(rule("y = Unsqueeze(x, axes=a)", "y = Reshape(x, [1, 4])", where="a == [0]"), model)) == [
         "Reshape"
     ]
+
+
+def test_a_recipe_counts_as_applied_for_the_steps_after_its_use():
+    assert not result_of('- use: remove_noops\n- require: applied("remove_noops")', CHAIN).changed
+    assert "is false" in refusal('- require: applied("remove_noops")\n- use: remove_noops', CHAIN)

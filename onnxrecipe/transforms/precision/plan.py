@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, quantization, shapes
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dtypes, ops
@@ -131,6 +131,8 @@ class _Narrower:
         }
         if not types or node.op_type in _NEED_FLOAT32:
             return f"{node.op_type} needs it"
+        if quantization.is_quantized(model, node):
+            return "quantized, which a Cast would undo"
         if node in self._kept:
             return self._kept[node]
         inputs = [index for index, slot in slots.items() if slot.type_name in types and slot.name not in _SETTINGS]
