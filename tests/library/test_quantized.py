@@ -19,7 +19,7 @@ def share_off(actual, expected):
 def test_a_layer_that_falls_back_to_floats_is_named():
     [warning] = result_of(rule("y = Conv(x, w)", "y = Conv(x, array(w))"), UPSAMPLING).warnings
     assert "1 layer will now run in floats" in warning
-    assert 'Conv -> "c"' in warning
+    assert "behind: c/Conv." in warning
 
 
 def test_a_new_layer_is_quantized_where_that_is_exact():
