@@ -3,6 +3,7 @@ description: |
   Let a model take images as they are decoded: uint8 pixels, as [N, H, W, C].
   The graph then gives the network (pixel / divide_by - mean) / std, in the layout and channel order that it reads.
   For ImageNet models: --set mean=0.485,0.456,0.406 --set std=0.229,0.224,0.225
+import: [images]
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
   image_order: {type: str, default: rgb, choices: [rgb, bgr], help: The channels as you will feed them. OpenCV has bgr.}
@@ -12,28 +13,19 @@ params:
   std: {type: list, default: [1], help: "Divided by last. One number, or one for each channel in network_order."}
 let: |
   image = tensor(input) or inputs[0]
-  channels_first = same(shape(image)[1], 3) or same(shape(image)[1], 1)
-  channels = shape(image)[1 if channels_first else 3]
+  channels_first = channel_axis(image) == 1
+  channels = shape(image)[channel_axis(image)]
 
 steps:
   - require:
       where: not (applied("image_input") and dtype(image) == "uint8")
       message: image_input was already applied to this model's input
   - require:
-      where: |
-        dtype(image) in ["float32", "float16", "float64"]
-        rank(image) == 4
-        channels in [1, 3]
+      where: dtype(image) in ["float32", "float16", "float64"] and is_image(image)
       message: the input has to be float images of 1 or 3 channels, [N, C, H, W] or [N, H, W, C]; `input` picks one
   - require:
-      where: len(mean) in [1, channels] and len(std) in [1, channels]
-      message: "`mean` and `std` each take one number, or one for each channel"
-  - require:
-      where: divide_by > 0 and min(std) > 0
-      message: "`divide_by` and `std` have to be above 0"
-  - require:                            # the usual slip, and it would make every image look the same
-      where: max(mean + std) <= max(1, 255 / divide_by)
-      message: "`mean` and `std` apply after `divide_by`; for values on the scale of 0..255, add --set divide_by=1"
+      where: can_scale(image, divide_by, mean, std)
+      message: the pixels cannot be scaled like this
 
   - prepend:
       input: $input

@@ -4,23 +4,104 @@ description: |
   It reads [N, boxes, 5 + classes] (YOLOv5, YOLOX) or [N, 4 + classes, boxes] (YOLOv8), each box as centre and size.
   The outputs are `boxes` [N, max, 4] as x1, y1, x2, y2, `scores` and `classes` [N, max], and `count` [N].
   Each box has one class. The best come first, and the rows from `count` on are zeros with class -1.
-import: [spellings]
+  A segmenting model keeps its prototypes and gets `mask_coefficients` [N, max, prototypes].
+  A pose model gets `keypoints` [N, max, points, 2 or 3].
+  With `efficient_nms`, the outputs are the plugin's own: `count` is [N, 1], it and `classes` are int32, and the rows
+  from `count` on have class 0. The checks run a stand-in for the plugin, not TensorRT.
+import: [spellings, images]
 params:
-  num_classes: {type: int, default: 80, help: How many classes the model has. The layout is told from this.}
+  num_classes: {type: int, default: 80, help: "How many classes the model has, without mask coefficients or keypoints."}
   score_threshold: {type: float, default: 0.25, help: A box has to score above this. Objectness is multiplied in.}
   iou_threshold: {type: float, default: 0.45, help: A box goes if it overlaps a better one by more than this.}
   max_detections: {type: int, default: 100, help: "The most boxes for one image, over all classes."}
   class_agnostic: {type: bool, default: false, help: Let a box suppress those of other classes too.}
   strides: {type: list, default: null, help: "Decode YOLOX's raw output on the grids of these strides, as in 8,16,32."}
   output: {type: str, default: null, help: "The output with the predictions, if the model has several."}
+  keypoint_shape: {type: list, default: null, help: "Points and values for each, as in 17,3, if the graph hides them."}
+  efficient_nms: {type: bool, default: false, help: Use TensorRT's plugin EfficientNMS_TRT. Only TensorRT runs it.}
+
+define: |
+  def after_convs(head, op):
+      """The nodes of an op, quantized or not, between the last Convs and the predictions."""
+      return [node for node in upstream(head) if node.op_type in [op, f"QLinear{op}"]
+              and not any([like(later, "*Conv*") for later in ops_after(node.outputs[0])])]
+
+  def is_decoded(head):
+      """Raw and decoded predictions have the same shape. Decoding shows as a Mul that is no size arithmetic."""
+      return any([dtype(node.outputs[0]) not in ["int64", "int32"] for node in after_convs(head, "Mul")])
+
+  def Score():
+      return through(Sigmoid(_) | com.microsoft.QLinearSigmoid(*_), Split | Slice | Reshape | Transpose | Identity
+                     | Cast | QuantizeLinear | DequantizeLinear)
+
+  def score_columns(head):
+      """How many scores follow a box, objectness among them, if a Concat joins the box and Sigmoids. Otherwise 0."""
+      counts = []
+      for node in after_convs(head, "Concat"):
+          parts = node.inputs if node.op_type == "Concat" else node.inputs[2::3]
+          end = 0
+          for part in parts if is_static(*[shape(part)[node.attr.axis] for part in parts]) else []:
+              start, end = end, end + shape(part)[node.attr.axis]
+              if matches(part, Score()) and start in [4, 5] + [4 + count for count in counts]:
+                  counts += [end - 4]
+      return max(counts + [0])
+
+  def keypoints_of(head):
+      """[points, values for each], if a Reshape shows them. Otherwise an empty list."""
+      pairs = [[shape(node.inputs[0]), shape(node.outputs[0])] for node in after_convs(head, "Reshape")]
+      found = [old[1:3] for old, new in pairs if [len(old), len(new)] == [4, 3] and is_static(old[1:3])
+               and old[2] in [2, 3] and same(new[1], old[1] * old[2]) and same(new[2], old[3])]
+      return found[-1] if found else []
+
+  def extra_columns(points):
+      """How many columns may follow the scores: the keypoints; or else none, or one for each mask prototype."""
+      return [prod(points)] if points else [0] + [shape(each)[1] for each in outputs if rank(each) == 4]
+
+  def Survivors(corners, by_class, best, threshold, overlap, most):
+      """The scores and the rows of each image's best boxes that NonMaxSuppression leaves, and which of those exist."""
+      # Its maximum is for each class, and the images come in one list. So mark the survivors, and rank each image's.
+      at = Gather(NonMaxSuppression(corners, by_class, [most], [overlap], [threshold]), [0, 2], axis=1)
+      marked = ScatterND(ConstantOfShape(Shape(best)), at, GatherND(best, at))
+      scores, order = TopK(Pad(marked, pads=[0, 0, 0, most]), K=most, axis=1)     # there may be fewer boxes than that
+      found = Greater(scores, 0)
+      return scores, Where(found, order, 0), found
+
+  def Taken(rows, order, found):
+      """Those rows, and zeros for the ones that do not exist."""
+      taken = GatherElements(rows, Tile(Unsqueeze(order, axes=[2]), [1, 1, shape(rows)[2]]), axis=1)
+      return Where(Unsqueeze(found, axes=[2]), taken, 0)
+
+ops:
+  TRT.EfficientNMS_TRT:
+    description: >-
+      The body holds for what this recipe feeds it: corners, and one class for each box. The plugin differs in that it
+      also counts a score or an overlap that equals its threshold, and looks at only the best few thousand boxes.
+    inputs: [corners, by_class]
+    outputs: [count, boxes, scores, classes]
+    attributes: {score_threshold: 0.25, iou_threshold: 0.45, max_output_boxes: 100, class_agnostic: 0,
+                 background_class: -1, score_activation: 0, box_coding: 0, plugin_version: "1"}
+    write_defaults: true
+    body: |
+      best = ReduceMax(by_class, axes=[2], keepdims=0)
+      rivals = Unsqueeze(best, axes=[1]) if class_agnostic else Transpose(by_class, perm=[0, 2, 1])
+      scores, order, found = Survivors(corners, rivals, best, score_threshold, iou_threshold, max_output_boxes)
+      boxes = Taken(corners, order, found)
+      classes = Cast(Where(found, GatherElements(ArgMax(by_class, axis=2, keepdims=0), order, axis=1), 0), to="int32")
+      count = ReduceSum(Cast(found, to="int32"), axes=[1], keepdims=1)
+
 let: |
-  head = tensor(output) or outputs[0]
-  has_objectness = same(shape(head)[2], 5 + num_classes)
+  heads = [tensor(output)] if output else [each for each in outputs if rank(each) == 3] or outputs
+  head = heads[0]
+  shown = score_columns(head)
+  points = keypoint_shape or keypoints_of(head)
+  axes = [axis for axis in [1, 2]       # those that can hold a box's values; on the last one, objectness is among them
+          if any([same(shape(head)[axis], 4 + (shown or num_classes + axis - 1) + n) for n in extra_columns(points)])]
+  is_yolov8 = any([matches(node.outputs[0], Concat(_, Score(), *_, axis=1)) and rank(node.outputs[0]) == 3
+                   and "Softmax" in ops_before(node.inputs[0]) for node in after_convs(head, "Concat")])
+  first_class = 5 if axes == [2] and not is_yolov8 else 4
+  extras = shape(head)[axes[0]] - first_class - num_classes
   grids = [[s, *[int(ceil(dim / s)) for dim in shape(inputs[0])[2:]]] for s in strides or []]
-  # Raw and decoded outputs have the same shape. Decoding shows as a Mul of floats that no Conv follows.
-  products = [n.outputs[0] for n in upstream(head) if n.op_type == "Mul" and like(dtype(n.outputs[0]), "float*")]
-  decoded = any([not any([like(op, "*Conv*") for op in ops_after(product)]) for product in products])
-  has_convs = any([like(n.op_type, "*Conv*") for n in nodes()])
+  step = producer(head).inputs[1] if matches(head, DequantizeLinear(*_, **_)) else 0
 
 steps:
   - require:
@@ -30,20 +111,39 @@ steps:
       where: 0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and max_detections >= 1 and num_classes >= 1
       message: the thresholds have to be within 0..1, and `max_detections` and `num_classes` at least 1
   - require:
-      where: not any([op in ["NonMaxSuppression", "TopK"] for op in ops_before(head)])
+      where: keypoint_shape is None or (keypoint_shape[1:] in [[2], [3]] and keypoint_shape[0] >= 1)
+      message: "`keypoint_shape` is the number of points, and 2 or 3 for the values of each, as in 17,3"
+  - require:
+      where: not any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
       message: the model already selects its detections
   - require:
-      where: |
-        rank(head) == 3
-        has_objectness != same(shape(head)[1], 4 + num_classes)
-      message: the output has to be [N, boxes, 5 + num_classes] or [N, 4 + num_classes, boxes]; set `num_classes`
+      where: len(heads) == 1
+      message: several outputs could hold the predictions; set `output`
+  - require:
+      where: rank(head) == 3 and len(axes) == 1
+      message: >-
+        the output has to be [N, boxes, 5 + classes] or [N, 4 + classes, boxes], with nothing after the classes but
+        mask coefficients or keypoints; set `num_classes` to the classes alone, and for keypoints `keypoint_shape`.
+        Rotated boxes are not supported
+  - require:
+      where: not shown or num_classes == 4 + shown - first_class
+      message: f"the graph shows {4 + shown - first_class} class scores; add --set num_classes={4 + shown - first_class}"
+  - require:
+      where: not (efficient_nms and extras)
+      message: the plugin does not say which boxes it keeps, so masks and keypoints cannot follow; drop `efficient_nms`
+  - require:
+      where: all(array(step) < 0.1)
+      message: >-
+        boxes and scores share one quantization, whose steps leave little or nothing of a score; quantize without
+        the nodes after the last Convs (nodes_to_exclude)
+      otherwise: warn
 
   - require:
-      where: decoded or not has_convs
+      where: is_decoded(head) or not any([like(n.op_type, "*Conv*") for n in nodes()])
       message: the model does not decode its boxes; for YOLOX, add --set strides=8,16,32
     when: strides is None
   - require:
-      where: not decoded
+      where: not is_decoded(head)
       message: the model decodes its boxes itself, so leave `strides` out
     when: strides is not None
   - require:
@@ -58,14 +158,14 @@ steps:
 
   - opset: {min: 11}                    # for ScatterND and GatherND
   - append:
-      output: $output
+      where: x is head
       results: [boxes, scores, classes, count]
       nodes: |
         t = x if dtype(x) == "float32" else Cast(x, to="float32")       # NonMaxSuppression takes nothing else
-        t = t if has_objectness else Transpose(t, perm=[0, 2, 1])       # [N, boxes, values] from here on
+        t = t if axes == [2] else Transpose(t, perm=[0, 2, 1])          # [N, boxes, values] from here on
         centre = Slice(t, starts=[0], ends=[2], axes=[2])
         extent = Slice(t, starts=[2], ends=[4], axes=[2])
-        by_class = Slice(t, starts=[5 if has_objectness else 4], ends=[5 + num_classes], axes=[2])
+        by_class = Slice(t, starts=[first_class], ends=[first_class + num_classes], axes=[2])
 
         # YOLOX: centre = (offset + cell) * stride, and extent = exp(log) * stride.
         cells = array([[i, j, s] for s, rows, columns in grids for j in range(rows) for i in range(columns)])
@@ -76,25 +176,31 @@ steps:
 
         label = ArgMax(by_class, axis=2, keepdims=0)
         best = ReduceMax(by_class, axes=[2], keepdims=0)
-        best = Mul(best, Gather(t, 4, axis=2)) if has_objectness else best
+        best = Mul(best, Gather(t, 4, axis=2)) if first_class == 5 else best
 
-        # A box competes only in its own class: elsewhere it scores 0, which no threshold lets through.
-        rivals = Unsqueeze(best, axes=[1])
-        own = Equal(Unsqueeze(label, axes=[1]), reshape(arange(0, num_classes, 1), [-1, 1]))
-        rivals = rivals if class_agnostic else Where(own, rivals, 0)
-        picked = NonMaxSuppression(corners, rivals, [max_detections], [iou_threshold], [score_threshold])
+        # A box competes only in its own class: elsewhere it scores -1, which no threshold lets through.
+        if efficient_nms:
+            own = Equal(Unsqueeze(label, axes=[2]), arange(0, num_classes, 1))
+            count, boxes, scores, classes = TRT.EfficientNMS_TRT(
+                corners, Where(own, Unsqueeze(best, axes=[2]), -1), score_threshold=score_threshold,
+                iou_threshold=iou_threshold, max_output_boxes=max_detections, class_agnostic=int(class_agnostic))
+        else:
+            rivals = Unsqueeze(best, axes=[1])
+            own = Equal(Unsqueeze(label, axes=[1]), reshape(arange(0, num_classes, 1), [-1, 1]))
+            rivals = rivals if class_agnostic else Where(own, rivals, -1)
+            scores, order, found = Survivors(corners, rivals, best, score_threshold, iou_threshold, max_detections)
+            boxes = Taken(corners, order, found)
+            classes = Where(found, GatherElements(label, order, axis=1), -1)
+            count = ReduceSum(Cast(found, to="int64"), axes=[1], keepdims=0)
+            if extras:
+                rest = Taken(Slice(t, starts=[-extras], ends=[inf], axes=[2]), order, found)
+                rest = Reshape(rest, [0, 0, *points]) if points else rest
+                new_output("keypoints" if points else "mask_coefficients", rest)
 
-        # That maximum is for each class, and the images come in one list. So mark the survivors, and rank each image's.
-        # The padding lets TopK work where there are fewer boxes than `max_detections`.
-        at = Gather(picked, [0, 2], axis=1)
-        survivors = ScatterND(ConstantOfShape(Shape(best)), at, GatherND(best, at))
-        scores, order = TopK(Pad(survivors, pads=[0, 0, 0, max_detections]), K=max_detections, axis=1)
-        found = Greater(scores, 0)
-        order = Where(found, order, 0)
-        corners = GatherElements(corners, Tile(Unsqueeze(order, axes=[2]), [1, 1, 4]), axis=1)
-        boxes = Where(Unsqueeze(found, axes=[2]), corners, 0)
-        classes = Where(found, GatherElements(label, order, axis=1), -1)
-        count = ReduceSum(Cast(found, to="int64"), axes=[1], keepdims=0)
+        # `letterbox` cannot clip raw boxes to the image, as that would change their overlaps.
+        if letterbox_pads() and matches(x, through(Div(Sub(_, _), _), Cast)):
+            image = producer(letterbox_pads()[0].inputs[0]).inputs[0]
+            boxes = Min(Relu(boxes), Cast(Gather(Shape(image), width_and_height(image) * 2), to="float32"))
 
 tests:
   - name: YOLOv5, where the second image has no detections
@@ -156,3 +262,32 @@ tests:
   - name: another number of classes
     model: *yolov5
     expect: {refused: set `num_classes`}
+  - name: YOLOv8's mask coefficients go along, and the prototypes stay
+    model: &segmenting |
+      g (float[1,4,2] box, float[1,1,2] logit, float[1,2,2] masks) => (float[1,7,2] y, float[1,2,2,1] prototypes)
+        <int64[1] last = {3}> {
+        score = Sigmoid (logit)
+        y = Concat <axis = 1> (box, score, masks)
+        prototypes = Unsqueeze (masks, last)
+      }
+    with: {num_classes: 1, max_detections: 2}
+    inputs: {box: [[[9, 9], [9, 9], [4, 4], [4, 4]]], logit: [[[0, 1]]], masks: [[[1, 2], [3, 4]]]}
+    expect: {shapes: {prototypes: [1, 2, 2, 1]}, outputs: {count: [1], mask_coefficients: [[[2, 4], [0, 0]]]}}
+  - name: mask coefficients are no classes
+    model: *segmenting
+    with: {num_classes: 3}
+    expect: {refused: num_classes=1}
+  - name: keypoints that the graph does not show
+    model: |
+      g (float[1,2,10] x) => (float[1,2,10] y) { y = Identity (x) }
+    with: {num_classes: 1, max_detections: 2, keypoint_shape: [2, 2]}
+    inputs: {x: [[[9, 9, 4, 4, 0.5, 1, 1, 2, 3, 4], [9, 9, 4, 4, 0.75, 1, 5, 6, 7, 8]]]}
+    expect: {outputs: {keypoints: [[[[5, 6], [7, 8]], [[0, 0], [0, 0]]]]}}
+  - name: TensorRT's plugin
+    model: *yolov5
+    with: {num_classes: 2, max_detections: 3, efficient_nms: true}
+    inputs: *overlapping
+    expect:
+      ops: {TRT.EfficientNMS_TRT: 1, NonMaxSuppression: 0}
+      dtypes: {count: int32, classes: int32}
+      outputs: {count: [[2], [0]], scores: [[0.9, 0.4, 0], [0, 0, 0]], classes: [[0, 1, 0], [0, 0, 0]]}

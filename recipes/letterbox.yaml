@@ -1,0 +1,151 @@
+version: 1
+description: |
+  Let a detector take images of any size, and return its boxes in their pixels.
+  The graph scales the images with their aspect kept, fills the rest with grey 114, and maps boxes and keypoints back.
+  It goes before or after `yolo_nms`, and best after `image_input`. The images of one batch share one size.
+  Mask prototypes still cover the padded image.
+import: [spellings, images, yolo_nms]
+params:
+  input: {type: str, default: null, help: "The image input, if the model has several."}
+  size: {type: list, default: null, help: "The network's height and width, as in 640,640, if they are dynamic."}
+  style:
+    type: str
+    default: null
+    choices: [ultralytics, yolox]
+    help: ultralytics, the default, centres the image and reads floats of 0..1; yolox puts it top left and reads 0..255.
+  divide_by: {type: float, default: null, help: "What you divide pixels by, if not as the style does: 255, or 1."}
+  boxes: {type: str, default: null, help: "For other detectors, the output whose rows begin x1, y1, x2, y2, in pixels."}
+let: |
+  image = tensor(input) or inputs[0]
+  axis = min(width_and_height(image))
+  fixed = shape(image)[axis:axis + 2]
+  takes_pixels = dtype(image) == "uint8" or applied("fold_image_input") or style == "yolox"
+  names = [name(each) for each in outputs]
+  is_final = all([each in names for each in ["boxes", "scores", "classes", "count"]])       # as after yolo_nms
+  heads = [tensor(boxes or "boxes")] if boxes or is_final else [each for each in outputs if rank(each) == 3]
+  head = heads[0]
+  is_selected = any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
+  points = keypoints_of(head)
+  scores = score_columns(head)
+  axes = [i for i in [1, 2] if any([same(shape(head)[i], 4 + scores + n) for n in extra_columns(points)])]
+
+steps:
+  - require:
+      where: not letterbox_pads()
+      message: letterbox was already applied to this model
+  - require:
+      where: dtype(image) in ["float32", "float16", "float64", "uint8"] and is_image(image)
+      message: the input has to be float or uint8 images, [N, C, H, W] or [N, H, W, C]; `input` picks one
+  - require:
+      where: |
+        len(size) == 2 and min(size) >= 1 if size else is_static(fixed)
+        all([dim == n for dim, n in zip(fixed, size or fixed) if is_static(dim)])
+      message: a network of a dynamic size needs `size`, as in --set size=640,640; a fixed size changes with `set_size`
+  - require:
+      where: divide_by is None or divide_by == 1 or (divide_by > 0 and dtype(image) != "uint8")
+      message: "`divide_by` has to be above 0, and is for a float input"
+  - require:
+      where: rank(head) >= 2 and shape(head)[-1] >= 4 and is_output(head) and like(dtype(head), "float*")
+      message: "`boxes` has to name an output of floats, whose last axis begins x1, y1, x2, y2"
+    when: boxes or is_final
+  - require:
+      where: len(heads) == 1 and not is_selected and is_decoded(head) and scores > 0 and len(axes) == 1
+      message: >-
+        the graph does not show where the boxes are. For a YOLO model, apply `yolo_nms` first (YOLOX with `strides`);
+        for one that gives x1, y1, x2, y2 in pixels, name that output with `boxes`
+    when: not (boxes or is_final)
+  - require:
+      where: style or not after_convs(head, "Exp")
+      message: the boxes are decoded as YOLOX's are, which pads in another way; set `style` to yolox or ultralytics
+
+  - opset: {min: 11}                    # for Resize to sizes, and Round
+  - prepend:
+      input: $input
+      shape: shape(y)[:axis] + ["height", "width"] + shape(y)[axis + 2:]
+      nodes: |
+        frame = size or fixed
+        # In float64, so that a size on the edge between two numbers rounds as it does in Python.
+        old = Cast(Slice(Shape(x), starts=[axis], ends=[axis + 2]), to="float64")
+        new = Mul(old, ReduceMin(Div(array(frame, "float64"), old)))
+        new = Cast(Max(new if style == "yolox" else Round(new), 1), to="int64")
+        before = [0, 0] if style == "yolox" else Div(Sub(frame, new), 2)
+        after = Sub(Sub(frame, new), before)
+
+        sizes = Concat(Slice(Shape(x), starts=[0], ends=[axis]), new, *[[n] for n in shape(y)[axis + 2:]], axis=0)
+        t = Resize(x if dtype(x) == "float32" else Cast(x, to="float32"), sizes=sizes, mode="linear")
+        pads = Pad(Reshape(Concat(before, after, axis=0), [2, 2]), pads=[0, axis, 0, 2 - axis])
+        t = Pad(t, Reshape(pads, [8]), 114 / (divide_by or (1 if takes_pixels else 255)))
+        t = Reshape(t, [0] + shape(y)[1:axis] + frame + shape(y)[axis + 2:])      # only to state the fixed size
+        t = Round(t) if dtype(y) == "uint8" else t
+        y = t if dtype(y) == "float32" else Cast(t, to=dtype(y))
+  - append:
+      where: x is head or (is_final and name(x) == "keypoints")
+      nodes: |
+        pad = letterbox_pads()[0]
+        xy = width_and_height(image)
+        old, new, frame = [Cast(Gather(Shape(t), xy), to="float32") for t in [image, pad.inputs[0], pad.outputs[0]]]
+        offset = Cast(Gather(pad.inputs[1], xy), to="float32")
+        gain = Expand(ReduceMin(Div(frame, old)), [2]) if style == "yolox" else Div(new, old)
+
+        # What each column holds: 0 is an x, 1 a y, and 2 neither. A raw box's size is scaled, but not moved.
+        if is_final or boxes:
+            moved = ([0, 1] * (1 if name(x) == "keypoints" else 2) + [2] * shape(x)[-1])[:shape(x)[-1]]
+            scaled = moved
+        else:
+            rest = [0, 1, 2][:points[1]] * points[0] if points else [2] * (shape(x)[axes[0]] - 4 - scores)
+            scaled, moved = [reshape(box + [2] * scores + rest, [-1, 1] if axes == [1] else [-1])
+                             for box in [[0, 1, 0, 1], [0, 1, 2, 2]]]
+        t = x if dtype(x) == "float32" else Cast(x, to="float32")
+        t = Div(Sub(t, Gather(Concat(offset, [0], axis=0), moved)), Gather(Concat(gain, [1], axis=0), scaled))
+        if is_final or boxes:           # this also keeps the rows from `count` on at zero
+            t = Min(Max(t, [-inf if kind == 2 else 0.0 for kind in moved]), Gather(Concat(old, [inf], axis=0), moved))
+        y = t if dtype(x) == "float32" else Cast(t, to=dtype(x))
+
+tests:
+  - name: a wide image is centred, and its box and keypoint are mapped back and clipped
+    opset: [11, 18]
+    model: &final |
+      g (float[1,1,4,2] x) => (float[1,1,4,2] seen, float[1,2,4] boxes, float[1,2] scores, int64[1,2] classes,
+                               int64[1] count, float[1,2,1,3] keypoints) {
+        seen = Identity (x)
+        boxes = Constant <value = float[1,2,4] {0.5, 1.5, 3, 2, 0, 0, 0, 0}> ()
+        scores = Constant <value = float[1,2] {1, 0}> ()
+        classes = Constant <value = int64[1,2] {0, -1}> ()
+        count = Constant <value = int64[1] {1}> ()
+        keypoints = Constant <value = float[1,2,1,3] {1, 1.25, 0.5, 0, 0, 0}> ()
+      }
+    with: {divide_by: 1}
+    inputs: &wide {x: [[[[0, 2, 4, 6], [2, 4, 6, 8]]]]}
+    expect:
+      shapes: {x: [1, 1, height, width]}
+      outputs:
+        seen: [[[[114, 114], [2, 6], [114, 114], [114, 114]]]]
+        boxes: [[[1, 1, 4, 2], [0, 0, 0, 0]]]
+        keypoints: [[[[2, 0.5, 0.5]], [[0, 0, 0]]]]
+  - name: YOLOX pads at the bottom
+    model: *final
+    with: {style: yolox}
+    inputs: *wide
+    expect: {outputs: {seen: [[[[2, 6], [114, 114], [114, 114], [114, 114]]]], boxes: [[[1, 2, 4, 2], [0, 0, 0, 0]]]}}
+  - name: a raw output, of a network that reads 0..1
+    model: |
+      g (float[1,1,4,2] x) => (float[1,1,4,2] seen, float[1,5,1] y)
+        <float[1,4,1] cells = {0.5, 0.75, 1, 0.5}, float stride = {2}, float[1,1,1] logit = {0}> {
+        seen = Identity (x)
+        box = Mul (cells, stride)
+        score = Sigmoid (logit)
+        y = Concat <axis = 1> (box, score)
+      }
+    inputs: *wide
+    expect:
+      outputs:
+        seen: [[[&grey [0.4470588, 0.4470588], [2, 6], *grey, *grey]]]
+        y: [[[2], [1], [4], [2], [0.5]]]
+  - name: a classifier has no boxes
+    model: |
+      g (float[1,3,4,4] x) => (float[1,48] y) { y = Flatten (x) }
+    expect: {refused: does not show where the boxes are}
+  - name: a dynamic size has to be chosen
+    model: |
+      g (float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Relu (x) }
+    expect: {refused: needs `size`}
