@@ -3,45 +3,65 @@ description: |
   Cut the box decoding off a YOLO model, for accelerators that run or quantize it badly.
   The last Conv of each branch becomes an output, in graph order and before any Sigmoid: three for YOLOv5, six for
   YOLOv8, nine for YOLOX. They are found by structure, so their names do not matter.
+  A quantized model is cut behind each Conv's quantization, and gives floats in the order of its float original.
 import: [spellings]
 params:
   branches: {type: int, default: null, help: How many outputs to expect. Another count is refused.}
 
 define: |
+  def Stored(x):
+      """x, and the nodes that quantize and dequantize it."""
+      return through(x, QuantizeLinear | DequantizeLinear)
+
+  def Filtered(x, w):
+      return Conv(x, w, *_, **_) | QLinearConv(x, _, _, w, *_, **_)
+
+  def Product(x):
+      return Mul(x, _) | com.microsoft.QLinearMul(x, *_)
+
   def Distances():
       """YOLOv8 decodes them (DFL) with a Conv of one filter that reads a Softmax."""
-      y = Conv(Moved(Softmax(_, **_)), w, **_)
+      y = Filtered(Moved(Softmax(_, **_) | com.microsoft.QLinearSoftmax(*_, **_)), w)
       assert shape(w)[0] == 1
       return y
 
   def Masks():
       """Those of a segmenting model end in Conv and SiLU, and stay whole."""
-      y = Mul(Conv(*_, **_), _)
+      y = Stored(Product(Stored(Filtered(_, _))))
       assert is_output(y)
       return y
+let: |
+  convs = [node for node in nodes() if node.op_type in ["Conv", "QLinearConv"]]
 
 steps:
   - require:
+      where: not nodes("ConvInteger")
+      message: a dynamically quantized Conv has its scale and bias in further nodes; cut the float model, then quantize
+  - require:
       where: |
-        len(nodes("Conv")) > 0
-        all([op not in ["Gemm", "GlobalAveragePool"] for op in ops_after(nodes("Conv")[-1].outputs[0])])
+        len(convs) > 0
+        not any([like(op, "*Gemm") or like(op, "*GlobalAveragePool") for op in ops_after(convs[-1].outputs[0])])
       message: this is no YOLO model, as it does not end in Convs that predict on a grid
 
   - require:                            # cutting at such a Conv would drop a part of its layer
       where: >-
-        not [conv.label for conv in nodes("Conv")
-             if any([node.op_type in ["Add", "BatchNormalization"] for node in consumers(conv.outputs[0])])
-             and "Conv" not in ops_after(conv.outputs[0])]
+        not [node.label for node in nodes() if node.op_type in ["Add", "QLinearAdd", "BatchNormalization"]
+             and any([matches(x, Stored(Filtered(_, _))) for x in node.inputs if x])
+             and not any([op in ["Conv", "QLinearConv"] for op in ops_after(node.outputs[0])])]
       message: a last Conv has its bias in a node of its own; apply `simplify` first, which folds it in
 
   - extract:
       outputs:
-        match: y = Conv(*_, **_) | Masks()
+        match: y = Stored(Filtered(_, _)) | Masks()
         where:
-          - not matches(y, Distances())
-          - not any([matches(node.outputs[0], Masks()) for node in consumers(y)])
-          - all([matches(node.outputs[0], Distances()) for node in downstream(y) if node.op_type == "Conv"])
+          - not any([like(node.op_type, "*uantizeLinear") for node in consumers(y)])
+          - not matches(y, Stored(Distances()))
+          - not any([matches(each, Stored(Product(y))) for each in outputs]) or matches(y, Masks())
+          - all([matches(node.outputs[0], Distances()) for node in downstream(y) if node.op_type in ["Conv", "QLinearConv"]])
         expect: $branches
+  - append:                             # a QLinearConv gives whole numbers, and its scale is among its inputs
+      where: matches(x, QLinearConv(*_, **_))
+      nodes: y = DequantizeLinear(x, *producer(x).inputs[6:8])
 
 tests:
   - name: each branch ends at its last Conv
