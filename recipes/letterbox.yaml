@@ -97,8 +97,7 @@ steps:
                              for box in [[0, 1, 0, 1], [0, 1, 2, 2]]]
         t = x if dtype(x) == "float32" else Cast(x, to="float32")
         t = Div(Sub(t, Gather(Concat(offset, [0], axis=0), moved)), Gather(Concat(gain, [1], axis=0), scaled))
-        if is_final or boxes:           # this also keeps the rows from `count` on at zero
-            t = Min(Max(t, [-inf if kind == 2 else 0.0 for kind in moved]), Gather(Concat(old, [inf], axis=0), moved))
+        t = Confined(t, moved) if is_final or boxes else t      # which also keeps the rows from `count` on at zero
         y = t if dtype(x) == "float32" else Cast(t, to=dtype(x))
 
 tests:

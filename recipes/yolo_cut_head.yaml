@@ -11,7 +11,8 @@ params:
 define: |
   def Stored(x):
       """x, and the nodes that quantize and dequantize it."""
-      return through(x, QuantizeLinear | DequantizeLinear)
+      return through(x, QuantizeLinear | DequantizeLinear | com.microsoft.QuantizeLinear
+                     | com.microsoft.DequantizeLinear)
 
   def Filtered(x, w):
       return Conv(x, w, *_, **_) | QLinearConv(x, _, _, w, *_, **_)
@@ -21,7 +22,7 @@ define: |
 
   def Distances():
       """YOLOv8 decodes them (DFL) with a Conv of one filter that reads a Softmax."""
-      y = Filtered(Moved(Softmax(_, **_) | com.microsoft.QLinearSoftmax(*_, **_)), w)
+      y = Filtered(Stored(Moved(Stored(Softmax(_, **_) | com.microsoft.QLinearSoftmax(*_, **_)))), w)
       assert shape(w)[0] == 1
       return y
 
@@ -31,7 +32,8 @@ define: |
       assert is_output(y)
       return y
 let: |
-  convs = [node for node in nodes() if node.op_type in ["Conv", "QLinearConv"]]
+  conv_ops = ["Conv", "QLinearConv"]
+  convs = [node for node in nodes() if node.op_type in conv_ops]
 
 steps:
   - require:
@@ -47,17 +49,21 @@ steps:
       where: >-
         not [node.label for node in nodes() if node.op_type in ["Add", "QLinearAdd", "BatchNormalization"]
              and any([matches(x, Stored(Filtered(_, _))) for x in node.inputs if x])
-             and not any([op in ["Conv", "QLinearConv"] for op in ops_after(node.outputs[0])])]
+             and not any([op in conv_ops for op in ops_after(node.outputs[0])])]
       message: a last Conv has its bias in a node of its own; apply `simplify` first, which folds it in
 
   - extract:
       outputs:
-        match: y = Stored(Filtered(_, _)) | Masks()
+        match: y = Stored(Filtered(_, w)) | Stored(Product(Stored(Filtered(_, w))))
         where:
+          - matches(y, Stored(Filtered(_, _)) | Masks())
           - not any([like(node.op_type, "*uantizeLinear") for node in consumers(y)])
           - not matches(y, Stored(Distances()))
           - not any([matches(each, Stored(Product(y))) for each in outputs]) or matches(y, Masks())
-          - all([matches(node.outputs[0], Distances()) for node in downstream(y) if node.op_type in ["Conv", "QLinearConv"]])
+          - all([matches(node.outputs[0], Distances()) for node in downstream(y) if node.op_type in conv_ops])
+        # onnxruntime's quantizer shuffles the nodes, but stores the new weights in the order that their nodes had.
+        order: |
+          sum([i for i, each in enumerate(weights()) if like(dtype(each), "*int*") and matches(w, Stored(each))])
         expect: $branches
   - append:                             # a QLinearConv gives whole numbers, and its scale is among its inputs
       where: matches(x, QLinearConv(*_, **_))
@@ -112,6 +118,22 @@ tests:
       }
     weights: [w, b]
     expect: {refused: apply `simplify` first}
+  - name: a quantized model is cut behind its pairs, in the order of its weights
+    model: |
+      g (float[1,1,2,2] x) => (float[1,2,2,2] y) <int8[1,1,1,1] qb = {3}, int8[1,1,1,1] qc = {5}, float s = {0.1}> {
+        wc = DequantizeLinear (qc, s)  c = Conv (x, wc)  c8 = QuantizeLinear (c, s)  score = DequantizeLinear (c8, s)
+        wb = DequantizeLinear (qb, s)  b = Conv (x, wb)  b8 = QuantizeLinear (b, s)  box = DequantizeLinear (b8, s)
+        y = Concat <axis = 1> (box, score)
+      }
+    expect: {where: '[name(each) for each in outputs] == ["box", "score"]'}
+  - name: a QLinearConv's result is dequantized
+    model: |
+      g (uint8[1,1,1,2] x) => (uint8[1,2] y) <uint8[1,1,1,1] w = {4}, float s = {0.5}, uint8 z = {0}, uint8 zy = {9}> {
+        box = QLinearConv (x, s, z, w, s, z, s, zy)
+        y = Flatten (box)
+      }
+    inputs: {x: [[[[1, 3]]]]}
+    expect: {outputs: {box: [[[[1, 3]]]]}}
   - name: already cut
     model: |
       g (float[1,2,4,4] x, float[2,2,1,1] w) => (float[1,2,4,4] y) { y = Conv (x, w) }

@@ -192,15 +192,14 @@ steps:
             boxes = Taken(corners, order, found)
             classes = Where(found, GatherElements(label, order, axis=1), -1)
             count = ReduceSum(Cast(found, to="int64"), axes=[1], keepdims=0)
-            if extras:
-                rest = Taken(Slice(t, starts=[-extras], ends=[inf], axes=[2]), order, found)
-                rest = Reshape(rest, [0, 0, *points]) if points else rest
-                new_output("keypoints" if points else "mask_coefficients", rest)
 
         # `letterbox` cannot clip raw boxes to the image, as that would change their overlaps.
-        if letterbox_pads() and matches(x, through(Div(Sub(_, _), _), Cast)):
-            image = producer(letterbox_pads()[0].inputs[0]).inputs[0]
-            boxes = Min(Relu(boxes), Cast(Gather(Shape(image), width_and_height(image) * 2), to="float32"))
+        is_mapped = letterbox_pads() and matches(x, through(Div(Sub(_, _), _), Cast))
+        boxes = Confined(boxes, [0, 1, 0, 1]) if is_mapped else boxes
+        if extras:
+            rest = Taken(Slice(t, starts=[-extras], ends=[inf], axes=[2]), order, found)
+            rest = Confined(rest, [0, 1, 2][:points[1]] * points[0]) if points and is_mapped else rest
+            new_output("keypoints" if points else "mask_coefficients", Reshape(rest, [0, 0, *points]) if points else rest)
 
 tests:
   - name: YOLOv5, where the second image has no detections

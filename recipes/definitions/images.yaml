@@ -21,6 +21,12 @@ define: |
       return [pad for pad in nodes("Pad") if matches(pad.outputs[0], Pad(Resize(_, **_), **_))
               and not is_const(*pad.inputs[1:]) and not any([like(op, "*Conv*") for op in ops_before(pad.outputs[0])])]
 
+  def Confined(t, kinds):
+      """t, clipped to the image that `letterbox` takes. `kinds` has 0 for a column of x, 1 for y, and 2 for others."""
+      image = producer(letterbox_pads()[0].inputs[0]).inputs[0]
+      limits = Concat(Cast(Gather(Shape(image), width_and_height(image)), to="float32"), [inf], axis=0)
+      return Min(Max(t, [-inf if kind == 2 else 0.0 for kind in kinds]), Gather(limits, kinds))
+
   def can_scale(image, divide_by, mean, std):
       """Whether (pixel / divide_by - mean) / std makes sense for this input. If not, it says why."""
       counts = [1, shape(image)[channel_axis(image)]]
