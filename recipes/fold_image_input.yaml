@@ -3,7 +3,7 @@ description: |
   Let a model take plain pixels on a chip that has no Cast or Gather, by folding their scaling into the first Convs.
   The input keeps its type and layout. Feed it 0..255, and the network gets (pixel / divide_by - mean) / std.
   A Conv that pads with zeros cannot take in a mean exactly. That is refused, unless `fold_mean` is false.
-import: [spellings, images]
+import: [spellings, shaping, images]
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
   image_order: {type: str, default: rgb, choices: [rgb, bgr], help: The channels as you will feed them. OpenCV has bgr.}
@@ -62,6 +62,21 @@ steps:
             Op != "Pad" or producer(y).attr.mode != "constant"
             or (matches(y, Pad(_, constant_value=0, **_)) and not any(shift))
         replace: y = onnxrecipe.Pixels(Op(x, **attrs), axis=axis, shift=shift, **scaling)
+      - id: past-own-scaling
+        shared: allow
+        match: |
+          p = onnxrecipe.Pixels(x, axis=axis, order=order, factor=factor, shift=shift)
+          y = (Op := Mul | Div | Add | Sub)(p, k)
+        where:
+          - is_const(k) and not is_quantized(k) and rank(k) <= 4 and all(array(factor) != 0)
+          - size(k) == 1 or aligned(k, 4)[axis] == size(k) == len(order)
+        replace: |
+          c = flatten(k) * ones([len(order)])
+          if Op in ["Mul", "Div"]:
+              factor, shift = [each * (c if Op == "Mul" else 1 / c) for each in [factor, shift]]
+          else:                         # the node stays, since a border may need it
+              x = Op(x, reshape(take(c / factor, argsort(order), 0), [-1] + [1] * (3 - axis)))
+          y = onnxrecipe.Pixels(x, axis=axis, order=order, factor=factor, shift=shift)
       - id: past-transpose
         shared: allow
         match: y = Transpose(onnxrecipe.Pixels(x, axis=axis, **scaling), perm=perm)
@@ -93,12 +108,15 @@ steps:
         replace: |
           if order != sorted(order):    # channels may leave their group, so each filter gets all, the others with zeros
               places = take(eye(len(order)), take(order, read, 0), 0)
-              w2 = reshape(transpose(places, [0, 2, 1]) @ reshape(w2, [filters, width, -1]), [filters, -1, *shape(w)[2:]])
+              w2 = transpose(places, [0, 2, 1]) @ reshape(w2, [filters, width, -1])
+              w2 = reshape(w2, [filters, -1, *shape(w)[2:]])
           y = Conv(x, w2, b2 if b or any(shift) else None, group=group if order == sorted(order) else 1, **attrs)
     repeat: true
 
   - require:
-      where: not any([like(node.op_type, "*Quantize*") or any([is_quantized(x) for x in node.inputs]) for node in readers])
+      where: |
+        not any([like(node.op_type, "*Quantize*") for node in readers])
+        not any([is_quantized(x) for node in readers for x in node.inputs])
       message: the first layer is quantized, so its weights are fixed; apply this to the float model, and quantize that
   - require:
       where: not at_border
@@ -147,6 +165,16 @@ tests:
     weights: [w, v]
     with: {network_order: bgr}
     expect: {matches: {into-conv: 2}}
+  - name: the model's own mean and scale
+    model: |
+      g (float[1,3,1,1] x) => (float[1,1,1,1] y) <float[3,1,1] k = {1, 2, 4}, float[1,3,1,1] w = {1, 10, 100}> {
+        s = Sub (x, k)
+        d = Div (s, k)
+        y = Conv (d, w)
+      }
+    with: *scaling
+    inputs: *pixel
+    expect: {ops: {Sub: 1, Div: 0}, outputs: {y: [[[[6]]]]}}
   - name: a quantized first layer
     model: |
       g (float[1,1,2,2] x) => (float[1,1,2,2] y) <int8[1,1,1,1] q = {3}, float scale = {0.1}> {

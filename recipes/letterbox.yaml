@@ -3,7 +3,7 @@ description: |
   Let a detector take images of any size, and return its boxes in their pixels.
   The graph scales the images with their aspect kept, fills the rest with grey 114, and maps boxes and keypoints back.
   It goes before or after `yolo_nms`, and best after `image_input`. The images of one batch share one size.
-  Mask prototypes still cover the padded image.
+  A raw YOLO output is read as centre and size in pixels. Mask prototypes still cover the padded image.
 import: [spellings, images, yolo_nms]
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
@@ -21,8 +21,9 @@ let: |
   fixed = shape(image)[axis:axis + 2]
   takes_pixels = dtype(image) == "uint8" or applied("fold_image_input") or style == "yolox"
   names = [name(each) for each in outputs]
-  is_final = all([each in names for each in ["boxes", "scores", "classes", "count"]])       # as after yolo_nms
-  heads = [tensor(boxes or "boxes")] if boxes or is_final else [each for each in outputs if rank(each) == 3]
+  has_nms = nodes("NonMaxSuppression") or nodes("TRT.EfficientNMS_TRT")
+  has_corners = boxes or (has_nms and all([each in names for each in ["boxes", "scores", "classes", "count"]]))
+  heads = [tensor(boxes or "boxes")] if has_corners else [each for each in outputs if rank(each) == 3]
   head = heads[0]
   is_selected = any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
   points = keypoints_of(head)
@@ -31,7 +32,7 @@ let: |
 
 steps:
   - require:
-      where: not letterbox_pads()
+      where: not applied("letterbox") and not letterbox_pads()
       message: letterbox was already applied to this model
   - require:
       where: dtype(image) in ["float32", "float16", "float64", "uint8"] and is_image(image)
@@ -45,15 +46,17 @@ steps:
       where: divide_by is None or divide_by == 1 or (divide_by > 0 and dtype(image) != "uint8")
       message: "`divide_by` has to be above 0, and is for a float input"
   - require:
-      where: rank(head) >= 2 and shape(head)[-1] >= 4 and is_output(head) and like(dtype(head), "float*")
+      where: |
+        rank(head) >= 2 and shape(head)[-1] >= 4 and is_output(head) and like(dtype(head), "float*")
+        is_selected or not scores or axes != [1]
       message: "`boxes` has to name an output of floats, whose last axis begins x1, y1, x2, y2"
-    when: boxes or is_final
+    when: has_corners
   - require:
       where: len(heads) == 1 and not is_selected and is_decoded(head) and scores > 0 and len(axes) == 1
       message: >-
         the graph does not show where the boxes are. For a YOLO model, apply `yolo_nms` first (YOLOX with `strides`);
         for one that gives x1, y1, x2, y2 in pixels, name that output with `boxes`
-    when: not (boxes or is_final)
+    when: not has_corners
   - require:
       where: style or not after_convs(head, "Exp")
       message: the boxes are decoded as YOLOX's are, which pads in another way; set `style` to yolox or ultralytics
@@ -79,7 +82,7 @@ steps:
         t = Round(t) if dtype(y) == "uint8" else t
         y = t if dtype(y) == "float32" else Cast(t, to=dtype(y))
   - append:
-      where: x is head or (is_final and name(x) == "keypoints")
+      where: x is head or (has_corners and name(x) == "keypoints")
       nodes: |
         pad = letterbox_pads()[0]
         xy = width_and_height(image)
@@ -88,32 +91,27 @@ steps:
         gain = Expand(ReduceMin(Div(frame, old)), [2]) if style == "yolox" else Div(new, old)
 
         # What each column holds: 0 is an x, 1 a y, and 2 neither. A raw box's size is scaled, but not moved.
-        if is_final or boxes:
-            moved = ([0, 1] * (1 if name(x) == "keypoints" else 2) + [2] * shape(x)[-1])[:shape(x)[-1]]
-            scaled = moved
-        else:
-            rest = [0, 1, 2][:points[1]] * points[0] if points else [2] * (shape(x)[axes[0]] - 4 - scores)
-            scaled, moved = [reshape(box + [2] * scores + rest, [-1, 1] if axes == [1] else [-1])
-                             for box in [[0, 1, 0, 1], [0, 1, 2, 2]]]
+        axis = -1 if has_corners else axes[0]
+        width = shape(x)[axis]
+        tail = [0, 1, 2][:points[1]] * points[0] if points and width > 4 + prod(points) else []
+        scaled = [0, 1, 0, 1] + [2] * (width - 4 - len(tail)) + tail if x is head else [0, 1, 2][:width]
+        moved = scaled if has_corners else [0, 1, 2, 2] + scaled[4:]
+        scaled, moved = [reshape(kinds, [-1, 1]) if axis == 1 else kinds for kinds in [scaled, moved]]
         t = x if dtype(x) == "float32" else Cast(x, to="float32")
         t = Div(Sub(t, Gather(Concat(offset, [0], axis=0), moved)), Gather(Concat(gain, [1], axis=0), scaled))
-        t = Confined(t, moved) if is_final or boxes else t      # which also keeps the rows from `count` on at zero
+        t = Confined(t, moved) if has_corners else t      # which also keeps the rows from `count` on at zero
         y = t if dtype(x) == "float32" else Cast(t, to=dtype(x))
 
 tests:
   - name: a wide image is centred, and its box and keypoint are mapped back and clipped
     opset: [11, 18]
     model: &final |
-      g (float[1,1,4,2] x) => (float[1,1,4,2] seen, float[1,2,4] boxes, float[1,2] scores, int64[1,2] classes,
-                               int64[1] count, float[1,2,1,3] keypoints) {
+      g (float[1,1,4,2] x) => (float[1,1,4,2] seen, float[1,2,4] boxes, float[1,2,1,3] keypoints) {
         seen = Identity (x)
         boxes = Constant <value = float[1,2,4] {0.5, 1.5, 3, 2, 0, 0, 0, 0}> ()
-        scores = Constant <value = float[1,2] {1, 0}> ()
-        classes = Constant <value = int64[1,2] {0, -1}> ()
-        count = Constant <value = int64[1] {1}> ()
         keypoints = Constant <value = float[1,2,1,3] {1, 1.25, 0.5, 0, 0, 0}> ()
       }
-    with: {divide_by: 1}
+    with: {boxes: boxes, divide_by: 1}
     inputs: &wide {x: [[[[0, 2, 4, 6], [2, 4, 6, 8]]]]}
     expect:
       shapes: {x: [1, 1, height, width]}
@@ -123,7 +121,7 @@ tests:
         keypoints: [[[[2, 0.5, 0.5]], [[0, 0, 0]]]]
   - name: YOLOX pads at the bottom
     model: *final
-    with: {style: yolox}
+    with: {boxes: boxes, style: yolox}
     inputs: *wide
     expect: {outputs: {seen: [[[[2, 6], [114, 114], [114, 114], [114, 114]]]], boxes: [[[1, 2, 4, 2], [0, 0, 0, 0]]]}}
   - name: a raw output, of a network that reads 0..1

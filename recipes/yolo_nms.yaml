@@ -76,6 +76,7 @@ ops:
     description: >-
       The body holds for what this recipe feeds it: corners, and one class for each box. The plugin differs in that it
       also counts a score or an overlap that equals its threshold, and looks at only the best few thousand boxes.
+      Its early releases have no `class_agnostic`.
     inputs: [corners, by_class]
     outputs: [count, boxes, scores, classes]
     attributes: {score_threshold: 0.25, iou_threshold: 0.45, max_output_boxes: 100, class_agnostic: 0,
@@ -90,9 +91,13 @@ ops:
       count = ReduceSum(Cast(found, to="int32"), axes=[1], keepdims=1)
 
 let: |
-  heads = [tensor(output)] if output else [each for each in outputs if rank(each) == 3] or outputs
+  heads = [tensor(output)] if output else [each for each in outputs if rank(each) == 3] or outputs[:1]
   head = heads[0]
-  shown = score_columns(head)
+  joined = score_columns(head)
+  # The Sigmoids tell nothing if columns were dropped behind them, or if only the objectness is one.
+  is_hidden = any([same(shape(head)[i], 3 + i + num_classes) and (joined >= i + num_classes or [joined, i] == [1, 2])
+                   for i in [1, 2]])
+  shown = 0 if is_hidden else joined
   points = keypoint_shape or keypoints_of(head)
   axes = [axis for axis in [1, 2]       # those that can hold a box's values; on the last one, objectness is among them
           if any([same(shape(head)[axis], 4 + (shown or num_classes + axis - 1) + n) for n in extra_columns(points)])]
@@ -114,11 +119,11 @@ steps:
       where: keypoint_shape is None or (keypoint_shape[1:] in [[2], [3]] and keypoint_shape[0] >= 1)
       message: "`keypoint_shape` is the number of points, and 2 or 3 for the values of each, as in 17,3"
   - require:
+      where: is_output(head) and len(heads) == 1
+      message: "`output` has to name the output with the predictions"
+  - require:
       where: not any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
       message: the model already selects its detections
-  - require:
-      where: len(heads) == 1
-      message: several outputs could hold the predictions; set `output`
   - require:
       where: rank(head) == 3 and len(axes) == 1
       message: >-
@@ -127,7 +132,7 @@ steps:
         Rotated boxes are not supported
   - require:
       where: not shown or num_classes == 4 + shown - first_class
-      message: f"the graph shows {4 + shown - first_class} class scores; add --set num_classes={4 + shown - first_class}"
+      message: f"the graph shows which columns are class scores; add --set num_classes={4 + shown - first_class}"
   - require:
       where: not (efficient_nms and extras)
       message: the plugin does not say which boxes it keeps, so masks and keypoints cannot follow; drop `efficient_nms`
@@ -199,7 +204,8 @@ steps:
         if extras:
             rest = Taken(Slice(t, starts=[-extras], ends=[inf], axes=[2]), order, found)
             rest = Confined(rest, [0, 1, 2][:points[1]] * points[0]) if points and is_mapped else rest
-            new_output("keypoints" if points else "mask_coefficients", Reshape(rest, [0, 0, *points]) if points else rest)
+            rest = Reshape(rest, [0, 0, *points]) if points else rest
+            new_output("keypoints" if points else "mask_coefficients", rest)
 
 tests:
   - name: YOLOv5, where the second image has no detections

@@ -19,7 +19,8 @@ define: |
   def letterbox_pads():
       """The Pads that `letterbox` has built. Each reads the scaled image, and that reads the original."""
       return [pad for pad in nodes("Pad") if matches(pad.outputs[0], Pad(Resize(_, **_), **_))
-              and not is_const(*pad.inputs[1:]) and not any([like(op, "*Conv*") for op in ops_before(pad.outputs[0])])]
+              and (applied("letterbox") or matches(pad.outputs[0], Pad(_, Reshape(Pad(_, **_), _), _)))
+              and not any([like(op, "*Conv*") for op in ops_before(pad.outputs[0])])]
 
   def Confined(t, kinds):
       """t, clipped to the image that `letterbox` takes. `kinds` has 0 for a column of x, 1 for y, and 2 for others."""
@@ -30,7 +31,7 @@ define: |
   def can_scale(image, divide_by, mean, std):
       """Whether (pixel / divide_by - mean) / std makes sense for this input. If not, it says why."""
       counts = [1, shape(image)[channel_axis(image)]]
-      assert len(mean) in counts and len(std) in counts, "`mean` and `std` each take one number, or one for each channel"
+      assert len(mean) in counts and len(std) in counts, "`mean` and `std` take one number, or one for each channel"
       assert divide_by > 0 and min(std) > 0, "`divide_by` and `std` have to be above 0"
       # The usual slip, and it would make every image look the same.
       assert max(mean + std) <= max(1, 255 / divide_by), (
