@@ -11,11 +11,12 @@ def topic(name):
 
 
 def catalogue():
-    recipes = authoring.bundled()
     lines = ["# Catalogue", "", "<!-- Written by docs/make_catalogue.py. Edit the recipes, not this page. -->", ""]
-    lines += ["| Problem | Recipe |", "|---|---|"]
-    lines += [f"| {recipe.description.splitlines()[0]} | [{recipe.name}](#{recipe.name}) |" for recipe in recipes]
-    for recipe in recipes:
+    for problem, summaries in authoring.catalogue().items():
+        lines += [f"| {problem} | |", "|---|---|"]
+        lines += [*(f"| [{name}](#{name}) | {summary} |" for name, summary in summaries.items()), ""]
+    lines.pop()
+    for recipe in (applying.load_recipe(name, None) for name in bundle.recipes()):
         params = recipe.params.values()
         required = "".join(f" --set {param.name}=..." for param in params if param.default is None)
         lines += ["", f"## {recipe.name}", "", f"{recipe.description} ([source](../recipes/{recipe.path.name}))"]

@@ -8,6 +8,7 @@ _ROOT = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent
 RECIPES = _ROOT / "recipes"
 DEFINITIONS = RECIPES / "definitions"
 LOWERINGS = RECIPES / "lowerings"
+CATALOGUE = RECIPES / "catalogue.toml"
 SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
 
 

@@ -1,6 +1,6 @@
 version: 1
 description: |
-  Make a model 4 or 7 times smaller, by storing its weights in 8 or 4 bits. It needs no calibration data.
+  Make a model up to 4 or 6 times smaller, by storing its weights in 8 or 4 bits. It needs no sample data.
   Each weight is rounded to whole numbers, which a DequantizeLinear turns back into floats; activations stay floats.
   The report gives the size and how far the outputs move. With --inputs, that is measured on your own data.
 import: [quantization]

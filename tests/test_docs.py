@@ -17,6 +17,7 @@ from support import ROOT, graph, needs_shared, real, result_of, run
 from onnxrecipe import bundle, limits
 from onnxrecipe.lang.functions import FUNCTIONS
 from onnxrecipe.recipe import document
+from onnxrecipe.runner import authoring
 from onnxrecipe.steps import STEPS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -89,6 +90,10 @@ def test_the_step_that_the_architecture_page_adds_works(monkeypatch):
 
 def test_the_catalogue_is_current():
     assert page("catalogue.md") == runpy.run_path(str(ROOT / "docs/make_catalogue.py"))["catalogue"]()
+
+
+def test_each_bundled_recipe_stands_under_one_problem():
+    assert sorted(name for names in authoring.catalogue().values() for name in names) == list(bundle.recipes())
 
 
 def test_every_function_is_documented():

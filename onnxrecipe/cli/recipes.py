@@ -199,11 +199,11 @@ def new(name: Annotated[str, typer.Argument(help="NAME.yaml is written.", show_d
 
 
 def list_(recipe: Annotated[str | None, _recipe_argument()] = None) -> None:
-    """List the bundled recipes, or the parameters of one."""
+    """List the bundled recipes by problem, or the parameters of one."""
     from onnxrecipe.report import text
     from onnxrecipe.runner import applying, authoring
 
     if recipe is None:
-        text.listed(authoring.bundled())
+        text.listed(authoring.catalogue())
     else:
         text.described(applying.load_recipe(recipe, None))

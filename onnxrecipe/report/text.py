@@ -151,9 +151,11 @@ def tested(verdict: Verdict) -> None:
         say(f"      {line}", None if verdict.failures else "yellow")
 
 
-def listed(recipes: Sequence[Recipe]) -> None:
-    for line in table([(recipe.name, recipe.description.partition("\n")[0]) for recipe in recipes], indent=""):
-        say(line)
+def listed(catalogue: Mapping[str, Mapping[str, str]]) -> None:
+    for problem, summaries in catalogue.items():
+        say(problem, "bold")
+        for line in table(list(summaries.items())):
+            say(line)
 
 
 def described(recipe: Recipe) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import tomllib
 from pathlib import Path
 
 from onnxrecipe import bundle
 from onnxrecipe.errors import InputError
 from onnxrecipe.files import writing
-from onnxrecipe.recipe.plan import Recipe
-from onnxrecipe.runner.applying import load_recipe
+from onnxrecipe.recipe import document
 
 
 def new(name: str) -> Path:
@@ -21,5 +21,12 @@ def new(name: str) -> Path:
     return path
 
 
-def bundled() -> list[Recipe]:
-    return [load_recipe(name, None) for name in bundle.recipes()]
+def catalogue() -> dict[str, dict[str, str]]:
+    """For each of the user's problems, the bundled recipes with the first line of their descriptions."""
+
+    def summary(name: str) -> str:
+        root = document.parse(bundle.recipes()[name].read_bytes(), name)
+        return root["description"].text.partition("\n")[0]
+
+    problems = tomllib.loads(bundle.CATALOGUE.read_text(encoding="utf-8"))
+    return {problem: {name: summary(name) for name in names} for problem, names in problems.items()}
