@@ -14,7 +14,7 @@ from onnxrecipe.errors import UndecidedError, count
 from onnxrecipe.graph.effects import MovedResults
 from onnxrecipe.spec import dims
 from onnxrecipe.verify import layers, rounding
-from onnxrecipe.verify.compare import Tolerance, compare
+from onnxrecipe.verify.compare import Tolerance, compare, worst
 from onnxrecipe.verify.evidence import ChangedError, Finding
 from onnxrecipe.verify.models import Outcome, Pair
 
@@ -34,15 +34,15 @@ def measure(pair: Pair, effect: MovedResults) -> Finding:
     rounding.require_none_lost(pair, outcomes)
     names = dict.fromkeys(each.name for each in outcomes)
     first, *others = (_loss(name, [each for each in outcomes if each.name == name]) for name in names)
-    worst = max([first, *others])
+    furthest = max([first, *others])
     text = f"on {'your' if pair.real else 'seeded'} inputs, {first.text}"
-    if worst is not first:
-        text += f"; {worst.text}" + (f", the most of {count(len(names), 'output')}" if len(others) > 1 else "")
+    if furthest is not first:
+        text += f"; {furthest.text}" + (f", the most of {count(len(names), 'output')}" if len(others) > 1 else "")
     if effect.tolerance is not None:
-        if worst.share > effect.tolerance:
+        if furthest.share > effect.tolerance:
             raise ChangedError(f"{text}, and the tolerance is {effect.tolerance:g}")
         return Finding("same", f"within the tolerance of {effect.tolerance:g}: {text}")
-    if worst.share < _HOPELESS:
+    if furthest.share < _HOPELESS:
         return Finding("ran", text)
     remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
     return Finding("doubt", f"{text}. The guess is that the model is still of use; settle it with {remedy}")
@@ -66,8 +66,8 @@ def _outcomes(pair: Pair) -> Iterator[Outcome]:
 
 def _loss(name: str, outcomes: Sequence[Outcome]) -> _Loss:
     if not all(layers.are_alike(each.old, each.new) for each in outcomes):
-        is_same = all(each.difference.same for each in outcomes)
-        return _Loss(0, f'"{name}" is the same') if is_same else _Loss(1, f'"{name}" differs in more than numbers')
+        found = worst(each.difference for each in outcomes)
+        return _Loss(0, f'"{name}" is the same') if found.same else _Loss(1, f'"{name}" differs: {found.text}')
     olds, news = ([np.asarray(getattr(each, side)) for each in outcomes] for side in ("old", "new"))
     if olds[0].dtype.kind != "f":
         changed = sum(np.count_nonzero(old != new) for old, new in zip(olds, news, strict=True))

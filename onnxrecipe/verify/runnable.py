@@ -74,30 +74,32 @@ class Runnable:
             return error
 
     def _jobs(self, runtime: Runtime) -> Iterator[Job]:
-        yield Job(partial(self._source, runtime, False), "onnxruntime")
+        source = partial(_source, self._build, self._store, runtime)  # no method, so a job and its owner form no cycle
+        yield Job(partial(source, False), "onnxruntime")
         if self._has_declared_ops:
-            yield Job(partial(self._source, runtime, True), "onnxruntime")
+            yield Job(partial(source, True), "onnxruntime")
         if not _misleads_reference(self._build(self._has_declared_ops)):
-            yield Job(partial(self._source, runtime, self._has_declared_ops), "reference")
+            yield Job(partial(source, self._has_declared_ops), "reference")
 
     def _own_part(self, feed: Feed) -> Feed:
         widened = {name + _AS_FLOAT: name for name in feed if name + _AS_FLOAT in self._inputs}
         own = {name: datum for name, datum in feed.items() if name in self._inputs}
         return own | {name: np.asarray(feed[original], np.float32) for name, original in widened.items()}
 
-    def _source(self, runtime: Runtime, spell_out: bool) -> bytes | Path:
-        proto, store = self._build(spell_out), self._store
-        skeleton = proto.SerializeToString()
-        lazy = map(store.blob, protos.tensors(proto)) if store.marker.encode() in skeleton else ()
-        if sum(len(blob) for blob in lazy if blob) <= _THROUGH_THE_PIPE:
-            return store.inlined(skeleton, _THROUGH_THE_PIPE + 1)
-        path = runtime.folder / "model.onnx"
-        try:
-            writing.write(writing.model_files(skeleton, store, path, split=True))
-        except InputError as error:  # a check that cannot be made for want of room must not pass as "not checked"
-            error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
-            raise
-        return path
+
+def _source(build: Callable[[bool], onnx.ModelProto], store: Store, runtime: Runtime, spell_out: bool) -> bytes | Path:
+    proto = build(spell_out)
+    skeleton = proto.SerializeToString()
+    lazy = map(store.blob, protos.tensors(proto)) if store.marker.encode() in skeleton else ()
+    if sum(len(blob) for blob in lazy if blob) <= _THROUGH_THE_PIPE:
+        return store.inlined(skeleton, _THROUGH_THE_PIPE + 1)
+    path = runtime.folder / "model.onnx"
+    try:
+        writing.write(writing.model_files(skeleton, store, path, split=True))
+    except InputError as error:  # a check that cannot be made for want of room must not pass as "not checked"
+        error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
+        raise
+    return path
 
 
 def _misleads_reference(proto: onnx.ModelProto) -> bool:

@@ -1,12 +1,12 @@
 """The values that a model's tensors take on given inputs, worked out a piece at a time.
 
 Neither all weights nor all activations are ever in memory: a piece has a bounded share of each, and between pieces
-only the tensors that a later node reads are kept.
+only the tensors that a later node reads are kept. A constant is computed again by each piece that needs it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -43,7 +43,7 @@ class Tracer:
         """For each feed, the tensors, or only their largest finite magnitudes. Raises RunError if no feed can run."""
         wanted = dict.fromkeys(values)
         found = [{value: known[value] for value in wanted if value in known} for known in self._known]
-        pieces = _pieces(self.model, walk.upstream(wanted, self._ready.__contains__))
+        pieces = _pieces(self.model, walk.upstream(wanted, lambda value: self._needs_no_piece(value, wanted)))
         pending = {node for piece in pieces for node in piece}
         self._done -= pending
         loose = [value for value in wanted if value.producer() is None and value not in self._ready]  # weights
@@ -71,6 +71,9 @@ class Tracer:
         if group:
             yield group
 
+    def _needs_no_piece(self, value: ir.Value, wanted: Container[ir.Value]) -> bool:
+        return value in self._ready or (value not in wanted and constants.is_const(self.model, value))
+
     def _is_awaited(self, value: ir.Value) -> bool:
         readers = (self.model.outermost(node) for node in value.consumers() if node.graph is not None)
         return any(node not in self._done for node in readers)
@@ -82,8 +85,9 @@ class Tracer:
         if not alive:
             return
         self._done.update(nodes)
+        nodes = list(dict.fromkeys([*_constant_makers(model, nodes), *nodes]))
         made = {value: None for node in nodes for value in node.outputs if value.name}
-        awaited = dict.fromkeys(filter(self._is_awaited, made))
+        awaited = {value: None for value in made if not constants.is_const(model, value) and self._is_awaited(value)}
         outputs = list({**dict.fromkeys(wanted), **awaited})
         read = {
             value: None for node in nodes for value in walk.reads(node) if value in self._ready and value not in made
@@ -106,13 +110,19 @@ class Tracer:
                 known.pop(value, None)
 
 
+def _constant_makers(model: Model, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+    read = (value for node in nodes for value in walk.reads(node))
+    return list(walk.upstream([value for value in read if constants.is_const(model, value)]))
+
+
 def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
     pieces: list[list[ir.Node]] = []
     total = 0
     for node in nodes:
-        size = constants.weight_bytes(model, [node])
-        if node.op_type == "DequantizeLinear" and (weight := walk.reads(node)[0].const_value) is not None:
-            size += 4 * weight.size  # as floats
+        makers = _constant_makers(model, [node])
+        computed = (shapes.fact(model, value) for each in makers if each.inputs for value in each.outputs)
+        size = constants.weight_bytes(model, [*makers, node])
+        size += sum(int(fact.nbytes) for fact in computed if fact.is_static and fact.dtype)
         if not pieces or (size and total and total + size > PIECE_WEIGHTS):
             pieces.append([])
             total = 0
