@@ -21,8 +21,8 @@ from onnxrecipe.analysis import shapes
 from onnxrecipe.graph import editor, serialization, value_info
 from onnxrecipe.runner import applying
 from onnxrecipe.spec import dims, facts
-from onnxrecipe.verify.runtime import Runtime
-from onnxrecipe.verify.verifier import Options
+from onnxrecipe.verification.runtime import Runtime
+from onnxrecipe.verification.verifier import Options
 
 
 def as_array(item):

@@ -26,8 +26,8 @@ import yaml
 
 from onnxrecipe import Error, bundle
 from onnxrecipe.runner import applying, testing
-from onnxrecipe.verify.runtime import Runtime
-from onnxrecipe.verify.verifier import Options
+from onnxrecipe.verification.runtime import Runtime
+from onnxrecipe.verification.verifier import Options
 
 TARGET = 0.98
 REAL_MODELS = 3  # for each recipe: the smallest that it changes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from onnxrecipe.cli import main
-from onnxrecipe.verify.runtime import Runtime
+from onnxrecipe.verification.runtime import Runtime
 
 os.environ["ONNXRECIPE_DEBUG"] = "1"  # a crash is to fail a test, not to pass as a message
 

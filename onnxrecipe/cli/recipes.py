@@ -12,7 +12,7 @@ import typer
 from onnxrecipe import bundle
 from onnxrecipe.errors import Error, InputError, count, guarded
 from onnxrecipe.report import terminal
-from onnxrecipe.verify.runtime import Runtime
+from onnxrecipe.verification.runtime import Runtime
 
 
 def _bundled_names(incomplete: str) -> list[str]:
@@ -88,7 +88,7 @@ def apply(
             runtime.start()  # its imports run beside ours
         from onnxrecipe.report import files, text
         from onnxrecipe.runner import applying
-        from onnxrecipe.verify import given, verifier
+        from onnxrecipe.verification import given, verifier
 
         loaded = applying.load_recipe(recipe, _params(settings)).require_steps()
         targets = applying.destinations(loaded, models, output)

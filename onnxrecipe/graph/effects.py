@@ -1,4 +1,4 @@
-"""What a change did to a model. The checks follow from this alone; see `verify/verifier.py`."""
+"""What a change did to a model. The checks follow from this alone; see `verification/verifier.py`."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Box, Picture
 from onnxrecipe.runner.applying import Result
-from onnxrecipe.verify.evidence import WORDS
+from onnxrecipe.verification.evidence import WORDS
 
 VERSION = 1
 Outcomes = Sequence[tuple[Path, Result | Error]]

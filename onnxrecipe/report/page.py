@@ -15,7 +15,7 @@ from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.runner.applying import Result
-from onnxrecipe.verify.evidence import WORDS
+from onnxrecipe.verification.evidence import WORDS
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_NAMES = 500  # of one group

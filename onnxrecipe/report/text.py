@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from onnxrecipe.diff.differences import Line
+from onnxrecipe.diffing.differences import Line
 from onnxrecipe.errors import Place, count, some
 from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.plan import Entry, Recipe
@@ -14,7 +14,7 @@ from onnxrecipe.runner.applying import Result
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.runner.testing import Verdict
 from onnxrecipe.runner.verifying import Comparison
-from onnxrecipe.verify.layers import Layer
+from onnxrecipe.verification.layers import Layer
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8

@@ -26,10 +26,10 @@ from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.steps import STEPS
 from onnxrecipe.steps.export import formats
-from onnxrecipe.verify import given, validity
-from onnxrecipe.verify.evidence import Check
-from onnxrecipe.verify.runtime import Runtime
-from onnxrecipe.verify.verifier import Mode, Options, Verifier
+from onnxrecipe.verification import given, validity
+from onnxrecipe.verification.evidence import Check
+from onnxrecipe.verification.runtime import Runtime
+from onnxrecipe.verification.verifier import Mode, Options, Verifier
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnxrecipe.diff import differences
+from onnxrecipe.diffing import differences
 from onnxrecipe.graph import serialization
 
 

@@ -22,7 +22,7 @@ from onnxrecipe.spec import dims, dtypes, ops
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.transforms.resizing import repairs
 from onnxrecipe.transforms.resizing.request import Request
-from onnxrecipe.verify import validity
+from onnxrecipe.verification import validity
 
 VERSION = 1
 

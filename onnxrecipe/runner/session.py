@@ -16,7 +16,7 @@ from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lowering.account import Use
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.recipe.plan import Entry, Log, Step
-from onnxrecipe.verify.verifier import Verifier
+from onnxrecipe.verification.verifier import Verifier
 
 Interface = dict[str, dict[str, str]]  # the types of the inputs and of the outputs, by name
 

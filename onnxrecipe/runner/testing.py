@@ -26,10 +26,10 @@ from onnxrecipe.recipe.plan import Entry, Part, Recipe
 from onnxrecipe.runner import applying
 from onnxrecipe.runner.session import Session
 from onnxrecipe.spec import dims, dtypes, literals, opsets
-from onnxrecipe.verify import models
-from onnxrecipe.verify.compare import MODEL, Tolerance, compare
-from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
-from onnxrecipe.verify.verifier import Options, Verifier
+from onnxrecipe.verification import models
+from onnxrecipe.verification.compare import MODEL, Tolerance, compare
+from onnxrecipe.verification.runtime import MISSING, RunError, Runtime
+from onnxrecipe.verification.verifier import Options, Verifier
 
 _DEFAULT_OPSET = 17
 _DOCUMENT, _RANDOM = Symbol("document"), Symbol("random")

@@ -10,17 +10,17 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants
-from onnxrecipe.diff import pairing
+from onnxrecipe.diffing import pairing
 from onnxrecipe.errors import FitError, InputError, UndecidedError, some
 from onnxrecipe.graph import serialization, walk
 from onnxrecipe.spec import dims
-from onnxrecipe.verify import given, layers
-from onnxrecipe.verify.compare import Difference, worst
-from onnxrecipe.verify.evidence import ChangedError
-from onnxrecipe.verify.judging import Case
-from onnxrecipe.verify.layers import Counterparts, Layer
-from onnxrecipe.verify.models import Pair, Subject
-from onnxrecipe.verify.runtime import MISSING, Feed, RunError, Runtime
+from onnxrecipe.verification import given, layers
+from onnxrecipe.verification.compare import Difference, worst
+from onnxrecipe.verification.evidence import ChangedError
+from onnxrecipe.verification.judging import Case
+from onnxrecipe.verification.layers import Counterparts, Layer
+from onnxrecipe.verification.models import Pair, Subject
+from onnxrecipe.verification.runtime import MISSING, Feed, RunError, Runtime
 
 _WORST_LAYERS = 10  # that are shown unasked, if the results differ
 

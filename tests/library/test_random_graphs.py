@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import assert_close, examples, feed, graph, run
 
 from onnxrecipe.runner import applying
-from onnxrecipe.verify.verifier import Options
+from onnxrecipe.verification.verifier import Options
 
 # Each takes {a} and {b}, both [N,4,6,6], and gives {y} of that shape. A pair is for old and new opsets.
 LAYERS = [

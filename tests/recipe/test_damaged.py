@@ -11,7 +11,7 @@ import onnxrecipe
 from onnxrecipe import bundle
 from onnxrecipe.lang.functions import FUNCTIONS
 from onnxrecipe.runner import applying
-from onnxrecipe.verify.verifier import Options
+from onnxrecipe.verification.verifier import Options
 
 
 def apply_text(path, text, runtime):

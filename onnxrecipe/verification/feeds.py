@@ -15,8 +15,8 @@ from onnxrecipe import limits
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify.domains import Domain
-from onnxrecipe.verify.sizes import Sizes
+from onnxrecipe.verification.domains import Domain
+from onnxrecipe.verification.sizes import Sizes
 
 USUAL_REACH = 40.0  # no value of the ordinary styles is larger
 _NOISE = 131_101  # numbers are drawn once, and then reused. A prime, so that no row repeats another.

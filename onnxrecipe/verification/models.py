@@ -17,13 +17,13 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import domains, feeds, judging, runnable, tracing
-from onnxrecipe.verify.compare import ACROSS_TYPES, MODEL, Difference, Tolerance
-from onnxrecipe.verify.evidence import ChangedError, Finding
-from onnxrecipe.verify.feeds import Input
-from onnxrecipe.verify.judging import Case, Judge, Results
-from onnxrecipe.verify.runtime import Feed, RunError, Runtime
-from onnxrecipe.verify.sizes import Sizer
+from onnxrecipe.verification import domains, feeds, judging, runnable, tracing
+from onnxrecipe.verification.compare import ACROSS_TYPES, MODEL, Difference, Tolerance
+from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.feeds import Input
+from onnxrecipe.verification.judging import Case, Judge, Results
+from onnxrecipe.verification.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.sizes import Sizer
 
 Runs = list[tuple[Case, Results]]
 _FIRST_LENGTHS = (32, 64)

@@ -14,14 +14,14 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
-from onnxrecipe.verify import context
-from onnxrecipe.verify.coverage import Branch
-from onnxrecipe.verify.distinct import Distinct, Effort
-from onnxrecipe.verify.evidence import ChangedError, Check, Finding
-from onnxrecipe.verify.judging import Case
-from onnxrecipe.verify.runtime import MISSING, RunError, Runtime
-from onnxrecipe.verify.search import Trial
-from onnxrecipe.verify.tracing import Tracer
+from onnxrecipe.verification import context
+from onnxrecipe.verification.coverage import Branch
+from onnxrecipe.verification.distinct import Distinct, Effort
+from onnxrecipe.verification.evidence import ChangedError, Check, Finding
+from onnxrecipe.verification.judging import Case
+from onnxrecipe.verification.runtime import MISSING, RunError, Runtime
+from onnxrecipe.verification.search import Trial
+from onnxrecipe.verification.tracing import Tracer
 
 _MOST_REAL = 2000  # replacements of one step that are run on the user's inputs
 _MAX_CALL_DEPTH = 20

@@ -17,8 +17,8 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import runnable
-from onnxrecipe.verify.runtime import Datum, Feed, RunError, Runtime
+from onnxrecipe.verification import runnable
+from onnxrecipe.verification.runtime import Datum, Feed, RunError, Runtime
 
 PIECE_WEIGHTS = 64 << 20  # bytes
 _GROUP_ACTIVATIONS = 48 << 20

@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, settings, shapes
-from onnxrecipe.diff import pairing
-from onnxrecipe.diff.pairing import Fingerprints
+from onnxrecipe.diffing import pairing
+from onnxrecipe.diffing.pairing import Fingerprints
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.model import Model

@@ -15,11 +15,11 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import tracing
-from onnxrecipe.verify.evidence import Check, Finding
-from onnxrecipe.verify.judging import Case, Results
-from onnxrecipe.verify.models import Subject
-from onnxrecipe.verify.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification import tracing
+from onnxrecipe.verification.evidence import Check, Finding
+from onnxrecipe.verification.judging import Case, Results
+from onnxrecipe.verification.models import Subject
+from onnxrecipe.verification.runtime import Feed, RunError, Runtime
 
 _NEAR = 32  # tensors
 

@@ -25,14 +25,14 @@ from onnxrecipe.graph.effects import (
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.verify import audit, batches, given, losses, models, rounding
-from onnxrecipe.verify.evidence import ChangedError, Check, Finding
-from onnxrecipe.verify.given import Arrays
-from onnxrecipe.verify.judging import Case
-from onnxrecipe.verify.models import Pair, Subject
-from onnxrecipe.verify.runtime import MISSING, Runtime
-from onnxrecipe.verify.samples import Sampler
-from onnxrecipe.verify.tracing import Tracer
+from onnxrecipe.verification import audit, batches, given, losses, models, rounding
+from onnxrecipe.verification.evidence import ChangedError, Check, Finding
+from onnxrecipe.verification.given import Arrays
+from onnxrecipe.verification.judging import Case
+from onnxrecipe.verification.models import Pair, Subject
+from onnxrecipe.verification.runtime import MISSING, Runtime
+from onnxrecipe.verification.samples import Sampler
+from onnxrecipe.verification.tracing import Tracer
 
 Mode = Literal["rules", "full", "off"]
 Comparison = Callable[[Pair], Finding]

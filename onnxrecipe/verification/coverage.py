@@ -15,8 +15,8 @@ import onnx_ir as ir
 from onnxrecipe.analysis import control_flow
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.graph import walk
-from onnxrecipe.verify.runnable import Runnable
-from onnxrecipe.verify.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.runnable import Runnable
+from onnxrecipe.verification.runtime import Feed, RunError, Runtime
 
 Branch = tuple[int, str]  # the position among the new Ifs, and the attribute
 _CONDITIONS = {"then_branch": True, "else_branch": False}

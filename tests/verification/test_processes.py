@@ -15,7 +15,7 @@ from support import graph, refusal, result_of, rule, save, saved_recipe
 
 import onnxrecipe
 from onnxrecipe import limits
-from onnxrecipe.verify import runnable, runtime
+from onnxrecipe.verification import runnable, runtime
 
 ENDLESS = graph("""g (float[N] x) => (float[N] y) <bool yes = {1}> {
     n = Neg(x)

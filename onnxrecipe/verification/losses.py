@@ -13,10 +13,10 @@ from onnxrecipe.analysis import input_dims, shapes
 from onnxrecipe.errors import UndecidedError, count
 from onnxrecipe.graph.effects import MovedResults
 from onnxrecipe.spec import dims
-from onnxrecipe.verify import layers, rounding
-from onnxrecipe.verify.compare import Tolerance, compare, worst
-from onnxrecipe.verify.evidence import ChangedError, Finding
-from onnxrecipe.verify.models import Outcome, Pair
+from onnxrecipe.verification import layers, rounding
+from onnxrecipe.verification.compare import Tolerance, compare, worst
+from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.models import Outcome, Pair
 
 _HOPELESS = 0.5  # an error of this share of the output itself is more than "a little"
 

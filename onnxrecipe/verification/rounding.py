@@ -12,12 +12,12 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import ChangedPrecision
 from onnxrecipe.spec import dtypes
-from onnxrecipe.verify import layers, models
-from onnxrecipe.verify.compare import ACROSS_TYPES, BFLOAT16, FLOAT16
-from onnxrecipe.verify.evidence import ChangedError, Finding
-from onnxrecipe.verify.judging import Case, Results
-from onnxrecipe.verify.models import Outcome, Pair, Subject
-from onnxrecipe.verify.runtime import Feed, RunError
+from onnxrecipe.verification import layers, models
+from onnxrecipe.verification.compare import ACROSS_TYPES, BFLOAT16, FLOAT16
+from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.judging import Case, Results
+from onnxrecipe.verification.models import Outcome, Pair, Subject
+from onnxrecipe.verification.runtime import Feed, RunError
 
 _USUAL = {ir.DataType.FLOAT16: FLOAT16, ir.DataType.BFLOAT16: BFLOAT16}
 _NOISY = 30  # decibels: from here down, a tensor has lost more than rounding once explains

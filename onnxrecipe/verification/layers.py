@@ -12,10 +12,10 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants
 from onnxrecipe.graph import walk
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.verify import judging
-from onnxrecipe.verify.compare import MASK, Difference, Tolerance, compare, worst
-from onnxrecipe.verify.models import Pair
-from onnxrecipe.verify.runtime import Datum, Feed, RunError
+from onnxrecipe.verification import judging
+from onnxrecipe.verification.compare import MASK, Difference, Tolerance, compare, worst
+from onnxrecipe.verification.models import Pair
+from onnxrecipe.verification.runtime import Datum, Feed, RunError
 
 Counterparts = Mapping[ir.Value, Sequence[ir.Value]]  # for a tensor of the first model, those that may stand for it
 _SLICE = 1 << 18  # elements that are widened to float64 at a time

@@ -14,9 +14,9 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dtypes, ops
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.verify import feeds
-from onnxrecipe.verify.compare import BFLOAT16, FLOAT16, Difference, Tolerance, compare
-from onnxrecipe.verify.runtime import Datum, Feed, RunError
+from onnxrecipe.verification import feeds
+from onnxrecipe.verification.compare import BFLOAT16, FLOAT16, Difference, Tolerance, compare
+from onnxrecipe.verification.runtime import Datum, Feed, RunError
 
 Results = Mapping[str, Datum]
 Run = Callable[[Sequence[Feed]], Sequence[Results | RunError]]

@@ -13,7 +13,7 @@ from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import context, domains
+from onnxrecipe.verification import context, domains
 
 _MOST_SEARCHED = 24  # replacements of a new kind that get the whole search
 _MOST_KINDS = 1000  # and those that get at least a short one

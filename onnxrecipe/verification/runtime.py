@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, gist
-from onnxrecipe.verify import worker
+from onnxrecipe.verification import worker
 
 Engine = Literal["onnxruntime", "reference"]
 Datum = Any  # what an engine takes and gives for one input or output: an array, a list or a map of them, or None

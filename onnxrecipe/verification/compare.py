@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.verify.runtime import Datum
+from onnxrecipe.verification.runtime import Datum
 
 # The usual tolerances. Rounding adds up from layer to layer.
 MATCH, MODEL, FLOAT16, BFLOAT16 = 1e-4, 1e-3, 1e-2, 8e-2

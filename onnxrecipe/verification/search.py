@@ -20,16 +20,16 @@ from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import domains, feeds, judging, marks, runnable
-from onnxrecipe.verify.compare import FLOAT16, MATCH, MODEL, Tolerance, compare
-from onnxrecipe.verify.coverage import Coverage
-from onnxrecipe.verify.distinct import Effort
-from onnxrecipe.verify.evidence import ChangedError
-from onnxrecipe.verify.feeds import Input, Style
-from onnxrecipe.verify.judging import Case, Judge, Results
-from onnxrecipe.verify.runnable import Runnable
-from onnxrecipe.verify.runtime import Feed, RunError, Runtime
-from onnxrecipe.verify.sizes import Relation, Sizer, Sizes
+from onnxrecipe.verification import domains, feeds, judging, marks, runnable
+from onnxrecipe.verification.compare import FLOAT16, MATCH, MODEL, Tolerance, compare
+from onnxrecipe.verification.coverage import Coverage
+from onnxrecipe.verification.distinct import Effort
+from onnxrecipe.verification.evidence import ChangedError
+from onnxrecipe.verification.feeds import Input, Style
+from onnxrecipe.verification.judging import Case, Judge, Results
+from onnxrecipe.verification.runnable import Runnable
+from onnxrecipe.verification.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.sizes import Relation, Sizer, Sizes
 
 _MOST_WEIGHT_BYTES = 128 << 20
 _FIRST_LENGTHS = (8, 12, 16)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnxrecipe.verify.compare import Tolerance, compare
+from onnxrecipe.verification.compare import Tolerance, compare
 
 NOISE = np.random.default_rng(0).standard_normal((2, 1000)).astype(np.float32)
 

@@ -15,11 +15,11 @@ from onnxrecipe.spec import dims, literals
 from onnxrecipe.spec.dims import Shape
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify.compare import ACROSS_TYPES, MODEL
-from onnxrecipe.verify.evidence import ChangedError, Finding
-from onnxrecipe.verify.judging import Case, Judge
-from onnxrecipe.verify.models import Outcome, Subject
-from onnxrecipe.verify.runtime import RunError
+from onnxrecipe.verification.compare import ACROSS_TYPES, MODEL
+from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.judging import Case, Judge
+from onnxrecipe.verification.models import Outcome, Subject
+from onnxrecipe.verification.runtime import RunError
 
 Source = str | os.PathLike[str] | Mapping[str, object]
 

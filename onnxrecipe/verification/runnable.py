@@ -20,9 +20,9 @@ from onnxrecipe.graph import serialization, stash, walk
 from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.spec import dtypes, ops, opsets
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verify import lowering
-from onnxrecipe.verify.lowering import Lowering
-from onnxrecipe.verify.runtime import Datum, Engine, Feed, Job, RunError, Runtime
+from onnxrecipe.verification import lowering
+from onnxrecipe.verification.lowering import Lowering
+from onnxrecipe.verification.runtime import Datum, Engine, Feed, Job, RunError, Runtime
 
 _THROUGH_THE_PIPE = 16 << 20  # bytes of weights; more go into a file, which the engine can map
 _WIDELY_RUN = 21  # an opset. A later one is declared only where an op needs it, since onnxruntime lags behind onnx.

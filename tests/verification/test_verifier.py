@@ -11,7 +11,7 @@ from onnxrecipe.graph import editor
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.recipe.plan import Step
 from onnxrecipe.steps import STEPS
-from onnxrecipe.verify import runtime
+from onnxrecipe.verification import runtime
 
 ABS = graph("g (float[N,4] x) => (float[N,4] y) { n = Neg(x) [Abs_7] y = Abs(n) }")
 

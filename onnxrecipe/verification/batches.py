@@ -12,12 +12,12 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.verify import judging, models
-from onnxrecipe.verify.compare import Difference, Tolerance, compare
-from onnxrecipe.verify.evidence import ChangedError, Finding
-from onnxrecipe.verify.judging import Case, Judge, Results
-from onnxrecipe.verify.models import Pair
-from onnxrecipe.verify.runtime import Datum, Feed, RunError
+from onnxrecipe.verification import judging, models
+from onnxrecipe.verification.compare import Difference, Tolerance, compare
+from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.judging import Case, Judge, Results
+from onnxrecipe.verification.models import Pair
+from onnxrecipe.verification.runtime import Datum, Feed, RunError
 
 _DYNAMIC_BATCH = 3
 
