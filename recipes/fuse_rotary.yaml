@@ -1,0 +1,103 @@
+version: 1
+description: |
+  Fuse a rotary position embedding that is spelled out in slices and products into RotaryEmbedding.
+  If there is one, the model is raised to opset 23.
+import: [shaping]
+
+define: |
+  def Features(x, start, end, step=1):
+      """x[..., start:end:step]."""
+      y = normal(Slice(x, starts=starts, ends=ends, steps=steps))
+      assert sliced_axes(starts, ends, steps) == [rank(x) - 1]
+      assert [starts[-1], min(ends[-1], shape(x)[-1]), steps[-1]] == [start, end, step]
+      return y
+
+  def Abreast(a, b):
+      """a and then b, along the last axis."""
+      return normal(Concat(a, b, axis=rank(a) - 1))
+
+  # The op takes one cosine and one sine for each pair, so a table has to be shown to hold each value twice.
+
+  def RowsOf(table):
+      """Whole rows of a table: all of them, or those at some positions."""
+      rows = through(table, Cast | Slice | Squeeze)
+      y = through(Gather(rows, _, axis=0) | rows, Cast | Unsqueeze)
+      assert rank(rows) >= 2 and shape(y)[-1] == shape(rows)[-1] == shape(table)[-1]
+      return y
+
+  def ComputedHalves():
+      """A table that is made of the same angles twice, perhaps times a number."""
+      wave = (Cos | Sin)(Abreast(half, half)) | Abreast(half, half)
+      y = Mul(wave, k) | wave
+      assert k is None or size(k) == 1
+      return y
+
+  def ComputedPairs():
+      """A table after repeat_interleave(2)."""
+      doubled = (Expand | Tile)(column, _)
+      assert shape(column)[-1] == 1 and shape(doubled)[-1] == 2
+      return Reshape(doubled, _, **_)
+
+  def StoredTwice(distance):
+      """A constant table in which each value comes again at this distance."""
+      y = RowsOf(table)
+      assert is_const(table) and shape(table)[-1] % (2 * distance) == 0
+      twins = reshape(table, [-1, 2, distance])
+      assert all(twins[:, 0] == twins[:, 1])
+      return y
+
+  def Cache(table, x, heads, interleaved):
+      """Each value of a table once, as [batch, tokens, pairs]. The op broadcasts neither the batch nor the tokens."""
+      n = shape(x)[3]
+      once = Slice(table, starts=[0], ends=[n if interleaved else n // 2], axes=[-1], steps=[1 + interleaved])
+      cache = Squeeze(once if rank(table) == 4 else Unsqueeze(once, axes=range(4 - rank(table))), axes=[heads])
+      kept = [0, 3 - heads]
+      if all([same(aligned(table, 4)[axis], shape(x)[axis]) for axis in kept]):
+          return cache
+      return Expand(cache, Concat(Gather(Shape(x), kept), [1], axis=0))
+
+  def Rotary(x, cos, sin, interleaved):
+      """The op, for [batch, heads, tokens, features] or [batch, tokens, heads, features]."""
+      axes = [axis for axis in [1, 2] if same(aligned(cos, 4)[axis], 1) and same(aligned(sin, 4)[axis], 1)]
+      assert axes, "each head has angles of its own"
+      caches = [Cache(table, x, axes[0], interleaved) for table in [cos, sin]]
+      return Exchanged(RotaryEmbedding(Exchanged(x, 1, axes[0]), *caches, interleaved=interleaved), 1, axes[0])
+
+steps:
+  - rewrite:
+      # rotate_half, as in Llama: feature i turns with feature i + n / 2.
+      - id: halves
+        match: |
+          c = RowsOf(ComputedHalves()) | StoredTwice(shape(x)[-1] // 2)
+          s = RowsOf(ComputedHalves()) | StoredTwice(shape(x)[-1] // 2)
+          turned = Abreast(Neg(Features(x, shape(x)[-1] // 2, shape(x)[-1])), Features(x, 0, shape(x)[-1] // 2))
+          y = Add(Mul(x, c), Mul(turned, s))
+        where: &heads
+          - rank(x) == 4 and is_float(x) and shape(x)[3] % 2 == 0
+          - same(shape(y), shape(x)) and same(shape(turned), shape(x))
+          - shape(c)[-1] == shape(s)[-1] == shape(x)[3]
+        shared: allow                   # all layers read the same tables
+        opset: {min: 23}
+        replace: y = Rotary(x, c, s, 0)
+
+      # rotate_every_two, as in GPT-J: neighbours turn together.
+      - id: pairs
+        match: |
+          c = RowsOf(ComputedPairs()) | StoredTwice(1)
+          s = RowsOf(ComputedPairs()) | StoredTwice(1)
+          even = normal(Unsqueeze(Features(x, 0, shape(x)[-1], 2), axes=[4]))
+          odd = normal(Unsqueeze(Neg(Features(x, 1, shape(x)[-1], 2)), axes=[4]))
+          turned = Reshape(Abreast(odd, even), _, **_)
+          y = Add(Mul(x, c), Mul(turned, s))
+        where: *heads
+        shared: allow
+        opset: {min: 23}
+        replace: y = Rotary(x, c, s, 1)
+
+      # GPT-NeoX and Phi turn only the first features.
+      - id: partial
+        match: |
+          first = Slice(x, **_)
+          y = Abreast(RotaryEmbedding(first, cos, sin, **attrs), Features(x, shape(first)[-1], shape(x)[-1]))
+        where: rank(x) == 4 and matches(first, Features(x, 0, shape(first)[-1]))
+        replace: y = RotaryEmbedding(x, cos, sin, rotary_embedding_dim=shape(first)[-1], **attrs)
