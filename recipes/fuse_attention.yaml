@@ -19,13 +19,20 @@ define: |
 
   def Capped(x, cap):
       """x, perhaps held within a cap, as in Gemma 2."""
-      assert is_factor(cap, x)
-      return Mul(Tanh(Div(x, cap)), cap) | x
+      assert is_factor(cap, x) and is_factor(again, x) and factor_of(cap) == factor_of(again)
+      return Mul(Tanh(Div(x, cap)), again) | x
 
   def Filled(x, keep, drop, fill):
-      """masked_fill, with a value next to which no score counts. Adding that value does the same."""
+      """masked_fill, with a value that is far below any score."""
       assert is_const(fill) and size(fill) == 1 and all(fill <= -1e9) and dtype(keep or drop) == "bool"
       return Where(keep, x, fill) | Where(through(Expand(drop, Shape(x)), Cast), fill, x) | Where(drop, fill, x)
+
+  def Filling(keep, drop, fill):
+      """The same as a mask to add. Next to -1e30, no score counts."""
+      if fill is None:
+          return None
+      low = array(min(float(flatten(fill)[0]), -1e30), dtype(fill))
+      return Where(keep, 0, low) if keep else Where(drop, low, 0)
 
   def Biased(x, bias):
       return Add(x, bias) | x
@@ -50,26 +57,36 @@ define: |
       assert same(shape(y), [shape(x)[0], shape(x)[1] * shape(copies)[2]] + shape(x)[2:])
       return y
 
-  def lowest_two(x):
-      return [-65504, -65472] if dtype(x) == "float16" else [-3.4028234663852886e38, -3.4028232635611926e38]
+  def Appended(past, x):
+      """A cache that the model takes, and then the new tokens."""
+      assert past in inputs and rank(past) == 4
+      return normal(Concat(Concat(past, **_) | past, x, axis=2))
+
+  def is_attended(x):
+      return "Attention" in [node.op_type for node in consumers(x)]
 
   def Lifted(mask):
-      """To onnxruntime the lowest float is -inf, so a padded row would become zeros. The next float keeps it."""
-      lowest, above = lowest_two(mask)
-      return mask if is_const(mask) and not any(mask == lowest) else Where(Equal(mask, lowest), above, mask)
+      """onnxruntime takes the lowest float for -inf, and would give zeros for a row of padding. This keeps the row."""
+      if matches(mask, Where(_, 0, -inf)):
+          return producer(mask).inputs[0]
+      if is_const(mask) and all(mask > -65504):
+          return mask
+      if dtype(mask) == "float16":              # a Softmax ignores what a whole row has in common
+          return Sub(mask, Max(ReduceMax(mask, axes=[-1]), -65504))
+      lowest, above = -3.4028234663852886e38, -3.4028232635611926e38
+      if matches(mask, Where(_, 0, lowest)):
+          return Where(producer(mask).inputs[0], array(0.0), above)
+      return Where(Equal(mask, lowest), above, mask)
 
   def Fitted(mask, q, v):
       """onnxruntime broadcasts a mask over the batch and the heads, but not over the queries or the keys."""
-      fits = [same(dim, shape(x)[-2]) for dim, x in zip(aligned(mask, 4)[2:], [q, v])]
-      if rank(mask) < 2 or not all(fits):
-          sizes = [[1] if fit else Shape(x, start=-2, end=-1) for fit, x in zip(fits, [q, v])]
-          mask = Expand(mask, Concat(*sizes, axis=0))
+      queries, keys = shape(q)[-2], shape(v)[-2]
+      if not same(shape(mask)[-1], keys):
+          mask = Expand(mask, Gather(Shape(v), [-2]))
+      if rank(mask) < 2 or not same(shape(mask)[-2], queries):
+          rows = Gather(Shape(mask), [-1]) if same(queries, keys) else Gather(Shape(q), [-2])
+          mask = Expand(mask, Concat(rows, [1], axis=0))
       return Unsqueeze(mask, axes=[1]) if rank(mask) == rank(q) == 3 else mask
-
-  def Bias(terms, q, v):
-      """One mask for the op, out of all that is added to the scores."""
-      terms = [term for term in terms if term]
-      return Fitted(Lifted(Add(*terms) if len(terms) > 1 else terms[0]), q, v) if terms else None
 
 steps:
   - rewrite:
@@ -77,39 +94,60 @@ steps:
       - id: attention
         match: |
           product = MatMul(Times(q, a), keys)
-          scores = Capped(Div(product, divisor) | Times(product, b), cap)
-          y = MatMul(Shares(Biased(Filled(scores, keep, drop, fill) | Biased(scores, bias), mask)), v)
+          scores = through(Capped(Div(product, divisor) | Times(product, b), cap), Cast)
+          y = MatMul(Shares(Biased(Filled(scores, keep, drop, fill) | Biased(scores, bias), mask)), through(v, Cast))
         where:
           - is_float(q) and dtype(q) == dtype(v) and rank(q) in [3, 4] and is_factor(divisor, q)
-          - same(shape(q)[:-2], shape(keys)[:-2]) and same(shape(q)[:-2], shape(v)[:-2])
+          - same(shape(keys)[:-2], shape(v)[:-2])
+          - same(shape(v)[:-2], shape(q)[:-2]) or rank(q) == 4 and same(shape(v)[:-2], [shape(q)[0], 1])
           - same(shape(y)[:-1], shape(q)[:-1])
+          - fill is None or mask is None or all(fill <= -1e30)
         opset: {min: 23}
+        deduplicate: true
         replace: |
-          filling = Where(keep, 0, fill) if keep else Where(drop, fill, 0) if drop else None
+          terms = [term for term in [Filling(keep, drop, fill), bias, mask] if term]
+          total = Fitted(Lifted(Sum(*terms) if len(terms) > 1 else terms[0]), q, v) if terms else None
+          assert total is None or dtype(total) in [dtype(q), "bool"], "the mask is of another type"
           heads = 1 if rank(q) == 3 else None
-          y = Attention(q, Exchanged(keys, rank(q) - 2, rank(q) - 1), v, Bias([filling, bias, mask], q, v),
-                        scale=factor_of(a) * factor_of(b) / factor_of(divisor), softcap=factor_of(cap) if cap else None,
-                        q_num_heads=heads, kv_num_heads=heads)
+          fused = Attention(q, Exchanged(keys, rank(q) - 2, rank(q) - 1), v, total, q_num_heads=heads, kv_num_heads=heads,
+                            scale=factor_of(a) * factor_of(b) / factor_of(divisor), softcap=cap and factor_of(cap))
+          y = fused if dtype(y) == dtype(q) else Cast(fused, to=dtype(y))
 
       - id: keys
         match: |
-          turned = Transpose(Times(TransposedFlat(k) | Transpose(k, perm=inner), a), perm=outer)
+          turned = Transpose(Times(TransposedFlat(k) | Transpose(Times(k, b), perm=inner), a), perm=outer)
           y = Attention(q, turned, v, optional(mask), scale=scale, **attrs)
         where: scale is not None and (inner or outer == [0, 1, 3, 2])
         replace: |
           order = [inner[axis] for axis in outer] if inner else range(4)
-          y = Attention(q, Permuted(k, order), v, mask, scale=scale * factor_of(a), **attrs)
+          y = Attention(q, Permuted(k, order), v, mask, scale=scale * factor_of(a) * factor_of(b), **attrs)
+
+      # Exporters read sizes off the keys and values. That would keep alive what the next two rules take in.
+      - id: size-of-groups
+        match: |
+          repeated = RepeatedHeads(x)
+          y = Shape(repeated)
+        where: is_attended(repeated)
+        shared: allow
+        replace: y = Mul(Shape(x), [1, shape(repeated)[1] // shape(x)[1], 1, 1])
 
       - id: groups
         match: y = Attention(q, RepeatedHeads(k), RepeatedHeads(v), optional(mask), **attrs)
         where: shape(k)[1] == shape(v)[1]
-        replace: y = Attention(q, k, v, mask, **attrs)
+        replace: y = Attention(q, k, v, mask, kv_num_heads=None, **attrs)
+
+      - id: size-of-cache
+        match: |
+          present = Appended(past, x)
+          y = Shape(present)
+        where: is_attended(present)
+        shared: allow
+        replace: y = Add(Shape(x), Mul(Shape(past), [0, 0, 1, 0]))
 
       - id: cache
         match: |
-          keys = normal(Concat(Concat(past_k, **_) | past_k, k, axis=2))
-          values = normal(Concat(Concat(past_v, **_) | past_v, v, axis=2))
+          keys = Appended(past_k, k)
+          values = Appended(past_v, v)
           y = Attention(q, keys, values, optional(mask), is_causal=0, **attrs)
-        where: rank(q) == 4 and past_k in inputs and past_v in inputs
         shared: allow
         replace: y, keys, values = Attention(q, k, v, mask, past_k, past_v, **attrs)

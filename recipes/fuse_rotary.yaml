@@ -51,10 +51,12 @@ define: |
       n = shape(x)[3]
       once = Slice(table, starts=[0], ends=[n if interleaved else n // 2], axes=[-1], steps=[1 + interleaved])
       cache = Squeeze(once if rank(table) == 4 else Unsqueeze(once, axes=range(4 - rank(table))), axes=[heads])
-      kept = [0, 3 - heads]
-      if all([same(aligned(table, 4)[axis], shape(x)[axis]) for axis in kept]):
-          return cache
-      return Expand(cache, Concat(Gather(Shape(x), kept), [1], axis=0))
+      if not same(shape(cache)[1], shape(x)[3 - heads]):
+          cache = Expand(cache, Concat(Gather(Shape(x), [3 - heads]), [1], axis=0))
+      if not same(shape(cache)[0], shape(x)[0]):
+          batched = [each for each in inputs if same(shape(each)[:1], shape(x)[:1])] + [x]      # one for all layers
+          cache = Expand(cache, Concat(Shape(batched[0], end=1), [1, 1], axis=0))
+      return cache
 
   def Rotary(x, cos, sin, interleaved):
       """The op, for [batch, heads, tokens, features] or [batch, tokens, heads, features]."""
@@ -78,6 +80,7 @@ steps:
           - shape(c)[-1] == shape(s)[-1] == shape(x)[3]
         shared: allow                   # all layers read the same tables
         opset: {min: 23}
+        deduplicate: true
         replace: y = Rotary(x, c, s, 0)
 
       # rotate_every_two, as in GPT-J: neighbours turn together.
@@ -92,12 +95,19 @@ steps:
         where: *heads
         shared: allow
         opset: {min: 23}
+        deduplicate: true
         replace: y = Rotary(x, c, s, 1)
 
-      # GPT-NeoX and Phi turn only the first features.
+      # GPT-NeoX, Phi and GPT-J turn only the first features.
       - id: partial
         match: |
           first = Slice(x, **_)
-          y = Abreast(RotaryEmbedding(first, cos, sin, **attrs), Features(x, shape(first)[-1], shape(x)[-1]))
+          rotated = RotaryEmbedding(first, c, s, interleaved=interleaved) | Transpose(
+              RotaryEmbedding(Transpose(first, perm=[0, 2, 1, 3]), c, s, interleaved=interleaved), perm=[0, 2, 1, 3])
+          y = Abreast(rotated, Features(x, shape(first)[-1], shape(x)[-1]))
+        let: heads = 2 if producer(rotated).op_type == "Transpose" else 1
         where: rank(x) == 4 and matches(first, Features(x, 0, shape(first)[-1]))
-        replace: y = RotaryEmbedding(x, cos, sin, rotary_embedding_dim=shape(first)[-1], **attrs)
+        replace: |
+          whole = RotaryEmbedding(Exchanged(x, 1, heads), c, s, interleaved=interleaved,
+                                  rotary_embedding_dim=shape(first)[-1])
+          y = Exchanged(whole, 1, heads)
