@@ -2,7 +2,7 @@ version: 1
 description: |
   Fuse an attention that is spelled out in MatMul and Softmax into Attention, with its mask, grouped heads and cache.
   If there is one, the model is raised to opset 23. One whose weights are an output too, or are quantized, stays.
-import: [shaping]
+import: [shaping, spellings]
 
 define: |
   def is_factor(k, x):
@@ -43,10 +43,10 @@ define: |
       return through(Where(IsNaN(p), 0, p) | p, Cast | Identity)
 
   def TransposedFlat(k):
-      """k with its last two axes exchanged, by way of three dims, as torch's default exporter does it."""
+      """The last two of four axes exchanged by way of three, as torch's default exporter does it."""
       flat = Reshape(k, _, **_)
       y = Reshape(Transpose(flat, perm=[0, 2, 1]), _, **_)
-      assert same(shape(flat)[1:], shape(k)[2:]) and same(shape(y), shape(k)[:2] + reversed(shape(k)[2:]))
+      assert same(shape(flat)[1:], reversed(shape(y)[2:]))
       return y
 
   def RepeatedHeads(x):
@@ -102,25 +102,41 @@ steps:
           - same(shape(v)[:-2], shape(q)[:-2]) or rank(q) == 4 and same(shape(v)[:-2], [shape(q)[0], 1])
           - same(shape(y)[:-1], shape(q)[:-1])
           - fill is None or mask is None or all(fill <= -1e30)
+        let: |
+          scale = factor_of(a) * factor_of(b) / factor_of(divisor)
+          heads = 1 if rank(q) == 3 else None
+          wanted = dtype(y)
         opset: {min: 23}
         deduplicate: true
         replace: |
           terms = [term for term in [Filling(keep, drop, fill), bias, mask] if term]
           total = Fitted(Lifted(Sum(*terms) if len(terms) > 1 else terms[0]), q, v) if terms else None
           assert total is None or dtype(total) in [dtype(q), "bool"], "the mask is of another type"
-          heads = 1 if rank(q) == 3 else None
-          fused = Attention(q, Exchanged(keys, rank(q) - 2, rank(q) - 1), v, total, q_num_heads=heads, kv_num_heads=heads,
-                            scale=factor_of(a) * factor_of(b) / factor_of(divisor), softcap=cap and factor_of(cap))
-          y = fused if dtype(y) == dtype(q) else Cast(fused, to=dtype(y))
+          fused = Attention(q, Exchanged(keys, rank(q) - 2, rank(q) - 1), v, total, scale=scale,
+                            softcap=cap and factor_of(cap), q_num_heads=heads, kv_num_heads=heads)
+          y = fused if dtype(q) == wanted else Cast(fused, to=wanted)
+
+      # With dynamo=False, SDPA's default scale is computed in each run from the size of a head.
+      - id: head-size
+        match: |
+          n = (Slice | Gather)(Shape(x), *_, **_)
+          y = Sqrt(Cast(n, **_))
+        let: root = array(sqrt(array(values(n), "float32")), dtype(y))
+        where: not is_const(y) and is_static(values(n)) and "Attention" in ops_after(y)
+        shared: allow
+        replace: y = root
 
       - id: keys
         match: |
-          turned = Transpose(Times(TransposedFlat(k) | Transpose(Times(k, b), perm=inner), a), perm=outer)
-          y = Attention(q, turned, v, optional(mask), scale=scale, **attrs)
+          turned = Transpose(Times(TransposedFlat(k) | Transpose(Times(k, a), perm=inner), b), perm=outer)
+          y = Attention(Times(q, c), turned, v, optional(mask), scale=scale, **attrs)
         where: scale is not None and (inner or outer == [0, 1, 3, 2])
+        let: |
+          dims = shape(turned)
+          factor = factor_of(a) * factor_of(b) * factor_of(c)
         replace: |
-          order = [inner[axis] for axis in outer] if inner else range(4)
-          y = Attention(q, Permuted(k, order), v, mask, scale=scale * factor_of(a) * factor_of(b), **attrs)
+          keys = Permuted(k, [inner[axis] for axis in outer]) if inner else Shaped(k, dims)
+          y = Attention(q, keys, v, mask, scale=scale * factor, **attrs)
 
       # Exporters read sizes off the keys and values. That would keep alive what the next two rules take in.
       - id: size-of-groups
@@ -151,3 +167,51 @@ steps:
           y = Attention(q, keys, values, optional(mask), is_causal=0, **attrs)
         shared: allow
         replace: y, keys, values = Attention(q, k, v, mask, past_k, past_v, **attrs)
+
+tests:
+  - name: grouped heads and a cache, with a mask that is cut to the length of the keys
+    model: |
+      g (float[N,4,T,8] q, float[N,2,T,8] k, float[N,2,T,8] v, float[N,2,P,8] past_k, float[N,2,P,8] past_v,
+         float[N,1,T,1] rows) => (float[N,4,T,8] y, float[N,2,?,8] present_k, float[N,2,?,8] present_v)
+      <int64[1] two = {2}, int64[5] twice = {1, 1, 2, 1, 1}, int64[4] heads = {0, 4, -1, 8}, float scale = {0.25}> {
+        present_k = Concat <axis = 2> (past_k, k)
+        k5 = Unsqueeze (present_k, two)  kk = Expand (k5, twice)  keys = Reshape (kk, heads)
+        present_v = Concat <axis = 2> (past_v, v)
+        v5 = Unsqueeze (present_v, two)  vv = Expand (v5, twice)  values = Reshape (vv, heads)
+        sizes = Shape (keys)  length = Gather (sizes, two)  mask = Expand (rows, length)
+        turned = Transpose <perm = [0, 1, 3, 2]> (keys)
+        product = MatMul (q, turned)  scores = Mul (product, scale)  masked = Add (scores, mask)
+        p = Softmax <axis = -1> (masked)
+        y = MatMul (p, values)
+      }
+    expect: {matches: {attention: 1, groups: 1, cache: 1}, ops: {Softmax: 0, Transpose: 0}, where: [opset() == 23]}
+  - name: SDPA across two sequences, where a row that is masked throughout gives zeros
+    model: |
+      g (float[N,2,T,4] q, float[N,S,2,4] k, float[N,2,S,4] v, bool[N,1,1,S] keep) => (float[N,2,T,4] y)
+      <float root = {0.7}, float zero = {0}, float never = {-inf}> {
+        keys = Transpose <perm = [0, 2, 3, 1]> (k)
+        a = Mul (q, root)  b = Mul (keys, root)  scores = MatMul (a, b)
+        mask = Where (keep, zero, never)  masked = Add (scores, mask)
+        p = Softmax <axis = -1> (masked)
+        undefined = IsNaN (p)  shares = Where (undefined, zero, p)
+        y = MatMul (shares, v)
+      }
+    expect: {ops: {Attention: 1, Mul: 0, Where: 0}}
+  - name: masked_fill in three dims, where a row of padding is the mean of the values
+    model: |
+      g (float[1,2,1] q, float[1,1,2] keys, float[1,2,1] v, bool[1,2,2] keep) => (float[1,2,1] y)
+      <float root = {2}, float lowest = {-3.4028234663852886e38}> {
+        product = MatMul (q, keys)  scores = Div (product, root)
+        masked = Where (keep, scores, lowest)
+        p = Softmax <axis = -1> (masked)
+        y = MatMul (p, v)
+      }
+    inputs: {q: [[[1], [2]]], keys: [[[1, 2]]], v: [[[2], [4]]], keep: [[[false, false], [true, false]]]}
+    expect: {ops: {Attention: 1}, outputs: {y: [[[3], [2]]]}}
+  - name: a Softmax over the queries stays, as does one that is an output, and so does the opset
+    model: |
+      g (float[1,2,4,4] q, float[1,2,4,4] k) => (float[1,2,4,4] y, float[1,2,4,4] z, float[1,2,4,4] p) {
+        scores = MatMul (q, k)  columns = Softmax <axis = 2> (scores)  y = MatMul (columns, k)
+        others = MatMul (k, q)  p = Softmax <axis = 3> (others)  z = MatMul (p, k)
+      }
+    expect: {unchanged: true}
