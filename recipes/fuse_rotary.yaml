@@ -16,11 +16,6 @@ define: |
       """a and then b, along the last axis."""
       return normal(Concat(a, b, axis=rank(a) - 1))
 
-  def Again(x):
-      """x, or the same Cast once more, as dynamo=False writes x.float() at each use."""
-      assert source is None or matches(x, Cast(source, **_))
-      return x | Cast(source, to=dtype(x))
-
   # The op takes one cosine and one sine for each pair, so a table has to be shown to hold each value twice.
 
   def RowsOf(table):
@@ -81,7 +76,7 @@ steps:
           c = RowsOf(Wave(ComputedHalves())) | StoredTwice(shape(x)[-1] // 2)
           s = RowsOf(Wave(ComputedHalves())) | StoredTwice(shape(x)[-1] // 2)
           turned = Abreast(Neg(Features(x, shape(x)[-1] // 2, shape(x)[-1])), Features(x, 0, shape(x)[-1] // 2))
-          y = Add(Mul(Again(x), c), Mul(turned, s))
+          y = Add(Mul(x, c), Mul(turned, s))
         where: &heads
           - rank(x) == 4 and is_float(x) and shape(x)[3] % 2 == 0
           - same(shape(y), shape(x)) and same(shape(turned), shape(x))
@@ -99,7 +94,7 @@ steps:
           even = normal(Unsqueeze(Features(x, 0, shape(x)[-1], 2), axes=[4]))
           odd = normal(Unsqueeze(Neg(Features(x, 1, shape(x)[-1], 2)), axes=[4]))
           turned = Reshape(Abreast(odd, even), _, **_)
-          y = Add(Mul(Again(x), c), Mul(turned, s))
+          y = Add(Mul(x, c), Mul(turned, s))
         where: *heads
         shared: allow
         opset: {min: 23}
