@@ -1,7 +1,7 @@
 version: 1
 description: |
   Fuse an attention that is spelled out in MatMul and Softmax into Attention, with its mask, grouped heads and cache.
-  If there is one, the model is raised to opset 23. One whose weights are an output too, or are quantized, stays.
+  If there is one, the model is raised to opset 23. One whose Softmax is an output too, or is quantized, stays.
 import: [shaping, spellings]
 
 define: |
@@ -50,11 +50,12 @@ define: |
       return y
 
   def RepeatedHeads(x):
-      """Each head several times in a row, as repeat_kv does it."""
-      copies = (Expand | Tile)(normal(Unsqueeze(x, axes=[2])), _)
+      """Each head several times in a row, as repeat_kv does it. x may have the axis for the copies already."""
+      copies = (Expand | Tile)(normal(Unsqueeze(x, axes=[2])) | x, _)
       y = Reshape(copies, _, **_)
-      assert same(shape(copies)[:2] + shape(copies)[3:], shape(x))
-      assert same(shape(y), [shape(x)[0], shape(x)[1] * shape(copies)[2]] + shape(x)[2:])
+      assert rank(copies) == 5 and (rank(x) == 5 and shape(x)[2] == 1 or producer(copies).inputs[0] is not x)
+      assert same(shape(copies)[:2] + shape(copies)[3:], shape(x)[:2] + shape(x)[-2:])
+      assert same(shape(y), [shape(x)[0], shape(x)[1] * shape(copies)[2]] + shape(x)[-2:])
       return y
 
   def Appended(past, x):
@@ -74,7 +75,7 @@ define: |
       if dtype(mask) == "float16":              # a Softmax ignores what a whole row has in common
           return Sub(mask, Max(ReduceMax(mask, axes=[-1]), -65504))
       lowest, above = -3.4028234663852886e38, -3.4028232635611926e38
-      if matches(mask, Where(_, 0, lowest)):
+      if matches(mask, Where(_, 0, -3.4028234663852886e38)):
           return Where(producer(mask).inputs[0], array(0.0), above)
       return Where(Equal(mask, lowest), above, mask)
 
@@ -143,14 +144,16 @@ steps:
         match: |
           repeated = RepeatedHeads(x)
           y = Shape(repeated)
-        where: is_attended(repeated)
+        where: rank(x) == 4 and is_attended(repeated)
         shared: allow
         replace: y = Mul(Shape(x), [1, shape(repeated)[1] // shape(x)[1], 1, 1])
 
       - id: groups
         match: y = Attention(q, RepeatedHeads(k), RepeatedHeads(v), optional(mask), **attrs)
         where: shape(k)[1] == shape(v)[1]
-        replace: y = Attention(q, k, v, mask, kv_num_heads=None, **attrs)
+        replace: |
+          keys, values = [x if rank(x) == 4 else Squeeze(x, axes=[2]) for x in [k, v]]
+          y = Attention(q, keys, values, mask, kv_num_heads=None, **attrs)
 
       - id: size-of-cache
         match: |
