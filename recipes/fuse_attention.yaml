@@ -2,6 +2,7 @@ version: 1
 description: |
   Fuse an attention that is spelled out in MatMul and Softmax into Attention, with its mask, grouped heads and cache.
   If there is one, the model is raised to opset 23. One whose Softmax is an output too, or is quantized, stays.
+  A row that is masked throughout with -inf gives zeros, also where the original gave NaN.
 import: [shaping, spellings]
 
 define: |

@@ -1,7 +1,8 @@
 version: 1
 description: |
   Fuse a rotary position embedding that is spelled out in slices and products into RotaryEmbedding.
-  If there is one, the model is raised to opset 23.
+  If there is one, the model is raised to opset 23. It stays where the tables of cosines and sines cannot be shown to
+  hold each value twice, as when they are inputs.
 import: [shaping]
 
 define: |
