@@ -1,5 +1,7 @@
 """Where the bundled files are: inside the package when it comes from a wheel, beside it in a clone."""
 
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -24,3 +26,9 @@ def definitions() -> dict[str, Path]:
 def lowerings() -> dict[str, Path]:
     """The topics of the library that targets use."""
     return {f"{LOWERINGS.name}/{path.stem}": path for path in sorted(LOWERINGS.glob("*.yaml"))}
+
+
+@cache
+def names() -> Mapping[str, Path]:
+    """All that a bare word may stand for."""
+    return recipes() | definitions() | lowerings()

@@ -149,7 +149,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def one_of(word: str, choices: Iterable[str]) -> str:
     """A hint that names the closest choice, or else the choices."""
     known = list(choices)
-    return did_you_mean(word, known) or (f"Choose from: {some(known, 16)}." if known else "")
+    return did_you_mean(word, known) or (f"Choose from: {some(known, 40)}." if known else "")
 
 
 def some(items: Sequence[str], most: int = 5) -> str:

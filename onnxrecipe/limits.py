@@ -32,3 +32,6 @@ LOWERING_TRIES = 4_000  # replacements that are built in search of a way for one
 
 RUNTIME_SECONDS = 300  # for one model in onnxruntime
 FEED_ELEMENTS = 200_000_000
+
+REPOSITORY_FILES = 20_000  # at one commit
+REPOSITORY_BYTES = 1_000_000_000

@@ -76,7 +76,7 @@ define: |
       if dtype(mask) == "float16":              # a Softmax ignores what a whole row has in common
           return Sub(mask, Max(ReduceMax(mask, axes=[-1]), -65504))
       lowest, above = -3.4028234663852886e38, -3.4028232635611926e38
-      if matches(mask, Where(_, 0, -3.4028234663852886e38)):
+      if matches(mask, Where(_, 0, lowest)):
           return Where(producer(mask).inputs[0], array(0.0), above)
       return Where(Equal(mask, lowest), above, mask)
 

@@ -171,6 +171,7 @@ LIMIT_ROWS = {
     "Inlining": "EXPANDED_NODES UNROLLED_ROUNDS",
     "A target's search": "LOWERING_DEPTH LOWERING_TRIES",
     "One model in": "RUNTIME_SECONDS FEED_ELEMENTS",
+    "A repository": "REPOSITORY_FILES REPOSITORY_BYTES",
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -47,7 +46,7 @@ def inspect(
             return
         found = inspecting.summary(model, inspecting.overrides(inputs or [], dims or [], batch), shapes)
         if as_json:
-            terminal.write(json.dumps(found, indent=2))
+            terminal.write(inspecting.as_json(found))
         else:
             text.inspected(found)
 
@@ -60,9 +59,9 @@ def diff(
     from onnxrecipe.runner import diffing
 
     with guarded(f"{a} or {b}"):
-        sections = diffing.diff(a, b)
-    text.differences(sections, limit)
-    raise typer.Exit(int(bool(sections)))
+        found = diffing.diff(a, b)
+    text.differences(found, limit)
+    raise typer.Exit(int(not found.same))
 
 
 def verify(
@@ -80,8 +79,9 @@ def verify(
     """Compare two models by their results. Exits 1 if they differ."""
     from onnxrecipe.report import text
     from onnxrecipe.runner import verifying
+    from onnxrecipe.verification import given
 
     with guarded(f"{a} or {b}"):
-        comparison = verifying.verify(a, b, inputs or [], tolerance, layers)
+        comparison = verifying.verify(a, b, given.read_all(inputs), tolerance, layers)
     text.compared(comparison)
     raise typer.Exit(int(not comparison.same))

@@ -25,13 +25,12 @@ class Verify(StrEnum):
     off = "off"
 
 
-def _recipe_argument(metavar: str | None = None) -> object:
-    help_text = "A path, or the name of a bundled recipe."
+def _recipe_argument(metavar: str | None = None, help_text: str = "A path, or the name of a bundled recipe.") -> object:
     return typer.Argument(metavar=metavar, help=help_text, autocompletion=_bundled_names, show_default=False)
 
 
 Recipe = Annotated[str, _recipe_argument()]
-Recipes = Annotated[list[str], _recipe_argument("RECIPE...")]
+Recipes = Annotated[list[str], _recipe_argument("RECIPE...", "Paths, folders, or names of bundled recipes.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter. Repeat it for several.")
 ]
@@ -66,6 +65,9 @@ def apply(
         Verify, typer.Option(help="rules runs samples of each rule's matches; full also compares the whole models.")
     ] = Verify.rules,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Do and check everything, and write no model.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write no model, and exit 1 unless the output holds the result already.")
+    ] = False,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a report: .html to read, .md for a pull request, .json for scripts."),
@@ -104,10 +106,11 @@ def apply(
                     result = applying.run(
                         loaded,
                         model,
-                        None if dry_run else target,
+                        None if dry_run and not check else target,
                         options,
                         runtime,
                         other_inputs=models,
+                        only_check=check,
                         progress=progress,
                     )
             except Error as error:
@@ -117,7 +120,10 @@ def apply(
             text.applied(f"{loaded.name} on {model}", result)
             if verify == Verify.off:
                 terminal.say("not checked: the results, since --verify is off", "yellow")
-            terminal.say(f"a dry run: would write {target}" if dry_run else f"wrote {target}")
+            if check:
+                terminal.say(f"{target} is up to date")
+            else:
+                terminal.say(f"a dry run: would write {target}" if dry_run else f"wrote {target}")
             outcomes.append((model, result))
     if report:
         files.write(report, loaded, outcomes)
@@ -149,10 +155,10 @@ def explain(
 
 def check(recipes: Recipes) -> None:
     """Report every mistake in recipes, without a model."""
-    from onnxrecipe.runner import applying, testing
+    from onnxrecipe.runner import applying, folders, testing
 
     status = 0
-    for recipe in recipes:
+    for recipe in folders.recipes(recipes):
         try:
             testing.cases(recipe)
             for warning in applying.load_recipe(recipe, None).warnings:
@@ -164,30 +170,67 @@ def check(recipes: Recipes) -> None:
     raise typer.Exit(status)
 
 
-def test(recipes: Recipes) -> None:
+def test(
+    recipes: Recipes,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE.xml", help="Also write the verdicts as JUnit XML.")
+    ] = None,
+) -> None:
     """Run the tests in recipes."""
+    from onnxrecipe.files import writing
+    from onnxrecipe.report import junit as xml
     from onnxrecipe.report import text
-    from onnxrecipe.runner import testing
+    from onnxrecipe.runner import folders, testing
 
-    status, verdicts = 0, []
+    if junit and junit.suffix.lower() != ".xml":  # as when it has taken the name of a recipe for its own
+        raise InputError(f"--junit takes an .xml file, not {junit}")
+    if junit:
+        writing.check_destination(junit, set())
+    status, verdicts, unloaded = 0, [], []
     with Runtime() as runtime:
-        for recipe in recipes:
+        for recipe in folders.recipes(recipes):
             try:
                 cases = testing.cases(recipe)
             except Error as error:
                 terminal.error(error)
                 status = error.exit_status
+                unloaded.append(testing.Verdict(recipe, "the recipe loads", error.place, error.lines()))
                 continue
             terminal.say(f"{recipe}: {count(len(cases), 'test')}", "bold" if cases else "yellow")
             for case in cases:
-                with guarded(case.name):
-                    verdicts.append(testing.run(case, runtime))
+                verdicts.append(testing.run(case, runtime))
                 text.tested(verdicts[-1])
+    if junit:
+        xml.write(junit, [*unloaded, *verdicts])
     failed = sum(bool(verdict.failures) for verdict in verdicts)
     if unchecked := sum(bool(verdict.unchecked) for verdict in verdicts):
         terminal.say(f"warning: in {count(unchecked, 'test')}, some results were not checked", "yellow")
-    terminal.say(f"{len(verdicts) - failed} passed, {failed} failed")
+    broken = f"; {count(len(unloaded), 'recipe')} could not be loaded" if unloaded else ""
+    terminal.say(f"{len(verdicts) - failed} passed, {failed} failed{broken}")
     raise typer.Exit(status or int(failed > 0))
+
+
+def fetch(recipes: Recipes, settings: Settings = None) -> None:
+    """Get the git repositories that recipes name. No other command uses the network."""
+    from onnxrecipe.recipe.repositories import Pin
+    from onnxrecipe.runner import fetching, folders
+
+    status, seen = 0, set()
+
+    def tell(pin: Pin, is_new: bool) -> None:
+        if pin not in seen:
+            terminal.say(f"{'fetched' if is_new else 'already fetched'}: {pin.shown_url} at {pin.rev}")
+        seen.add(pin)
+
+    for recipe in folders.recipes(recipes):
+        try:
+            fetching.fetch(recipe, _params(settings) or None, tell)
+        except Error as error:
+            terminal.error(error)
+            status = error.exit_status
+    if not seen and not status:
+        terminal.say("there is nothing to fetch: no recipe names a repository")
+    raise typer.Exit(status)
 
 
 def new(name: Annotated[str, typer.Argument(help="NAME.yaml is written.", show_default=False)]) -> None:

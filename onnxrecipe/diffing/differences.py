@@ -27,8 +27,8 @@ class Line(NamedTuple):
     text: str
 
 
-def diff(first: Model, second: Model) -> dict[str, list[Line]]:
-    """The differences, by section."""
+def diff(first: Model, second: Model) -> list[Line]:
+    """The differences, in the order of their sections."""
     table: dict[Hashable, int] = {}
     a, b = Fingerprints(first, table), Fingerprints(second, table)
     lines = list(_interface(a, b))
@@ -55,7 +55,7 @@ def diff(first: Model, second: Model) -> dict[str, list[Line]]:
             for old, new in zip(left.outputs, right.outputs, strict=False)
             if a.of(old) != b.of(new)
         ]
-    return {section: found for section in SECTIONS if (found := [line for line in lines if line.section == section])}
+    return sorted(lines, key=lambda line: SECTIONS.index(line.section))
 
 
 def _interface(a: Fingerprints, b: Fingerprints) -> Iterator[Line]:

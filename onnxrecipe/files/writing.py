@@ -81,11 +81,10 @@ def write(files: Mapping[Path, Pieces], progress: OnBytes | None = None) -> None
         for path, pieces in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with drafts[path].open("xb") as file:
-                for piece in pieces:
-                    for chunk in piece.chunks() if isinstance(piece, Blob) else [piece]:
-                        done += file.write(chunk)
-                        if progress:
-                            progress(done, total)
+                for chunk in _chunks(pieces):
+                    done += file.write(chunk)
+                    if progress:
+                        progress(done, total)
         with _alone_in(next(iter(files)).parent) if len(files) > 1 else nullcontext():
             _swap_in(drafts)
     except OSError as error:
@@ -94,6 +93,22 @@ def write(files: Mapping[Path, Pieces], progress: OnBytes | None = None) -> None
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def is_written(path: Path, pieces: Pieces) -> bool:
+    """Whether a file holds exactly these bytes."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return all(file.read(len(chunk)) == chunk for chunk in _chunks(pieces)) and not file.read(1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _chunks(pieces: Pieces) -> Iterator[bytes]:
+    for piece in pieces:
+        yield from piece.chunks() if isinstance(piece, Blob) else [piece]
 
 
 @contextmanager

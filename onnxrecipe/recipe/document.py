@@ -6,7 +6,9 @@ their source text, so that a tensor can be called 0473.
 
 from __future__ import annotations
 
+import itertools
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -126,6 +128,26 @@ def parse(data: bytes | str, file: str, mistakes: Mistakes | None = None) -> Ite
     if mistakes is None:
         reader.mistakes.raise_all()
     return item
+
+
+def of_data(data: Mapping[str, object]) -> Item:
+    """A recipe that a program has written. With no file to point into, a place is named as `recipe.steps[0]`."""
+    counter = itertools.count()
+
+    def item(value: object, path: str, depth: int) -> Item:
+        place = Place(path, 1, 1)
+        if depth > limits.NESTING or next(counter) > limits.YAML_VALUES:
+            raise InputError(f"a recipe has at most {limits.YAML_VALUES:,} values, nested {limits.NESTING} deep")
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, Mapping):
+            return Item({str(key): item(each, f"{path}.{key}", depth + 1) for key, each in value.items()}, place)
+        if isinstance(value, list | tuple):
+            return Item([item(each, f"{path}[{index}]", depth + 1) for index, each in enumerate(value)], place)
+        if not isinstance(value, int | float | str | os.PathLike | None):
+            raise InputError(f"a recipe holds maps, lists, text and numbers, and no {type(value).__name__}", place)
+        return Item(None, place) if value is None else Item.of(value, place)
+
+    return item(data, "recipe", 0)
 
 
 class _Reader:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnxrecipe import bundle, limits
-from onnxrecipe.errors import InputError, Mistakes, at, did_you_mean
+from onnxrecipe.errors import InputError, Mistakes, at, did_you_mean, one_of
 from onnxrecipe.lang import blocks, definitions
 from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
-from onnxrecipe.recipe import declarations, document, params, parts, schema
+from onnxrecipe.recipe import declarations, document, params, parts, repositories, schema
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.plan import Entry, Part, Recipe, Step, final_export
+from onnxrecipe.recipe.repositories import Fetch, Pin
 from onnxrecipe.rewrite import conditions
 
 VERSION = 1
+
+Reference = str | Mapping[str, object]  # a bundled name or a path; or a recipe as a program has written it
+_UNSAVED = Path("recipe")  # where such a recipe is taken to lie
 
 _compiled: dict[str, Recipe] = {}
 
@@ -30,9 +35,10 @@ class Context:
     loader: Loader
     scope: Scope
     used: list[Recipe] = field(default_factory=list)
+    pins: set[Pin] = field(default_factory=set)
 
     def use(self, item: Item) -> Recipe:
-        """The recipe that `item` names, as `name` or `{recipe: name, with: {...}}`. Its ops come into scope."""
+        """The recipe that `item` names, as `name` or `{recipe, with, git, rev}`. Its ops come into scope."""
         recipe = self._load(item, with_steps=True)
         self.scope = replace(self.scope, declared={**recipe.ops, **self.scope.declared})
         return recipe
@@ -69,7 +75,12 @@ class Context:
     def _load(self, item: Item, with_steps: bool) -> Recipe:
         reference, folder = item.get("recipe") or item, self.scope.folder
         with at(reference.place):
-            recipe = self.loader.load(reference.text, written_in(folder, item.entries("with")), folder, with_steps)
+            if item.get("git") or item.get("rev"):
+                self.pins.add(pin := self.loader.open_repository(item, folder))
+                path = _in_repository(pin, reference.text)
+            else:
+                path = locate(reference.text, folder)
+            recipe = self.loader.load_file(path, written_in(folder, item.entries("with")), with_steps)
             self.used.append(recipe.require_steps() if with_steps else recipe)
         return recipe
 
@@ -88,9 +99,10 @@ LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
 
 def locate(reference: str, folder: Path | None = None) -> Path:
     """A bare word is a bundled recipe; anything else is a path, from `folder` if another recipe names it."""
-    names, path = bundle.recipes() | bundle.definitions() | bundle.lowerings(), (folder or Path()) / reference
+    names = bundle.names()
     if reference in names:
         return names[reference]
+    path = repositories.confined(folder, reference) if folder else Path(reference)
     try:
         if path.is_file():
             return path
@@ -104,19 +116,38 @@ def locate(reference: str, folder: Path | None = None) -> Path:
     raise InputError(f'"{reference}" {what}', hint=hint or "`onnxrecipe list` shows the bundled recipes.")
 
 
+def _in_repository(pin: Pin, name: str) -> Path:
+    path = repositories.confined(pin.folder, name)
+    if not os.path.isfile(path):  # noqa: PTH113, since Path.is_file raises for a name that is too long
+        known = (each.relative_to(pin.folder).as_posix() for each in sorted(pin.folder.rglob("*.y*ml")))
+        raise InputError(f'{pin.shown_url} has no file "{name}" at {pin.rev[:12]}', hint=one_of(name, known))
+    return path
+
+
 class Loader:
-    def __init__(self, steps: Mapping[str, LoadStep]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Mapping[str, LoadStep], fetch: Fetch | None = None) -> None:
+        self._steps, self._fetch = steps, fetch
+        self._pins: dict[Path | None, Pin] = {}  # by folder
         self._open: list[tuple[Path, bool]] = []
         self._imported: dict[Path, Recipe] = {}
         self._loaded = 0
         self._bytes = 0
 
-    def load(
-        self, reference: str, given: Mapping[str, object] | None, folder: Path | None = None, with_steps: bool = True
-    ) -> Recipe:
+    def open_repository(self, item: Item, folder: Path) -> Pin:
+        """The one that a recipe in `folder` names."""
+        if not item.get("git") or not item.get("rev"):
+            raise item.error("`git` and `rev` go together", "A repository is pinned by the full hash of a commit.")
+        pin = repositories.open_pin(item, self._pins.get(repositories.root_of(folder)), self._fetch)
+        self._pins[pin.folder] = pin
+        return pin
+
+    def load(self, reference: Reference, given: Mapping[str, object] | None) -> Recipe:
         """`given` holds values for the parameters. With None, required parameters need none."""
-        path = locate(reference, folder)
+        if isinstance(reference, str):
+            return self.load_file(locate(reference), given, with_steps=True)
+        return self._compile(_UNSAVED, _of_this_version(document.of_data(reference)), given, True, Mistakes())
+
+    def load_file(self, path: Path, given: Mapping[str, object] | None, with_steps: bool) -> Recipe:
         key, may_be_shared = (path.resolve(), with_steps), not with_steps and not given
         if may_be_shared and key[0] in self._imported:
             return self._imported[key[0]]
@@ -129,7 +160,8 @@ class Loader:
             raise InputError(f"recipes may use {limits.RECIPES_USED} others in all, and {limits.USE_DEPTH} deep")
         self._open.append(key)
         try:
-            recipe = self._compile(path, given, with_steps)
+            mistakes = Mistakes()
+            recipe = self._compile(path, self._read(path, mistakes), given, with_steps, mistakes)
         finally:
             self._open.pop()
         return self._imported.setdefault(key[0], recipe) if may_be_shared else recipe
@@ -153,17 +185,11 @@ class Loader:
             raise InputError(f"{path} is empty", hint="`onnxrecipe new NAME` writes a recipe to start from.")
         if not isinstance(root.value, dict):
             raise root.error("this is not a recipe: it has no `version` and no `steps`")
-        version = root.get("version")
-        if version is not None and type(version.value) is int and version.value > VERSION:
-            raise version.error(
-                f"the recipe is of version {version.value}, and this onnxrecipe reads version {VERSION}",
-                "Upgrade onnxrecipe.",
-            )
-        return root
+        return _of_this_version(root)
 
-    def _compile(self, path: Path, given: Mapping[str, object] | None, with_steps: bool) -> Recipe:
-        mistakes = Mistakes()
-        written = self._read(path, mistakes)
+    def _compile(
+        self, path: Path, written: Item, given: Mapping[str, object] | None, with_steps: bool, mistakes: Mistakes
+    ) -> Recipe:
         header = {"version": Item.of(VERSION, written.place), "steps": Item([], written.place)}
         only_params = replace(
             written, value=header | {key: item for key, item in written.entries().items() if key == "params"}
@@ -190,6 +216,7 @@ class Loader:
         digest = hashlib.sha256(json.dumps([written.plain(), *(each.digest for each in context.used)]).encode())
         hashes = {file: _hash_of(file) for file in dict.fromkeys(scope.files)}
         digest.update(b"".join(hashes[file] for file in scope.files))
+        own_files = scope.files if path is _UNSAVED else [path, *scope.files]
         return Recipe(
             name=root.name("name") or path.stem,
             path=path,
@@ -202,7 +229,8 @@ class Loader:
             tests=tuple(root.listed("tests")),
             strict=root.option("strict", False),
             warnings=list(dict.fromkeys([*scope.warnings, *(line for each in context.used for line in each.warnings)])),
-            files=frozenset({path, *scope.files, *(file for each in context.used for file in each.files)}),
+            files=frozenset({*own_files, *(file for each in context.used for file in each.files)}),
+            pins=frozenset(context.pins).union(*(each.pins for each in context.used)),
             digest=digest.hexdigest(),
         )
 
@@ -230,6 +258,16 @@ class Loader:
                     place = item[key].key_place or item.place
                     entries.append(Entry(key, place, members, when, item.option("repeat", False)))
         return entries
+
+
+def _of_this_version(root: Item) -> Item:
+    version = root.get("version")
+    if version is not None and type(version.value) is int and version.value > VERSION:
+        raise version.error(
+            f"the recipe is of version {version.value}, and this onnxrecipe reads version {VERSION}",
+            "Upgrade onnxrecipe.",
+        )
+    return root
 
 
 def _load_names(root: Item, context: Context, mistakes: Mistakes, is_trusted: bool) -> Mapping[str, Definition]:

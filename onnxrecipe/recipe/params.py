@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onnxrecipe.errors import InputError, Mistakes, Place, one_of
+from onnxrecipe.errors import InputError, Mistakes, Place, gist, one_of
 from onnxrecipe.lang.scope import Origin
 from onnxrecipe.recipe import document
 from onnxrecipe.recipe.document import Item, Json
@@ -69,7 +69,8 @@ class Param:
                 text = re.sub(r"=|:(?=[\[-])|:(?=\w+\s*[,}])", ": ", text)
             return self.accept(document.parse(text, f"--set {self.name}"))
         except InputError as error:
-            error.place = self.place
+            error.details.append(f"in --set {self.name}={gist(str(given)) if given != '' else ''}")
+            error.place = None  # no line of the recipe is at fault
             raise
 
 

@@ -17,6 +17,7 @@ from onnxrecipe.lang.values import Value
 from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.document import Item, Json
 from onnxrecipe.recipe.params import Param
+from onnxrecipe.recipe.repositories import Pin
 from onnxrecipe.rewrite.engine import Attempts
 from onnxrecipe.spec.ops import OpKey
 
@@ -88,6 +89,7 @@ class Recipe:
     strict: bool
     warnings: Sequence[str]  # of what it, or a recipe that it uses, may not mean as it is written
     files: frozenset[Path]  # all that it read
+    pins: frozenset[Pin]  # the repositories that some of those come from
     digest: str  # of its content and theirs; comments, line ends and encoding do not count
 
     @property

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
-from onnxrecipe.diffing.differences import Line
 from onnxrecipe.errors import Place, count, some
 from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.plan import Entry, Recipe
 from onnxrecipe.report.terminal import say, table
 from onnxrecipe.runner import inspecting
 from onnxrecipe.runner.applying import Result
+from onnxrecipe.runner.diffing import Diff
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.runner.testing import Verdict
-from onnxrecipe.runner.verifying import Comparison
-from onnxrecipe.verification.layers import Layer
+from onnxrecipe.runner.verifying import Compared, Comparison
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8
@@ -96,49 +96,47 @@ def _accounted(account: Account) -> None:
 
 
 def _type(tensor: inspecting.Tensor) -> str:
-    shape = tensor["shape"]
+    shape = tensor.shape
     dims = "[...]" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
-    return f"{tensor['dtype'] or '?'}{'' if '(' in str(tensor['dtype']) else dims}"
+    return f"{tensor.dtype or '?'}{'' if '(' in str(tensor.dtype) else dims}"
 
 
 def _node_row(node: inspecting.Node) -> Sequence[str]:
-    name = node["name"] or next((str(tensor["name"]) for tensor in node["outputs"]), "")
-    inputs, outputs = (", ".join(map(_type, side)) for side in (node["inputs"], node["outputs"]))
-    return name, node["op"], outputs, inputs and f"from {inputs}"
+    name = node.name or next((str(tensor.name) for tensor in node.outputs), "")
+    inputs, outputs = (", ".join(map(_type, side)) for side in (node.inputs, node.outputs))
+    return name, node.op, outputs, inputs and f"from {inputs}"
 
 
-def inspected(found: inspecting.Summary) -> None:
+def inspected(found: inspecting.Inspection) -> None:
     say(
         (
-            f"{found['file']}: {found['bytes']:,} bytes, {count(found['node_count'], 'node')}, "
-            f"{count(found['parameters'], 'parameter')}"
+            f"{found.file}: {found.bytes:,} bytes, {count(found.node_count, 'node')}, "
+            f"{count(found.parameters, 'parameter')}"
         ),
         "bold",
     )
-    opsets = ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items())
-    say(
-        f"  IR {found['ir_version']}; opsets {opsets}" + (f"; made by {found['producer']}" if found["producer"] else "")
-    )
-    if found["recipes"]:
-        say(f"  recipes applied: {', '.join(found['recipes'])}")
+    opsets = ", ".join(f"{domain} {version}" for domain, version in found.opsets.items())
+    say(f"  IR {found.ir_version}; opsets {opsets}" + (f"; made by {found.producer}" if found.producer else ""))
+    if found.recipes:
+        say(f"  recipes applied: {', '.join(found.recipes)}")
     sections: dict[str, list[Sequence[str]]] = {
-        "inputs": [(str(tensor["name"]), _type(tensor)) for tensor in found["inputs"]],
-        "outputs": [(str(tensor["name"]), _type(tensor)) for tensor in found["outputs"]],
-        "ops": [(op, f"{number:,}") for op, number in found["ops"].items()],
-        "nodes": [_node_row(node) for node in found.get("nodes", ())],
-        "repairs": [(note,) for note in found["repairs"]],
+        "inputs": [(str(tensor.name), _type(tensor)) for tensor in found.inputs],
+        "outputs": [(str(tensor.name), _type(tensor)) for tensor in found.outputs],
+        "ops": [(op, f"{number:,}") for op, number in found.ops.items()],
+        "nodes": [_node_row(node) for node in found.nodes or ()],
+        "repairs": [(note,) for note in found.repairs],
     }
     for title, rows in sections.items():
         if rows:
             say(title, "bold")
             for line in table(rows):
                 say(line)
-    for index, line in enumerate(found["refusal"]):
+    for index, line in enumerate(found.refusal):
         say(line if index else f"a `shapes` step would refuse this: {line}", None if index else "red")
-    for problem in found["problems"]:
-        what = "shapes contradict each other" if problem["kind"] == "contradiction" else "inference stops"
-        say(f"{what} at node {problem['node']} ({problem['op']}): {problem['reason']}", "yellow")
-        say(f"  its inputs: {problem['inputs']}")
+    for problem in found.problems:
+        what = "shapes contradict each other" if problem.kind == "contradiction" else "inference stops"
+        say(f"{what} at node {problem.node} ({problem.op}): {problem.reason}", "yellow")
+        say(f"  its inputs: {problem.inputs}")
 
 
 def tested(verdict: Verdict) -> None:
@@ -176,26 +174,21 @@ def described(recipe: Recipe) -> None:
     say(f"file: {recipe.path}")
 
 
-def differences(sections: Mapping[str, Sequence[Line]], most: int) -> None:
-    for title, lines in sections.items():
+def differences(found: Diff, most: int) -> None:
+    for title, group in itertools.groupby(found.differences, lambda line: line.section):
+        lines = list(group)
         say(f"{title} ({len(lines):,})", "bold")
         for line in lines[:most]:
             say(f"  {line.sign} {line.text}", {"-": "red", "+": "green"}.get(line.sign))
         if len(lines) > most:
             say(f"  and {len(lines) - most:,} more")
-    say("the models differ" if sections else "the models have the same structure and weights")
+    say("the models have the same structure and weights" if found.same else "the models differ")
 
 
-def _layer_row(layer: Layer) -> Sequence[str]:
+def _layer_row(layer: Compared) -> Sequence[str]:
     if layer.cosine is None or layer.decibels is None:
-        return str(layer.value.name), layer.node, "0" if layer.difference.same else layer.difference.text, "", ""
-    return (
-        str(layer.value.name),
-        layer.node,
-        f"{layer.difference.largest:.3g}",
-        f"{layer.cosine:.6f}",
-        f"{layer.decibels:.1f}",
-    )
+        return layer.name, layer.node, "0" if layer.same else layer.text, "", ""
+    return layer.name, layer.node, f"{layer.largest:.3g}", f"{layer.cosine:.6f}", f"{layer.decibels:.1f}"
 
 
 def compared(comparison: Comparison) -> None:
@@ -205,7 +198,7 @@ def compared(comparison: Comparison) -> None:
         header = ("tensor", "node", "largest error", "cosine", "SNR (dB)")
         lines = table([header, *map(_layer_row, comparison.layers)])
         for line, layer in zip(lines, [None, *comparison.layers], strict=True):
-            say(line, "bold" if layer is None else None if layer.difference.same else "red")
+            say(line, "bold" if layer is None else None if layer.same else "red")
     rows = [(name, "same" if each.same else "DIFFERS", each.text) for name, each in comparison.outputs.items()]
     for line, each in zip(table(rows), comparison.outputs.values(), strict=True):
         say(line, "green" if each.same else "red")

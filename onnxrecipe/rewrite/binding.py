@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from onnxrecipe.analysis import normal_form, settings
 from onnxrecipe.analysis.settings import Stated
-from onnxrecipe.errors import FitError, UndecidedError, count
+from onnxrecipe.errors import FitError, Place, UndecidedError, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.patterns import IGNORED, NodePattern, Operand, Pattern, Step, Through
-from onnxrecipe.lang.tree import Expression, Symbol
+from onnxrecipe.lang.tree import Expression, Literal, Symbol
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import calls, ops
 from onnxrecipe.spec.ops import Op
@@ -58,7 +58,7 @@ class Binding:
         if step.op_symbol:
             new._unify(step.op_symbol, ops.full_name(ops.key_of(node)), node)
         new._outputs(step, node, op)
-        new._inputs(operands, node, op, inputs)
+        new._inputs(operands, node, op, inputs, step.place)
         taken = len(operands) if step.star is None else len(inputs)
         if named or step.rest or node.attributes.data or taken < len(inputs):
             rest = settings.stated(node, op, taken)
@@ -101,7 +101,7 @@ class Binding:
             self._unify(operand.symbol, found, node)
 
     def _inputs(
-        self, operands: Sequence[Operand], node: ir.Node, op: Op | None, inputs: Sequence[ir.Value | None]
+        self, operands: Sequence[Operand], node: ir.Node, op: Op | None, inputs: Sequence[ir.Value | None], place: Place
     ) -> None:
         last = op.input_at(len(operands) - 1) if op and operands else None
         spread = _spread(operands, inputs, exact=last is not None and last.variadic)
@@ -114,6 +114,11 @@ class Binding:
                 raise UnfitError(f"input {position} of {walk.title(node)} is absent; optional(...) allows that")
             if operand.constant and found is not None:
                 self.tests.append(Test(node, None, found, operand.constant, operand.tolerance))
+            elif operand.symbol and isinstance(known := self.values.get(operand.symbol), int | float):
+                wanted = Expression(
+                    operand.symbol.name, place, frozenset(), Literal(known)
+                )  # as a variable of `matches`
+                self.tests.append(Test(node, None, found, wanted, None))
             else:
                 self._unify(operand.symbol, found, node)
 

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
 
 from onnxrecipe.analysis import quantization
-from onnxrecipe.errors import Error, InputError, at, count, guarded, some
+from onnxrecipe.errors import Error, InputError, at, count, some
 from onnxrecipe.files import writing
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import editor, history, serialization, walk
 from onnxrecipe.lowering.account import Account
-from onnxrecipe.recipe.loader import Loader
+from onnxrecipe.recipe.loader import Loader, Reference
 from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
+from onnxrecipe.runner import checking
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.steps import STEPS
 from onnxrecipe.steps.export import formats
-from onnxrecipe.verification import given, validity
+from onnxrecipe.verification import validity
 from onnxrecipe.verification.evidence import Check
 from onnxrecipe.verification.runtime import Runtime
-from onnxrecipe.verification.verifier import Mode, Options, Verifier
+from onnxrecipe.verification.verifier import Options, Verifier
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
 
@@ -62,49 +61,7 @@ class Result:
         return proto
 
 
-def apply(
-    recipe: str | os.PathLike[str],
-    model: str | os.PathLike[str] | onnx.ModelProto,
-    output: str | os.PathLike[str] | None = None,
-    *,
-    params: Mapping[str, object] | None = None,
-    verify: Mode = "rules",
-    dry_run: bool = False,
-    inputs: given.Source | Sequence[given.Source] | None = None,
-    expect: given.Source | Sequence[given.Source] | None = None,
-    strict: bool = False,
-) -> Result:
-    """Apply a recipe, given as a path or a bundled name, to a model. The model is never changed.
-
-    The result goes to `output`; by default, beside a model that is given by its path. For a
-    ModelProto without an `output`, nothing is written: read `Result.model`.
-
-    `inputs` are real inputs of the model, and `expect` inputs and outputs that the result has to reproduce: each an
-    .npz file, a map of arrays by name, or a list of those. With `strict`, a doubt or a missing check is refused.
-
-    Raises FitError if the recipe does not fit the model or a check fails, and InputError for a bad
-    call, recipe or file. Either way, nothing is written.
-    """
-    if verify not in get_args(Mode):
-        raise InputError(f"verify is one of {', '.join(get_args(Mode))}, not {verify!r}")
-    if not isinstance(model, str | os.PathLike | onnx.ModelProto) or not isinstance(recipe, str | os.PathLike):
-        raise InputError("the recipe is a path or a bundled name, and the model is a path or a ModelProto")
-    if not isinstance(params or {}, Mapping):
-        raise InputError("params is a map from names to values")
-    source = model if isinstance(model, onnx.ModelProto) else Path(model)
-    with Runtime() as runtime:
-        if verify != "off":
-            runtime.start()
-        loaded = load_recipe(os.fspath(recipe), params or {}).require_steps()
-        path = source if isinstance(source, Path) else Path("model")
-        [target] = destinations(loaded, [path], None if output is None else os.fspath(output))
-        writes = not dry_run and (output is not None or path is source)
-        options = Options(verify, strict, given.read_all(inputs), given.read_all(expect))
-        with guarded(path):
-            return run(loaded, source, target if writes else None, options, runtime)
-
-
-def load_recipe(reference: str, params: Mapping[str, object] | None) -> Recipe:
+def load_recipe(reference: Reference, params: Mapping[str, object] | None) -> Recipe:
     return Loader(STEPS).load(reference, params)
 
 
@@ -149,26 +106,29 @@ def run(
     runtime: Runtime,
     *,
     other_inputs: Sequence[Path] = (),
+    only_check: bool = False,
     progress: Progress = lambda what, share: None,
 ) -> Result:
-    with _without_collector():
-        progress("reading", None)
-        model = serialization.load(source, recipe.ops)
-        inputs = {*recipe.files, *other_inputs, *options.files}
-        if target is not None:
-            writing.check_destination(target, inputs | model.store.files)
-        with validity.explaining_crashes(model):
-            verifier = Verifier(model, runtime, replace(options, strict=options.strict or recipe.strict))
-            session = Session(model, verifier, on_step=lambda name: progress(name, None))
-            warnings = edit(recipe, session)
-        skeleton = serialization.skeleton(model)
-        if target is not None:
-            files = _files(recipe, session, skeleton, target)
-            for path in files:
-                writing.check_destination(path, inputs | model.store.files)
-            writing.write(files, lambda done, total: progress("writing", done / total))
+    """With `only_check`, the `target` has to hold the result already, and nothing is written."""
+    progress("reading", None)
+    model = serialization.load(source, recipe.ops)
+    inputs = {*recipe.files, *other_inputs, *options.files}
+    if target is not None and not only_check:
+        writing.check_destination(target, inputs | model.store.files)
+    with validity.explaining_crashes(model):
+        verifier = Verifier(model, runtime, replace(options, strict=options.strict or recipe.strict))
+        session = Session(model, verifier, on_step=lambda name: progress(name, None))
+        warnings = edit(recipe, session)
+    skeleton = serialization.skeleton(model)
+    if target is not None and only_check:
+        checking.require_current(_files(recipe, session, skeleton, target), None if _format(recipe) else model)
+    elif target is not None:
+        files = _files(recipe, session, skeleton, target)
+        for path in files:
+            writing.check_destination(path, inputs | model.store.files)
+        writing.write(files, lambda done, total: progress("writing", done / total))
     return Result(
-        output=target,
+        output=None if only_check else target,
         changed=session.changed,
         steps=list(session.results.values()),
         checks=session.verifier.checks,
@@ -201,10 +161,12 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     session.run(recipe.entries)
     editor.drop_imports(model, editor.unused_domains(model) - never_used)
     warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
-    entry = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
+    entry: dict[str, object] = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
     again = any(all(each.get(key) == value for key, value in entry.items()) for each in history.entries(model))
     if session.used:
         entry["uses"] = sorted(session.used)
+    if recipe.pins:
+        entry["git"] = [{"url": pin.shown_url, "rev": pin.rev} for pin in sorted(recipe.pins)]
     if not session.changed and any(log.account and not log.account.found for log in session.logs.values()):
         warnings.append("the recipe changed nothing: the model fits the target as it is")
     elif not session.changed:
@@ -247,7 +209,7 @@ def _files(recipe: Recipe, session: Session, skeleton: bytes, target: Path) -> d
 def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
     """Run the steps, noting each match and miss. An error ends the run, and leaves what was noted so far."""
     model = serialization.load(source, recipe.ops)
-    with Runtime() as runtime, _without_collector():
+    with Runtime() as runtime:
         session = Session(model, Verifier(model, runtime, Options("off")), explain=True)
         try:
             with validity.explaining_crashes(model):
@@ -255,15 +217,3 @@ def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
         except Error as error:
             return session, error
     return session, None
-
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """A large graph is millions of live objects, which Python's collector would scan over and over."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

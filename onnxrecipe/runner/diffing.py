@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
+
 from onnxrecipe.diffing import differences
+from onnxrecipe.diffing.differences import Line
 from onnxrecipe.graph import serialization
 
 
-def diff(first: Path, second: Path) -> dict[str, list[differences.Line]]:
-    return differences.diff(serialization.load(first), serialization.load(second))
+@dataclass(frozen=True)
+class Diff:
+    """What `diff` found."""
+
+    differences: Sequence[Line]
+
+    @property
+    def same(self) -> bool:
+        return not self.differences
+
+
+def diff(first: Path | onnx.ModelProto, second: Path | onnx.ModelProto) -> Diff:
+    return Diff(differences.diff(serialization.load(first), serialization.load(second)))

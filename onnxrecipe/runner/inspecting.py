@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NotRequired, TypedDict
 
+import onnx
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, shapes
@@ -27,20 +29,23 @@ from onnxrecipe.verification import validity
 VERSION = 1
 
 
-class Tensor(TypedDict):
+@dataclass(frozen=True)
+class Tensor:
     name: str | None
     dtype: str | None
     shape: list[int | str | None] | None
 
 
-class Node(TypedDict):
+@dataclass(frozen=True)
+class Node:
     name: str
     op: str
     inputs: list[Tensor]
     outputs: list[Tensor]
 
 
-class Problem(TypedDict):
+@dataclass(frozen=True)
+class Problem:
     kind: str
     node: str
     op: str
@@ -48,10 +53,10 @@ class Problem(TypedDict):
     inputs: str
 
 
-class Summary(TypedDict):
-    """What `inspect --json` prints."""
+@dataclass(frozen=True)
+class Inspection:
+    """What `inspect` found."""
 
-    version: int
     file: str
     bytes: int
     ir_version: int
@@ -66,7 +71,12 @@ class Summary(TypedDict):
     repairs: list[str]
     refusal: list[str]
     problems: list[Problem]
-    nodes: NotRequired[list[Node]]
+    nodes: list[Node] | None  # if they were asked for
+
+
+def as_json(found: Inspection) -> str:
+    fields = {key: value for key, value in asdict(found).items() if value is not None}
+    return json.dumps({"version": VERSION, **fields}, indent=2)
 
 
 def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) -> Request:
@@ -92,48 +102,49 @@ def overrides(inputs: Sequence[str], named: Sequence[str], batch: str | None) ->
         raise InputError(error.message, hint="Write --input x=1,3,224,224, --dim N=1 or --batch 4.") from None
 
 
-def summary(path: Path, request: Request, with_nodes: bool) -> Summary:
+def summary(path: Path | onnx.ModelProto, request: Request, with_nodes: bool) -> Inspection:
     model = serialization.load(path)
     with validity.explaining_crashes(model):
         return _summary(path, model, request, with_nodes)
 
 
-def _summary(path: Path, model: Model, request: Request, with_nodes: bool) -> Summary:
+def _summary(path: Path | onnx.ModelProto, model: Model, request: Request, with_nodes: bool) -> Inspection:
     resized, notes, refusal = bool(request.new_shapes(model)), [], []
     try:
         notes = list(repairs.resize(model, request).notes)
     except FitError as error:
         refusal, model = error.lines(), serialization.load(path)
         repairs.override(model, request.new_shapes(model))
-    found: Summary = {
-        "version": VERSION,
-        "file": str(path),
-        "bytes": sum(file.stat().st_size for file in model.store.files),
-        "ir_version": model.ir.ir_version,
-        "producer": " ".join(filter(None, (model.ir.producer_name, model.ir.producer_version))),
-        "opsets": {domain or "ai.onnx": version for domain, version in model.graph.opset_imports.items()},
-        "inputs": [_tensor(value, shapes.fact(model, value)) for value in model.inputs],
-        "outputs": [_tensor(value, _output_fact(model, value, resized)) for value in model.graph.outputs],
-        "node_count": model.node_count(),
-        "ops": model.op_counts(),
-        "parameters": sum(math.prod(tensor.shape.numpy()) for tensor in constants.all_stored(model)),
-        "recipes": [str(entry.get("name")) for entry in history.entries(model)],
-        "repairs": notes,
-        "refusal": refusal,
-        "problems": _problems(model, resized),
-    }
-    if with_nodes:
-        found["nodes"] = [
-            {
-                "name": node.name or "",
-                "op": ops.full_name(ops.key_of(node)),
-                "inputs": [_tensor(value, shapes.fact(model, value)) for value in node.inputs if value is not None],
-                "outputs": [_tensor(value, shapes.fact(model, value)) for value in node.outputs if value.name],
-            }
-            for node in model.nodes()
-            if node.graph is not None and not model.in_function(node.graph)
-        ]
-    return found
+    return Inspection(
+        file=str(path) if isinstance(path, Path) else "",
+        bytes=sum(file.stat().st_size for file in model.store.files) if isinstance(path, Path) else path.ByteSize(),
+        ir_version=model.ir.ir_version,
+        producer=" ".join(filter(None, (model.ir.producer_name, model.ir.producer_version))),
+        opsets={domain or "ai.onnx": version for domain, version in model.graph.opset_imports.items()},
+        inputs=[_tensor(value, shapes.fact(model, value)) for value in model.inputs],
+        outputs=[_tensor(value, _output_fact(model, value, resized)) for value in model.graph.outputs],
+        node_count=model.node_count(),
+        ops=model.op_counts(),
+        parameters=sum(math.prod(tensor.shape.numpy()) for tensor in constants.all_stored(model)),
+        recipes=[str(entry.get("name")) for entry in history.entries(model)],
+        repairs=notes,
+        refusal=refusal,
+        problems=_problems(model, resized),
+        nodes=_nodes(model) if with_nodes else None,
+    )
+
+
+def _nodes(model: Model) -> list[Node]:
+    return [
+        Node(
+            name=node.name or "",
+            op=ops.full_name(ops.key_of(node)),
+            inputs=[_tensor(value, shapes.fact(model, value)) for value in node.inputs if value is not None],
+            outputs=[_tensor(value, shapes.fact(model, value)) for value in node.outputs if value.name],
+        )
+        for node in model.nodes()
+        if node.graph is not None and not model.in_function(node.graph)
+    ]
 
 
 def around(path: Path, name: str, depth: int) -> str:
@@ -155,11 +166,8 @@ def _output_fact(model: Model, value: ir.Value, resized: bool) -> Fact:
 
 def _tensor(value: ir.Value, fact: Fact) -> Tensor:
     shape = None if fact.shape is None else [dims.plain(dim) for dim in fact.shape]
-    return {
-        "name": value.name,
-        "dtype": str(fact) if fact.container else dtypes.name(fact.dtype) if fact.dtype else None,
-        "shape": shape,
-    }
+    dtype = str(fact) if fact.container else dtypes.name(fact.dtype) if fact.dtype else None
+    return Tensor(value.name, dtype, shape)
 
 
 def _problems(model: Model, resized: bool) -> list[Problem]:
@@ -174,11 +182,5 @@ def _problems(model: Model, resized: bool) -> list[Problem]:
         for kind, reason in (("contradiction", conflict), ("unknown", outcome.gap)):
             if reason and kind not in first:
                 inputs = ", ".join(str(fact) for fact in shapes.inputs_of(model, node) if fact is not None)
-                first[kind] = {
-                    "kind": kind,
-                    "node": walk.title(node),
-                    "op": ops.full_name(ops.key_of(node)),
-                    "reason": reason,
-                    "inputs": inputs,
-                }
+                first[kind] = Problem(kind, walk.title(node), ops.full_name(ops.key_of(node)), reason, inputs)
     return list(first.values())

@@ -13,14 +13,14 @@ import onnx
 
 from onnxrecipe import limits
 from onnxrecipe.analysis import shapes
-from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, at, gist, one_of
+from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, at, gist, guarded, one_of
 from onnxrecipe.graph import serialization
 from onnxrecipe.lang import blocks, guards
 from onnxrecipe.lang.env import Budget, Env
 from onnxrecipe.lang.evaluation import evaluate
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Guard, Symbol
-from onnxrecipe.recipe import loader, parts
+from onnxrecipe.recipe import loader, parts, repositories
 from onnxrecipe.recipe.document import Item, Json
 from onnxrecipe.recipe.plan import Entry, Part, Recipe
 from onnxrecipe.runner import applying
@@ -37,6 +37,7 @@ _DOCUMENT, _RANDOM = Symbol("document"), Symbol("random")
 
 @dataclass(frozen=True)
 class Case:
+    reference: str  # its recipe, as the user has named it
     name: str
     item: Item
     recipe: Recipe  # loaded with the test's parameters
@@ -46,18 +47,38 @@ class Case:
 
 @dataclass
 class Verdict:
+    recipe: str
     name: str
-    place: Place
+    place: Place | None
     failures: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
 
 
-def cases(reference: str) -> list[Case]:
+@dataclass(frozen=True)
+class TestRun:
+    """What `test` found. It counts as true if there were tests, and all passed."""
+
+    __test__ = False  # for pytest
+
+    tests: Sequence[Verdict]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.tests) and not any(verdict.failures for verdict in self.tests)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def cases(reference: loader.Reference) -> list[Case]:
     """Load a recipe and its tests, which finds every mistake that needs no model."""
     recipe, mistakes, found = applying.load_recipe(reference, None), Mistakes(), []
+    title = reference if isinstance(reference, str) else recipe.name
     for number, item in enumerate(recipe.tests, 1):
         with mistakes.catch(), at(item.place):
-            loaded = applying.load_recipe(reference, loader.written_in(recipe.path.parent, item.entries("with")))
+            values = loader.written_in(recipe.path.parent, item.entries("with"))
+            needs_values = values or any(param.default is None for param in recipe.params.values())
+            loaded = applying.load_recipe(reference, values) if needs_values else recipe
             where = parts.guards(
                 item.listed("expect") and item["expect"].listed("where"),
                 loaded.scope.plus([_DOCUMENT]),
@@ -70,7 +91,7 @@ def cases(reference: str) -> list[Case]:
                 name = (item.name("name") or item.name("rule") or f"test {number}") + (
                     f" (opset {opset})" if len(opset_items) > 1 else ""
                 )
-                found.append(Case(name, item, loaded, _model(item, recipe.path.parent, opset), where))
+                found.append(Case(title, name, item, loaded, _model(item, recipe.path.parent, opset), where))
     mistakes.raise_all()
     return found
 
@@ -103,7 +124,7 @@ def _check_op_names(test: Item, recipe: Recipe) -> None:
 def _model(test: Item, folder: Path, opset: int) -> Path | onnx.ModelProto:
     item = test["model"]
     if "=>" not in item.text:
-        return folder / item.text.strip()
+        return repositories.confined(folder, item.text.strip())
     header = (
         ""
         if item.text.lstrip().startswith("<")
@@ -152,7 +173,13 @@ def _add_weights(test: Item, proto: onnx.ModelProto) -> None:
 
 
 def run(case: Case, runtime: Runtime) -> Verdict:
-    verdict, expect = (Verdict(case.name, case.item.place), case.item.get("expect") or Item({}, case.item.place))
+    with guarded(case.name):
+        return _verdict(case, runtime)
+
+
+def _verdict(case: Case, runtime: Runtime) -> Verdict:
+    verdict = Verdict(case.reference, case.name, case.item.place)
+    expect = case.item.get("expect") or Item({}, case.item.place)
     refusal = expect.option("refused", False)
     try:
         model = serialization.load(case.model, case.recipe.ops)

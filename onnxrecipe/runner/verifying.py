@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants
@@ -22,33 +23,67 @@ from onnxrecipe.verification.layers import Counterparts, Layer
 from onnxrecipe.verification.models import Pair, Subject
 from onnxrecipe.verification.runtime import MISSING, Feed, RunError, Runtime
 
+Source = Path | onnx.ModelProto
+
 _WORST_LAYERS = 10  # that are shown unasked, if the results differ
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One tensor of the first model, against its counterpart."""
+
+    name: str
+    same: bool
+    largest: float  # difference
+    text: str
+    node: str = ""  # the last three are known for a layer
+    cosine: float | None = None
+    decibels: float | None = None  # the signal-to-noise ratio
 
 
 @dataclass
 class Comparison:
+    """What `verify` found. It counts as true if the results are the same."""
+
     inputs: list[str]
-    outputs: dict[str, Difference]
+    outputs: dict[str, Compared]
     notes: list[str] = field(default_factory=list)
-    layers: list[Layer] | None = None
+    layers: list[Compared] | None = None
     divergence: str | None = None
 
     @property
     def same(self) -> bool:
-        return all(difference.same for difference in self.outputs.values())
+        return all(each.same for each in self.outputs.values())
+
+    def __bool__(self) -> bool:
+        return self.same
 
 
-def verify(first: Path, second: Path, inputs: Sequence[Path], tolerance: float | None, all_layers: bool) -> Comparison:
+def _compared(name: str, difference: Difference) -> Compared:
+    return Compared(name, difference.same, difference.largest, difference.text)
+
+
+def _of_layer(layer: Layer) -> Compared:
+    plain = _compared(str(layer.value.name), layer.difference)
+    return replace(plain, node=layer.node, cosine=layer.cosine, decibels=layer.decibels)
+
+
+def verify(
+    first: Source, second: Source, inputs: Sequence[given.Arrays], tolerance: float | None, all_layers: bool
+) -> Comparison:
     with Runtime() as runtime:
         if not runtime.available:
             raise InputError(f"nothing was checked: {MISSING}")
         runtime.start()
-        a, b = (Subject(serialization.load(path), runtime, str(path)) for path in (first, second))
+        a, b = (
+            Subject(serialization.load(source), runtime, str(source) if isinstance(source, Path) else title)
+            for source, title in ((first, "the first model"), (second, "the second model"))
+        )
         if _is_part_of(a, b) and not _is_part_of(b, a):
             a, b = b, a
         is_cut = _is_part_of(b, a) and (a.inputs.keys(), a.outputs.keys()) != (b.inputs.keys(), b.outputs.keys())
         renamed = {} if is_cut else _by_position(a.inputs, b.inputs) | _by_position(a.outputs, b.outputs)
-        pair = Pair(a, b, renamed, [each.case(a.inputs) for each in given.read_all(inputs)])
+        pair = Pair(a, b, renamed, [each.case(a.inputs) for each in inputs])
         try:
             return (_compare_cut if is_cut else _compare_whole)(pair, tolerance, all_layers)
         except (UndecidedError, ChangedError, RunError) as error:
@@ -71,7 +106,9 @@ def _compare_whole(pair: Pair, tolerance: float | None, all_layers: bool) -> Com
     pair.common_inputs()
     runs = pair.original_runs(seeded=not pair.real)
     outcomes = list(pair.compare(runs, tolerance))
-    outputs = {name: worst(each.difference for each in outcomes if each.name == name) for name in a.outputs}
+    outputs = {
+        name: _compared(name, worst(each.difference for each in outcomes if each.name == name)) for name in a.outputs
+    }
     cases = [case for case, _ in runs]
     result = Comparison(_shown(cases if pair.real else cases[:1]), outputs)
     wrong = [a.outputs[name] for name, difference in outputs.items() if not difference.same]
@@ -82,8 +119,8 @@ def _compare_whole(pair: Pair, tolerance: float | None, all_layers: bool) -> Com
         f'"{old}" is compared with "{new}", which stands in its place' for old, new in pair.renamed.items()
     ]
     ours = {pair.renamed.get(name, name): name for name in a.outputs}
-    outputs |= {old: _only_in(a) for new, old in ours.items() if new not in b.outputs}
-    outputs |= {name: _only_in(b) for name in b.outputs if name not in ours}
+    outputs |= {old: _only_in(a, old) for new, old in ours.items() if new not in b.outputs}
+    outputs |= {name: _only_in(b, name) for name in b.outputs if name not in ours}
     if a.is_random or b.is_random:
         result.notes.append("the model is random; both ran with one seed")
     return result
@@ -105,7 +142,7 @@ def _compare_cut(pair: Pair, tolerance: float | None, all_layers: bool) -> Compa
         part.run_all(fed)  # to say why
         raise UndecidedError(f"{whole.title} does not run")
     result = Comparison(
-        _shown(cases if pair.real else cases[:1]), {str(each.value.name): each.difference for each in found}
+        _shown(cases if pair.real else cases[:1]), {str(each.value.name): _of_layer(each) for each in found}
     )
     result.notes.append(
         f"{part.title} is taken for a part of {whole.title}, and compared by the tensors that they share"
@@ -118,8 +155,8 @@ def _compare_cut(pair: Pair, tolerance: float | None, all_layers: bool) -> Compa
     return result
 
 
-def _only_in(subject: Subject) -> Difference:
-    return Difference(False, np.inf, f"only {subject.title} has it")
+def _only_in(subject: Subject, name: str) -> Compared:
+    return Compared(name, False, np.inf, f"only {subject.title} has it")
 
 
 def _shown(cases: Sequence[Case]) -> list[str]:
@@ -153,6 +190,6 @@ def _add_layers(result: Comparison, pair: Pair, found: list[Layer], wrong: Seque
     first = next((each for each in found if each.value not in agreeing and each.value.producer() in suspects), None)
     if first:
         result.divergence = f'"{first.value.name}", from node {first.node}: {first.difference.text}'
-    result.layers = found if every else layers.largest_losses(found, _WORST_LAYERS)
+    result.layers = list(map(_of_layer, found if every else layers.largest_losses(found, _WORST_LAYERS)))
     if len(result.layers) < len(found):
         result.notes.append(f"the table has the layers that lose most accuracy; --layers shows all {len(found):,}")

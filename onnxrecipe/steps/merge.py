@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxrecipe.errors import at
 from onnxrecipe.files import reading
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import serialization
@@ -13,6 +14,8 @@ from onnxrecipe.graph.effects import (
     Effect,
 )
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.scope import Origin
+from onnxrecipe.recipe import repositories
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
@@ -21,13 +24,19 @@ from onnxrecipe.transforms import merging
 
 
 def load(item: Item, context: Context) -> Step:
-    path = context.scope.folder / item["model"].text
+    # A fetched recipe stays in its repository, unless the user or a recipe of theirs has chosen the model.
+    folder, origin = context.scope.folder, item["model"].origin
+    is_free = origin is Origin.USER or (isinstance(origin, Path) and repositories.root_of(origin) is None)
+    locate = Path.joinpath if is_free else repositories.confined
+    with at(item["model"].place):
+        path = locate(folder, item["model"].text)
     if not item["model"].given and not path.is_file():
         raise item["model"].error(f'there is no file "{item["model"].text}" beside the recipe')
     if path.is_file():
         store = Store()
         reading.read(path, store)
-        context.scope.files.extend(sorted(store.files))  # so that the recipe's hash covers the model
+        with at(item["model"].place):  # so that the recipe's hash covers the model
+            context.scope.files.extend(locate(folder, file) for file in sorted(store.files))
     connect = {name: each.text for name, each in item.entries("connect").items()} if item.get("connect") else None
     return Merge(path, connect, item.option("position") == "before", item.name("prefix") or f"{path.stem}/")
 

@@ -88,7 +88,7 @@ class Trial:
         tolerance = Tolerance(self._usual, replacement.effect.tolerance)
         steps = (judging.quantization_step(model, value) for value in results[0])
         tolerances = {name: replace(tolerance, step=step) for name, step in zip(names, steps, strict=True)}
-        # No closure here may hold `self`: the collector is off, so a cycle would keep the new weights in memory.
+        # No closure here may hold `self`: a cycle would keep the new weights in memory until the next collection.
         self._run_before, self._run_after = (
             _runner(runtime, side, self._fixed, names) for side in (self.before, self.after)
         )

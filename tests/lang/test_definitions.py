@@ -283,3 +283,9 @@ def test_an_import_names_its_mistakes_and_cycles(cli):
 def test_the_bundled_definitions_are_listed_and_sound(cli):
     assert cli("check", "spellings").status == 0
     assert "Half(x)" in cli("list", "spellings").out
+
+
+def test_a_variable_that_holds_a_number_is_that_constant_in_matches():
+    model = graph("g (float[2] x) => (float[2] y) <float two = {2}> { a = Mul(x, two) y = Relu(a) }")
+    steps = [rule("y = Relu(a)", "y = Abs(a)", let=f"k = {k}", where="matches(a, Mul(_, k))") for k in (2, 3)]
+    assert [ops(apply(each, model))[-1] for each in steps] == ["Abs", "Relu"]

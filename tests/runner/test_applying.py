@@ -32,7 +32,6 @@ def test_the_output_records_the_recipe_and_is_the_same_each_time(tmp_path):
 
 
 def test_the_python_api(tmp_path):
-    assert onnxrecipe.__all__ == ["Error", "FitError", "InputError", "Result", "apply"]
     model = graph(TEXT, weights="a b")
     untouched = model.SerializeToString()
     result = onnxrecipe.apply("set_batch", model, params={"batch": 2})

@@ -159,7 +159,13 @@ def _repeat(env: Env, x: Value, times: Value, axis: Value = 0) -> Array:
 def _take(env: Env, x: Value, indices: Value, axis: Value = 0) -> Array:
     picks, along = env.array(indices), integer(env, axis)
     stored = constants.stored(env.model, x) if isinstance(x, ir.Value) else None
-    if stored is not None and env.model.store.blob(stored) and picks.size and picks.dtype.kind in "iu":
+    if (
+        isinstance(x, ir.Value)
+        and stored is not None
+        and env.model.store.blob(stored)
+        and picks.size
+        and picks.dtype.kind in "iu"
+    ):
         first, last = int(picks.min()), int(picks.max())
         if 0 <= first <= last < stored.shape.numpy()[along]:  # so a large weight can be read a part at a time
             env.budget.allow_for(x, stored.size)

@@ -1,0 +1,93 @@
+"""Recipes from git: what pins a repository, where its files are kept, and that its recipes stay inside it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from onnxrecipe.errors import InputError, gist
+from onnxrecipe.recipe.document import Item
+
+_HOST = r"(\w[\w.~%+:-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"  # neither part can begin as an option of ssh does
+_URL = re.compile(rf"(https|ssh)://{_HOST}(:\d+)?/\S+|file:///.+|\w[\w.-]*@\w[\w.-]*:[\w~/][^\s:]*")
+_COMMIT = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+
+
+def _cache() -> Path:
+    return (platformdirs.user_cache_path("onnxrecipe", appauthor=False) / "git").resolve()
+
+
+@dataclass(frozen=True, order=True)
+class Pin:
+    """A repository at one revision."""
+
+    url: str
+    rev: str
+
+    @property
+    def is_commit(self) -> bool:
+        return bool(_COMMIT.fullmatch(self.rev))
+
+    @property
+    def shown_url(self) -> str:
+        """Without a token or a password."""
+        return re.sub(r"^https://[^/]*@", "https://", re.sub(r"^(ssh://[^/:]*):[^/]*@", r"\1@", self.url))
+
+    @property
+    def folder(self) -> Path:
+        """Where its files are, once it has been fetched."""
+        name = re.sub(r"[^\w-]", "_", re.split("[/:]", self.url.rstrip("/"))[-1].removesuffix(".git"), flags=re.ASCII)
+        return _cache() / f"{name[:40]}-{hashlib.sha256(self.shown_url.encode()).hexdigest()[:12]}" / self.rev
+
+
+Fetch = Callable[[Pin], None]
+
+
+def open_pin(item: Item, outer: Pin | None, fetch: Fetch | None) -> Pin:
+    """The repository that `{git, rev}` names, in a recipe that comes from `outer`. Only `fetch` can get it."""
+    url, rev = item["git"], item["rev"]
+    if not _URL.fullmatch(url.text) or not url.text.isprintable():
+        hint = "Write https://HOST/PATH, ssh://HOST/PATH, USER@HOST:PATH or file:///PATH."
+        raise url.error(f'"{gist(url.text)}" is not an https, ssh or file URL', hint)
+    if outer and url.text.startswith("file:") and not outer.url.startswith("file:"):
+        raise url.error("a recipe from another machine cannot name a repository on this one")
+    pin = Pin(url.text, rev.text.lower() if _COMMIT.fullmatch(rev.text) else rev.text)
+    try:
+        if fetch:
+            fetch(pin)
+    except InputError as error:
+        error.place = error.place or rev.place
+        raise
+    if not pin.is_commit:
+        hint = "For a branch or a tag, `onnxrecipe fetch RECIPE` prints the hash to paste."
+        raise rev.error(f'only a full commit hash pins a recipe, and "{rev.text}" is none', hint)
+    if not pin.folder.is_dir():
+        hint = "Run `onnxrecipe fetch RECIPE` once. No other command uses the network."
+        raise url.error(f"{pin.shown_url} has not been fetched at {pin.rev[:12]}", hint)
+    return pin
+
+
+def root_of(path: Path) -> Path | None:
+    """The folder of the fetched repository that holds `path`, if one does."""
+    cache = _cache()
+    parts = path.relative_to(cache).parts if path.is_relative_to(cache) else ()
+    return cache.joinpath(*parts[:2]) if len(parts) >= 2 else None
+
+
+def confined(folder: Path, name: str | Path) -> Path:
+    """The file that a recipe in `folder` names. From a fetched repository, neither `..` nor a symlink leads out."""
+    root = root_of(folder)
+    if root is None:
+        return folder / name
+    try:
+        path = (folder / name).resolve()
+    except (OSError, RuntimeError, ValueError):  # a loop of symlinks, or a name that no file can have
+        raise InputError(f'"{name}" cannot be read') from None
+    if not path.is_relative_to(root):
+        raise InputError(f'"{name}" lies outside the repository, and a fetched recipe can read only its own')
+    return path

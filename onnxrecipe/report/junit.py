@@ -1,0 +1,41 @@
+"""`test --junit`: the verdicts as JUnit XML, which CI systems show."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from onnxrecipe.files import writing
+from onnxrecipe.report.terminal import safe
+from onnxrecipe.runner.testing import Verdict
+
+_NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")  # beside what is unsafe in a terminal
+
+
+def write(path: Path, verdicts: Sequence[Verdict]) -> None:
+    root = ElementTree.Element("testsuites", name="onnxrecipe", attrib=_counts(verdicts))
+    for recipe, group in itertools.groupby(verdicts, lambda verdict: verdict.recipe):
+        own = list(group)
+        suite = ElementTree.SubElement(root, "testsuite", name=_text([recipe]), attrib=_counts(own))
+        for verdict in own:
+            case = ElementTree.SubElement(suite, "testcase", classname=_text([recipe]), name=_text([verdict.name]))
+            if verdict.place:
+                case.attrib |= {"file": _text([verdict.place.file]), "line": str(verdict.place.line)}
+            if verdict.failures:
+                failure = ElementTree.SubElement(case, "failure", message=_text(verdict.failures[:1]))
+                failure.text = _text(verdict.failures)
+            if verdict.unchecked:
+                ElementTree.SubElement(case, "system-out").text = _text(verdict.unchecked)
+    ElementTree.indent(root)
+    writing.write({path: [ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"]})
+
+
+def _counts(verdicts: Sequence[Verdict]) -> dict[str, str]:
+    return {"tests": str(len(verdicts)), "failures": str(sum(bool(each.failures) for each in verdicts)), "errors": "0"}
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join(_NOT_IN_XML.sub("\ufffd", safe(line)) for line in lines)
