@@ -45,6 +45,8 @@ def evaluate(model: Model, node: ir.Node, inputs: Sequence[object]) -> list[obje
     results = _ask_reference(model, node, call, inputs)
     for index, (array, fact) in enumerate(zip(results, outcome.outputs, strict=False)):
         if isinstance(array, np.ndarray | np.generic) and fact.dtype:
+            if array.dtype.names:  # how onnx 1.18 marks bits that stand for a type that numpy lacks
+                raise UndecidedError(f"{walk.title(node)} cannot be evaluated by onnx {onnx.__version__}")
             results[index] = np.asarray(array).astype(fact.dtype.numpy(), copy=False)
             if fact.is_static and array.shape != fact.shape:
                 raise UndecidedError(f"{walk.title(node)} cannot be evaluated reliably")

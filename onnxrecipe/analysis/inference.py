@@ -234,6 +234,8 @@ class Inference:
             typed = call.op.outputs and call.op.inputs and call.op.outputs[0].type_name == call.op.inputs[0].type_name
             dtype = inputs[0].dtype if typed and inputs and inputs[0] else None
             return Outcome([Fact(dtype), *results[1:]][: call.outputs], conflict=str(conflict))
+        if call.op.base in ("LessOrEqual", "GreaterOrEqual"):  # onnx 1.18 infers nothing for these
+            results = [Fact(ir.DataType.BOOL)]
         if shapes is not None:
             padded = [*map(tuple, shapes), *[None] * call.outputs]
             results = [fact._replace(shape=shape) for fact, shape in zip(results, padded, strict=False)]

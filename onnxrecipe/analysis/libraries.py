@@ -16,6 +16,7 @@ import sympy
 
 from onnxrecipe.analysis.shape_rules import ConflictError
 from onnxrecipe.errors import gist
+from onnxrecipe.files import protos
 from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
@@ -83,7 +84,7 @@ def _ask_onnx(
             call.op.schema,
             node,
             {name: fact.to_proto(names) for name, fact in given.items()},
-            {name: onnx.numpy_helper.from_array(fact.array()) for name, fact in given.items() if fact.is_concrete},
+            {name: protos.from_array(fact.array()) for name, fact in given.items() if fact.is_concrete},
             opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
         )
     except ONNX_ERRORS as error:

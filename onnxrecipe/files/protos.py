@@ -1,10 +1,27 @@
-"""Finds the graphs and the tensors of a ModelProto, wherever they lie."""
+"""Finds the graphs and the tensors of a ModelProto, wherever they lie, and turns arrays into tensors and back."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
+import onnx_ir as ir
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_helper
+
+from onnxrecipe.spec import dtypes
+from onnxrecipe.spec.dtypes import Array
+
+
+def from_array(array: Array, name: str | None = None) -> TensorProto:
+    """onnx-ir does it for the types that numpy lacks, such as bfloat16, which onnx 1.18 holds in another way."""
+    if dtypes.of(array) in dtypes.IN_NUMPY:
+        return numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array, name)
+    return ir.serde.serialize_tensor(ir.Tensor(array, name=name))
+
+
+def to_array(tensor: TensorProto) -> Array:
+    if tensor.data_type in dtypes.IN_NUMPY:
+        return numpy_helper.to_array(tensor)
+    return ir.serde.deserialize_tensor(tensor).numpy()
 
 
 def parts(model: ModelProto) -> tuple[list[GraphProto | FunctionProto], list[AttributeProto]]:

@@ -116,12 +116,12 @@ class Store:
         blob = self.blob(tensor)
         try:
             if blob is None:
-                array = onnx.numpy_helper.to_array(ir.serde.serialize_tensor(tensor))
+                array = protos.to_array(ir.serde.serialize_tensor(tensor))
             elif tensor.dtype.bitwidth % 8 == 0:
                 array = np.frombuffer(blob.read(), tensor.dtype.numpy()).reshape(tensor.shape.numpy())
             else:
                 packed = onnx.TensorProto(data_type=tensor.dtype, dims=tensor.shape.numpy(), raw_data=blob.read())
-                array = onnx.numpy_helper.to_array(packed)
+                array = protos.to_array(packed)
         except (ValueError, TypeError) as error:
             raise InputError(f'the data of tensor "{tensor.name}" is damaged: {gist(error)}') from None
         array.flags.writeable = False
@@ -149,7 +149,7 @@ class Store:
         dtype = dtypes.of(array)
         if dtype != ir.DataType.STRING and dtype.bitwidth % 8 == 0 and array.nbytes >= wire.LARGE:
             return self.tensor_of_slices(dtype, array.shape, [array])
-        proto = onnx.numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array)
+        proto = protos.from_array(array)
         if len(data := proto.raw_data) >= wire.LARGE:
             return self._lazy(dtype, array.shape, [np.frombuffer(data, np.uint8)])
         return ir.serde.deserialize_tensor(proto)

@@ -16,7 +16,7 @@ class Header:
 
     def __init__(self, proto: onnx.ModelProto) -> None:
         self._metadata_order = {entry.key: index for index, entry in enumerate(proto.metadata_props)}
-        self._empty = {field.name: value for field, value in proto.ListFields() if not value and not field.is_repeated}
+        self._empty = {field.name: value for field, value in proto.ListFields() if value in ("", 0)}
         self._had_to_list = proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
         weights = {weight.name for weight in proto.graph.initializer}
         self._inputs = {info.name: info for info in proto.graph.input}

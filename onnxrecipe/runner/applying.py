@@ -23,6 +23,7 @@ from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.runner import checking
 from onnxrecipe.runner.session import Session, StepResult
+from onnxrecipe.spec import ops
 from onnxrecipe.steps import STEPS
 from onnxrecipe.steps.export import formats
 from onnxrecipe.verification import validity
@@ -161,6 +162,11 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     session.run(recipe.entries)
     editor.drop_imports(model, editor.unused_domains(model) - never_used)
     warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
+    if (opset := model.opset() or 0) > ops.latest_opset():
+        warnings.append(
+            f"the model has opset {opset}, and onnx {onnx.__version__} knows only up to {ops.latest_opset()}, so its "
+            "ops were read as they were then. Upgrade onnx, if you can"
+        )
     entry: dict[str, object] = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
     again = any(all(each.get(key) == value for key, value in entry.items()) for each in history.entries(model))
     if session.used:

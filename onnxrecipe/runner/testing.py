@@ -14,6 +14,7 @@ import onnx
 from onnxrecipe import limits
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, at, gist, guarded, one_of
+from onnxrecipe.files import protos
 from onnxrecipe.graph import serialization
 from onnxrecipe.lang import blocks, guards
 from onnxrecipe.lang.env import Budget, Env
@@ -25,7 +26,7 @@ from onnxrecipe.recipe.document import Item, Json
 from onnxrecipe.recipe.plan import Entry, Part, Recipe
 from onnxrecipe.runner import applying
 from onnxrecipe.runner.session import Session
-from onnxrecipe.spec import dims, dtypes, literals, opsets
+from onnxrecipe.spec import dims, dtypes, literals, ops, opsets
 from onnxrecipe.verification import models
 from onnxrecipe.verification.compare import MODEL, Tolerance, compare
 from onnxrecipe.verification.runtime import MISSING, RunError, Runtime
@@ -168,27 +169,27 @@ def _add_weights(test: Item, proto: onnx.ModelProto) -> None:
             array = np.broadcast_to(literals.convert(literals.as_array(computed), fact.dtype), fact.shape or ())
         except (FitError, ValueError) as error:
             raise item.error(f'cannot make the weight "{name}": {getattr(error, "message", error)}') from None
-        proto.graph.initializer.append(onnx.numpy_helper.from_array(array.copy(), name))
+        proto.graph.initializer.append(protos.from_array(array.copy(), name))
         proto.graph.input.remove(inputs[name])
 
 
 def run(case: Case, runtime: Runtime) -> Verdict:
-    with guarded(case.name):
-        return _verdict(case, runtime)
-
-
-def _verdict(case: Case, runtime: Runtime) -> Verdict:
     verdict = Verdict(case.reference, case.name, case.item.place)
     expect = case.item.get("expect") or Item({}, case.item.place)
     refusal = expect.option("refused", False)
+    imports = () if isinstance(case.model, Path) else case.model.opset_import
+    if (opset := next((each.version for each in imports if not each.domain), 0)) > ops.latest_opset():
+        verdict.unchecked.append(f"not checked: onnx {onnx.__version__} does not know opset {opset}")
+        return verdict
     try:
-        model = serialization.load(case.model, case.recipe.ops)
-        session = Session(model, Verifier(model, runtime, Options("full", case.recipe.strict)))
-        warnings = applying.edit(case.recipe, session)
-        if refusal is False:
-            verdict.failures += _failures(case, expect, session, verdict)
-        else:
-            verdict.failures.append("the model was not refused")
+        with guarded(case.name):
+            model = serialization.load(case.model, case.recipe.ops)
+            session = Session(model, Verifier(model, runtime, Options("full", case.recipe.strict)))
+            warnings = applying.edit(case.recipe, session)
+            if refusal is False:
+                verdict.failures += _failures(case, expect, session, verdict)
+            else:
+                verdict.failures.append("the model was not refused")
         verdict.unchecked += [check.line for check in session.verifier.checks if check.is_weak]
         if not isinstance(case.model, Path):  # a model that is written for the test has no excuse
             verdict.failures += warnings.of_input

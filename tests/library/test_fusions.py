@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import SHARED, assert_close, bundled, graph, needs_shared, op_counts, run
+from support import SHARED, assert_close, bundled, feed, graph, needs_shared, op_counts, run
 
 FUSED = {"fuse_rmsnorm": "RMSNormalization", "fuse_rotary": "RotaryEmbedding", "fuse_attention": "Attention"}
 
@@ -55,3 +55,14 @@ def test_a_row_that_is_masked_with_the_lowest_float_keeps_its_result(kind, dtype
     inputs = {"x": np.ones([1, 1, 2, 2], dtype), "mask": np.full([1, 1, 1, 2], np.finfo(dtype).min)}
     assert op_counts(after)["Attention"] == 1
     assert_close(run(after, inputs), [inputs["x"]], 1e-2)
+
+
+def test_a_row_that_sdpa_masks_throughout_gives_zeros():
+    """Not among the recipe's own tests: onnxruntime 1.26 gives the mean there, and the fusion is rightly refused."""
+    before = graph("""g (float[N,2,T,4] q, float[N,2,4,S] k, float[N,2,S,4] v, bool[N,1,1,S] keep) => (float[N,2,T,4] y)
+        <float zero = {0}, float never = {-inf}> {
+        scores = MatMul(q, k)  mask = Where(keep, zero, never)  masked = Add(scores, mask)  p = Softmax(masked)
+        undefined = IsNaN(p)  shares = Where(undefined, zero, p)  y = MatMul(shares, v) }""")
+    after = bundled("fuse_attention", before).model
+    assert (op_counts(after)["Attention"], op_counts(after)["Where"]) == (1, 0)
+    assert not run(after, feed(before) | {"keep": np.zeros([2, 1, 1, 2], bool)})[0].any()
