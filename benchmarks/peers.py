@@ -1,5 +1,6 @@
-"""The scripts that onnxrecipe is measured against: `python benchmarks/peers.py NAME INPUT OUTPUT`."""
+"""The scripts that onnxrecipe is measured against: `python benchmarks/peers.py PEER [RULE] INPUT OUTPUT`."""
 
+import math
 import sys
 
 
@@ -17,14 +18,20 @@ def graphsurgeon(source, target):
     onnx.save(gs.export_onnx(graph.cleanup().toposort()), target)
 
 
-def onnxscript(source, target):
-    """Turn each Neg of a Sub into the opposite Sub."""
+def onnxscript(name, source, target):
     import onnx_ir as ir
     from onnxscript.rewriter import pattern
 
-    rule = pattern.RewriteRule(lambda op, a, b: op.Neg(op.Sub(a, b)), lambda op, a, b: op.Sub(b, a))
+    rules = {
+        "neg-sub": (lambda op, a, b: op.Neg(op.Sub(a, b)), lambda op, a, b: op.Sub(b, a)),
+        "hardswish": (
+            lambda op, x: op.Mul(x, op.HardSigmoid(x, _outputs=["gate"])),
+            lambda op, x, **_: op.HardSwish(x),
+            lambda context, gate, **_: math.isclose(gate.producer().attributes["alpha"].value, 1 / 6, rel_tol=1e-3),
+        ),
+    }
     model = ir.load(source)
-    pattern.RewriteRuleSet([rule]).apply_to_model(model)
+    assert pattern.RewriteRuleSet([pattern.RewriteRule(*rules[name])]).apply_to_model(model)
     ir.save(model, target)
 
 

@@ -1,10 +1,10 @@
 """Times whole commands beside their peers, and prints the tables of docs/performance.md.
 
     pip install ".[bench]"
-    python benchmarks/run.py [start] [weights] [memory] [nodes] [growth] [targets] [simplify] [--models FOLDER]
+    python benchmarks/run.py [start] [weights] [memory] [nodes] [growth] [targets] [simplify] [--models FILE...]
 
 It needs Linux or macOS, 7 GB of memory (for a peer) and 4 GB in the temporary folder. `simplify`
-downloads two models from huggingface.co, and also takes those in FOLDER. `memory` takes the YOLOX there.
+downloads two models from huggingface.co, and also takes the FILEs. `memory` takes the YOLOX among them.
 """
 
 import argparse
@@ -21,7 +21,15 @@ HERE = Path(__file__).parent
 OURS, SLIM = (Path(sys.executable).with_name(name) for name in ("onnxrecipe", "onnxslim"))
 PEER = [sys.executable, HERE / "peers.py"]
 RELU = "{match: y = Relu(x), replace: 'y = Max(x, 0)', expect: 1}"
-NEG_SUB = "{match: 'y = Neg(Sub(a, b))', replace: 'y = Sub(b, a)', expect: {min: 1}}"
+# Each rule, and the two nodes of a block that it matches.
+RULES = {
+    "neg-sub": ("y = Neg(Sub(a, b))", "y = Sub(b, a)", "b{i} = Sub(a{i}, t{i}) c{i} = Neg(b{i})"),
+    "hardswish": (
+        "y = Mul(x, HardSigmoid(x, alpha=approx(0.1666667)))",
+        "y = HardSwish(x)",
+        "b{i} = HardSigmoid<alpha=0.16666667>(a{i}) c{i} = Mul(a{i}, b{i})",
+    ),
+}
 
 
 def measure(commands, runs, output=None, exit_status=0):
@@ -92,14 +100,15 @@ def start(folder, _):
 
 def weights(folder, _):
     model, out = folder / "big.onnx", folder / "out.onnx"
-    lines = [f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(24)] + ["t25 = Relu(t24)"]
-    elsewhere(make, model, lines, 4096, 24)
-    commands = {
-        "onnxrecipe": [OURS, "apply", recipe(folder, RELU), model, "-o", out],
-        "GraphSurgeon": [*PEER, "graphsurgeon", model, out],
-        "cp": ["cp", model, out],
-    }
-    show(f"One edit to a {model.stat().st_size / 1e9:.1f} GB file", measure(commands, 3, out))
+    for number, width in ((24, 4096), (96, 2048)):
+        lines = [f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(number)]
+        elsewhere(make, model, [*lines, f"t{number + 1} = Relu(t{number})"], width, number)
+        commands = {
+            "onnxrecipe": [OURS, "apply", recipe(folder, RELU), model, "-o", out],
+            "GraphSurgeon": [*PEER, "graphsurgeon", model, out],
+            "cp": ["cp", model, out],
+        }
+        show(f"One edit to {model.stat().st_size / 1e9:.1f} GB in {number} weights", measure(commands, 3, out))
 
 
 def memory(folder, extra):
@@ -110,7 +119,7 @@ def memory(folder, extra):
         f"`{name}`, 16 weights of 64 MiB": [OURS, "apply", name, model, "-o", out]
         for name in ("fold_batchnorm", "float16")
     }
-    for detector in extra.glob("yolox*.onnx") if extra else ():
+    for detector in (path for path in extra if path.name.startswith("yolox")):
         batched = folder / "batched.onnx"
         subprocess.run([OURS, "apply", "set_batch", detector, "--set", "batch=8", "-o", batched], capture_output=True)
         commands["`float16`, YOLOX at batch 8"] = [OURS, "apply", "float16", batched, "-o", out]
@@ -137,16 +146,17 @@ def growth(folder, _):
 
 
 def nodes(folder, _):
-    commands, out = {}, folder / "out.onnx"
-    for size in (10_000, 100_000):
-        model = folder / f"{size}.onnx"
-        lines = [
-            f"a{i} = Tanh(t{i}) b{i} = Sub(a{i}, t{i}) c{i} = Neg(b{i}) t{i + 1} = Relu(c{i})" for i in range(size // 4)
-        ]
-        elsewhere(make, model, lines, 8)
-        commands[f"onnxrecipe, {size:,} nodes"] = [OURS, "apply", recipe(folder, NEG_SUB), model, "-o", out]
-        commands[f"onnxscript, {size:,} nodes"] = [*PEER, "onnxscript", model, out]
-    show("One match in four nodes", measure(commands, 3))
+    model, out = folder / "m.onnx", folder / "out.onnx"
+    for name, (match, replace, pair) in RULES.items():
+        path = recipe(folder, f"{{match: '{match}', replace: '{replace}', expect: {{min: 1}}}}")
+        block = f"a{{i}} = Tanh(t{{i}}) {pair} t{{j}} = Relu(c{{i}})"
+        for size in (10_000, 100_000):
+            elsewhere(make, model, [block.format(i=i, j=i + 1) for i in range(size // 4)], 8)
+            commands = {
+                "onnxrecipe": [OURS, "apply", path, model, "-o", out],
+                "onnxscript": [*PEER, "onnxscript", name, model, out],
+            }
+            show(f"{name}, {size:,} nodes", measure(commands, 3))
 
 
 def targets(folder, _):
@@ -166,28 +176,33 @@ def targets(folder, _):
 def simplify(folder, extra):
     from huggingface_hub import hf_hub_download
 
-    models = {path.stem: path for path in sorted(extra.glob("*.onnx"))} if extra else {}
+    models = {path.stem: path for path in extra}
     models["MiniLM"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     models["Piper"] = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
-    print("\n| Model | nodes | after `simplify` | after onnxslim | seconds | onnxslim's |\n|---|--:|--:|--:|--:|--:|")
+    print("\n| Model | nodes | after `simplify` | after onnxslim | seconds | with `--verify off` | onnxslim's |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    ratios = []
     for name, path in models.items():
         ours, theirs = folder / "ours.onnx", folder / "theirs.onnx"
+        command = [OURS, "apply", "simplify", path, "-o", ours]
+        commands = {"simplify": command, "off": [*command, "--verify", "off"], "onnxslim": [SLIM, path, theirs]}
         try:
-            times = measure(
-                {"simplify": [OURS, "apply", "simplify", path, "-o", ours], "onnxslim": [SLIM, path, theirs]}, 1
-            )
+            seconds = [each for each, _ in measure(commands, 3).values()]
         except SystemExit as failure:
             print(f"| {name} | {failure} |")
             continue
         counts = " | ".join(f"{elsewhere(count_nodes, each):,}" for each in (path, ours, theirs))
-        print(f"| {name} | {counts} | {times['simplify'][0]:.1f} | {times['onnxslim'][0]:.1f} |", flush=True)
+        print(f"| {name} | {counts} | {' | '.join(f'{each:.2f}' for each in seconds)} |", flush=True)
+        ratios.append([each / seconds[-1] for each in seconds[:2]])
+    checked, unchecked = map(statistics.median, zip(*ratios, strict=True))
+    print(f"\nThe median of {len(ratios)} ratios to onnxslim: {checked:.2f}, and {unchecked:.2f} with --verify off.")
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (start, weights, memory, nodes, growth, targets, simplify)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--models", type=Path)
+    parser.add_argument("--models", type=Path, nargs="*", default=[])
     options = parser.parse_args()
     for part in options.parts:
         with tempfile.TemporaryDirectory() as temporary:

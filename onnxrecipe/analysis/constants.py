@@ -73,7 +73,7 @@ def dtypes_of(nodes: Iterable[ir.Node], weights: Iterable[ir.Value]) -> set[ir.D
     found: set[ir.DataType | None] = {value.const_value.dtype for value in weights if value.const_value is not None}
     for attribute in (each for node in nodes if not node.domain for each in node.attributes.data.values()):
         if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-            found.add(attribute.as_tensor().dtype)
+            found.add(literals.tensor_of(attribute).dtype)
         elif attribute.name in ops.TYPE_ATTRIBUTES and attribute.value in list(ir.DataType):
             found.add(ir.DataType(attribute.value) or None)
     return found
@@ -128,21 +128,22 @@ class _Constants(Cache):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._known: dict[ir.Value, bool] = {}
-        self._arrays: dict[ir.Value, Array] = {}
+        self._stored: dict[ir.Value, Array] = {}  # the values of small initializers
+        self._computed: dict[ir.Value, Array] = {}  # and those of other small constants
 
     def notice(self, entries: Sequence[Entry]) -> None:
         if any(event is Event.MEANING for event, _ in entries):
-            self._known, self._arrays = {}, {}
+            self._known, self._stored, self._computed = {}, {}, {}
         edited = (subject for event, subject in entries if event is Event.CHANGED)
         stack = [each for subject in edited for each in _tensors(subject) if each in self._known]
-        seen: set[ir.Value] = set()
         while stack:
             value = stack.pop()
             was, now = self._known[value], self._judge(value)
             self._known[value] = now
-            self._arrays.pop(value, None)
-            if was != now or (now and value not in seen):  # a constant that stays one may have other values
-                seen.add(value)
+            self._stored.pop(value, None)
+            if was:  # its values may be others now, and so may those of any constant that is computed from it
+                self._computed.clear()
+            if was != now:
                 stack += [each for node in value.consumers() for each in node.outputs if each in self._known]
 
     def is_const(self, value: ir.Value) -> bool:
@@ -166,15 +167,17 @@ class _Constants(Cache):
         )
 
     def read(self, value: ir.Value) -> Array:
-        model = self.model
+        model, kept = self.model, self._stored if value.producer() is None else self._computed
+        if value in kept:
+            return kept[value]
         computed: dict[ir.Value, object] = {}
 
         def get(each: ir.Value) -> object:
-            if each in self._arrays:
-                return self._arrays[each]
+            if each in self._computed:
+                return self._computed[each]
             return computed[each] if each in computed else self._load(each)
 
-        for node in walk.upstream([value], lambda each: each in self._arrays or stored(model, each) is not None):
+        for node in walk.upstream([value], lambda each: each in self._computed or stored(model, each) is not None):
             results = evaluation.evaluate(model, node, [None if each is None else get(each) for each in node.inputs])
             computed.update(zip(node.outputs, results, strict=False))
         array = get(value)
@@ -182,7 +185,7 @@ class _Constants(Cache):
             raise UndecidedError(f'"{value.name}" is not a tensor')
         array.flags.writeable = False
         if array.size <= _CACHED_ELEMENTS:
-            self._arrays[value] = array
+            kept[value] = array
         return array
 
     def _load(self, value: ir.Value) -> Array:

@@ -88,7 +88,7 @@ def apply(
     with Runtime() as runtime:
         if verify != Verify.off:
             runtime.start()  # its imports run beside ours
-        from onnxrecipe.report import files, text
+        from onnxrecipe.report import text
         from onnxrecipe.runner import applying
         from onnxrecipe.verification import given, verifier
 
@@ -96,6 +96,8 @@ def apply(
         targets = applying.destinations(loaded, models, output)
         options = verifier.Options(verify.value, strict, given.read_all(inputs), given.read_all(expect))
         if report:
+            from onnxrecipe.report import files
+
             files.check_destination(report, {*loaded.files, *models, *targets, *options.files})
         outcomes: list[tuple[Path, applying.Result | Error]] = []
         for model, target in zip(models, targets, strict=True):

@@ -59,10 +59,17 @@ def lift(data: Buffer, mark: Callable[[TensorProto, int, int, int], None]) -> by
         if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
             return None
         mark(tensor, field.number, field.body, length)
+        _release(data)
         return [tensor.SerializeToString()]
 
     pieces = _edit_tensors(data, "model", 0, len(data), lambda start, end: end - start > LARGE, edit, 0)
     return b"".join(pieces) if pieces else data[:]
+
+
+def _release(data: Buffer) -> None:
+    """To read a few bytes of a mapped file, the system may map 2 MiB. Over many weights, that adds up."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
 
 
 def fill(

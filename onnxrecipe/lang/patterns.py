@@ -109,6 +109,13 @@ class Plan:
         assert isinstance(self.steps[0], NodePattern)
         return self.steps[0]
 
+    @cached_property
+    def feeders(self) -> list[frozenset[str]]:
+        """For each operand of the root that a node of the pattern makes, the op types that this may have."""
+        operands = {each.symbol for each in self.root.inputs if not each.optional and not each.starred}
+        makers = (step for step in self.steps[1:] if isinstance(step, NodePattern) and step.ops)
+        return [frozenset(name for _, name in step.ops) for step in makers if not operands.isdisjoint(step.assigns)]
+
     def all_steps(self) -> Iterator[Step]:
         for step in self.steps:
             yield step

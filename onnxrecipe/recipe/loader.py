@@ -194,7 +194,8 @@ class Loader:
         only_params = replace(
             written, value=header | {key: item for key, item in written.entries().items() if key == "params"}
         )
-        declared = params.declared(_validated(only_params, mistakes), mistakes)
+        is_sound = _is_bundled(path) and given is not None  # its tests have seen to that; `check` looks again
+        declared = params.declared(only_params if is_sound else _validated(only_params, mistakes), mistakes)
         if declared.keys() != written.entries("params").keys():
             mistakes.raise_all()  # or each use of the parameter would be reported too
         with mistakes.catch():
@@ -204,12 +205,13 @@ class Loader:
                 for key, item in written.entries().items()
                 if key in ("import", "ops", "steps")
             }
-            root = _validated(replace(written, value=written.value | live), mistakes)
+            root = replace(written, value=written.value | live)
+            root = root if is_sound and not given else _validated(root, mistakes)
             origins = {name: item.origin for name, item in values.items() if item.origin}
             plain = {name: item.plain() for name, item in values.items()}
             scope = Scope(plain, origins, matches=conditions.matches, folder=path.parent)
             context = Context(self, scope)
-            own = _load_names(root, context, mistakes, is_trusted=_is_bundled(path) and len(self._open) > 1)
+            own = _load_names(root, context, mistakes, is_trusted=is_sound)
             entries = self._entries(root, context, mistakes) if with_steps else []
         mistakes.raise_all()
 

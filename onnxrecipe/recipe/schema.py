@@ -6,13 +6,14 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple, cast
-
-import jsonschema
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from onnxrecipe import bundle
 from onnxrecipe.errors import InputError, closest, gist, one_of
 from onnxrecipe.recipe.document import Item
+
+if TYPE_CHECKING:
+    import jsonschema
 
 _TYPE_WORDS = {
     "object": "a map",
@@ -35,6 +36,8 @@ class Violation(NamedTuple):
 
 @cache
 def _validator() -> jsonschema.protocols.Validator:
+    import jsonschema  # slow to import, and a bundled recipe may not need it
+
     schema = json.loads(bundle.SCHEMA.read_bytes())
     base = jsonschema.Draft7Validator
     whole = base.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 2.0 is no dim

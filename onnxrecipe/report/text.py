@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from onnxrecipe.errors import Place, count, some
-from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.plan import Entry, Recipe
 from onnxrecipe.report.terminal import say, table
-from onnxrecipe.runner import inspecting
-from onnxrecipe.runner.applying import Result
-from onnxrecipe.runner.diffing import Diff
-from onnxrecipe.runner.session import Session, StepResult
-from onnxrecipe.runner.testing import Verdict
-from onnxrecipe.runner.verifying import Compared, Comparison
+
+if TYPE_CHECKING:  # so that one command does not import all the others
+    from onnxrecipe.lowering.account import Account
+    from onnxrecipe.runner import inspecting
+    from onnxrecipe.runner.applying import Result
+    from onnxrecipe.runner.diffing import Diff
+    from onnxrecipe.runner.session import Session, StepResult
+    from onnxrecipe.runner.testing import Verdict
+    from onnxrecipe.runner.verifying import Compared, Comparison
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8

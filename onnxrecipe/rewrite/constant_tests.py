@@ -12,6 +12,8 @@ from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import dims, dtypes, facts, literals
 from onnxrecipe.spec.dtypes import Array
 
+_ABOVE_ROUNDING = 1e-6  # to float32
+
 
 def objection(model: Model, node: ir.Node, found: Value, wanted: Value, tolerance: float | None) -> str | None:
     """None if `found` is what the pattern wants; or else the end of a sentence about it."""
@@ -19,6 +21,8 @@ def objection(model: Model, node: ir.Node, found: Value, wanted: Value, toleranc
         return None if found is wanted else f"is {'absent' if found is None else show(found)}, not {show(wanted)}"
     if isinstance(wanted, str) and isinstance(found, int):  # a type, as in Cast(x, to="float32")
         wanted = int(dtypes.BY_NAME[wanted]) if wanted in dtypes.BY_NAME else wanted
+    if _is_plainly_equal(found, wanted, tolerance):
+        return None
     if isinstance(wanted, list) and any(map(dims.is_symbolic, wanted)):
         return f"is not {show(wanted)}"
     expected = literals.as_array(constants.read(model, wanted) if isinstance(wanted, ir.Value) else wanted)
@@ -37,6 +41,15 @@ def objection(model: Model, node: ir.Node, found: Value, wanted: Value, toleranc
         if actual.shape != expected.shape and not (actual.size == 1 and not expected.ndim):
             return f"is {show(found)}, not {show(wanted)}"
     return None if _equal(actual, expected, tolerance) else f"is {show(actual)}, not {show(wanted)}"
+
+
+def _is_plainly_equal(found: Value, wanted: Value, tolerance: float | None) -> bool:
+    """Settles most attributes without numpy, which is slow on a few numbers. A "no" is looked into further."""
+    if isinstance(found, float) and isinstance(wanted, float) and tolerance:
+        return abs(found - wanted) <= tolerance / 2 * abs(wanted) and tolerance >= _ABOVE_ROUNDING
+    if isinstance(found, list) and isinstance(wanted, list):
+        return all(type(each) is int for each in (*found, *wanted)) and found == wanted
+    return isinstance(found, int | float | str) and type(found) is type(wanted) and found == wanted
 
 
 def _acts_as_scalar(model: Model, node: ir.Node, value: ir.Value) -> bool:

@@ -93,6 +93,8 @@ class _Rewriter:
         return [node for node in found if not keys or (node.domain, node.op_type) in keys]
 
     def _try(self, node: ir.Node) -> bool:
+        if not self.attempts.lists_misses and self.search.matcher.is_hopeless(node):
+            return False
         nearest: Miss | None = None
         for attempt in self.search.at(node):
             try:

@@ -66,6 +66,11 @@ class Matcher:
         keys = self.pattern.last_ops
         return self.model.nodes_of(keys) if keys else list(self.model.nodes())
 
+    def is_hopeless(self, node: ir.Node) -> bool:
+        """Tells most misses by the ops right before the node, in a fraction of the time that finding a reason takes."""
+        before = {maker.op_type for value in node.inputs if value is not None and (maker := value.producer())}
+        return all(any(map(before.isdisjoint, plan.feeders)) for plan in self.pattern.plans)
+
     def attempts(self, node: ir.Node) -> Iterator[Match | Miss]:
         search = _Search(self, node)
         for plan in self.pattern.plans:

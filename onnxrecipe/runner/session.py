@@ -46,6 +46,8 @@ class Session:
         self.last_change: Place | None = None
         self.used: set[str] = set()  # the other recipes that have run
         self._on_step = on_step
+        self._interface = _interface(model)
+        self._idle: dict[tuple[Entry, int], int] = {}  # the journal's length when a step last changed nothing
         self._strict = False  # whether a strict recipe is running
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
@@ -119,7 +121,9 @@ class Session:
             self._result(entry),
             self.logs.setdefault(entry, Log(self.explain, self.verifier.peaks)),
         )
-        edits, nodes, interface = len(model.journal), model.node_count(), _interface(model)
+        edits, nodes, interface = len(model.journal), model.node_count(), self._interface
+        if self._idle.get((entry, id(step))) == edits:
+            return  # in a repeating step, it has found nothing to do in this very model
         if self._on_step:
             self._on_step(entry.rule or entry.key)
         model.journal.place = entry.place
@@ -138,7 +142,10 @@ class Session:
         self._add_uses(entry, log.account.uses if log.account else (), nodes)
         if model.journal.since(edits):
             result.changed, self.last_change = True, entry.place
-            result.interface += _differences(interface, _interface(model))
+            self._interface = _interface(model)
+            result.interface += _differences(interface, self._interface)
+        else:
+            self._idle[entry, id(step)] = edits
 
     def _add_uses(self, entry: Entry, uses: Sequence[Use], nodes: int) -> None:
         """A line for each rule that a lowering has used. They took turns, so the counts are as if each ran alone."""

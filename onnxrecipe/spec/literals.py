@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -90,10 +91,15 @@ def attribute(
     return ir.Attr(name, kind, items[0] if single else items)
 
 
+def tensor_of(attribute: ir.Attr) -> ir.TensorProtocol:
+    """As `as_tensor`, whose test against a protocol takes as long as all else that is done to a Constant node."""
+    return cast("ir.TensorProtocol", attribute.value)
+
+
 def of_constant_node(attributes: Mapping[str, ir.Attr]) -> Array | ir.TensorProtocol:
     for name, each in attributes.items():
         if name.removesuffix("s") in _CONSTANT_TYPES:
             return np.array(each.value, _CONSTANT_TYPES[name.removesuffix("s")])
         if each.type == _Kind.TENSOR:
-            return each.as_tensor()
+            return tensor_of(each)
     raise FitError("a Constant node of the model has no value")

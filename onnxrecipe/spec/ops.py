@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -177,6 +177,11 @@ def names(domain: str) -> list[str]:
 
 def shortest(value: float) -> float:
     """The shortest decimal that is the same float32, so that an attribute saved as 0.01 reads 0.01."""
+    return _shortest(value) if value else float(value)  # the cache would take -0.0 for 0.0
+
+
+@lru_cache(1024)
+def _shortest(value: float) -> float:
     return float(str(np.float32(value)))
 
 

@@ -1,50 +1,21 @@
 """One file for each step. Its `load` turns the YAML into a `Step`, whose `run` is one call of a transform."""
 
-from onnxrecipe.recipe.loader import LoadStep
-from onnxrecipe.steps import (
-    annotate,
-    append,
-    export,
-    expose,
-    extract,
-    fold,
-    freeze,
-    inline,
-    merge,
-    metadata,
-    opset,
-    precision,
-    prepend,
-    rename,
-    require,
-    rewrite,
-    shapes,
-    target,
-    unroll,
-    use,
-    weights,
-)
+import importlib
+from collections.abc import Sequence
+from functools import partial
 
-STEPS: dict[str, LoadStep] = {
-    "annotate": annotate.load,
-    "append": append.load,
-    "export": export.load,
-    "expose": expose.load,
-    "extract": extract.load,
-    "fold": fold.load,
-    "freeze": freeze.load,
-    "inline": inline.load,
-    "merge": merge.load,
-    "metadata": metadata.load,
-    "opset": opset.load,
-    "precision": precision.load,
-    "prepend": prepend.load,
-    "rename": rename.load,
-    "require": require.load,
-    "rewrite": rewrite.load,
-    "shapes": shapes.load,
-    "target": target.load,
-    "unroll": unroll.load,
-    "use": use.load,
-    "weights": weights.load,
-}
+from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.loader import Context, LoadStep
+from onnxrecipe.recipe.plan import Part, Step
+
+_NAMES = """annotate append export expose extract fold freeze inline merge metadata opset precision prepend rename
+    require rewrite shapes target unroll use weights"""
+
+
+def _load(name: str, item: Item, context: Context) -> Step | Sequence[Part]:
+    """A step is imported when a recipe has it. Together, they would add a tenth of a second to each command."""
+    load: LoadStep = importlib.import_module(f"{__name__}.{name}").load
+    return load(item, context)
+
+
+STEPS: dict[str, LoadStep] = {name: partial(_load, name) for name in _NAMES.split()}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,6 +14,7 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.errors import InputError
 from onnxrecipe.files import protos, writing
+from onnxrecipe.files.sources import InputFile
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import serialization, stash, walk
 from onnxrecipe.graph.model import Declaration, Model
@@ -22,9 +22,10 @@ from onnxrecipe.spec import dtypes, ops, opsets
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import lowering
 from onnxrecipe.verification.lowering import Lowering
-from onnxrecipe.verification.runtime import Datum, Engine, Feed, Job, RunError, Runtime
+from onnxrecipe.verification.runtime import Datum, Engine, Feed, Job, RunError, Runtime, Source
+from onnxrecipe.verification.worker import Stored
 
-_THROUGH_THE_PIPE = 16 << 20  # bytes of weights; more go into a file, which the engine can map
+_THROUGH_THE_PIPE = 16 << 20  # bytes of weights; more are read from files
 _WIDELY_RUN = 21  # an opset. A later one is declared only where an op needs it, since onnxruntime lags behind onnx.
 _AS_FLOAT = " as float32"
 
@@ -87,19 +88,42 @@ class Runnable:
         return own | {name: np.asarray(feed[original], np.float32) for name, original in widened.items()}
 
 
-def _source(build: Callable[[bool], onnx.ModelProto], store: Store, runtime: Runtime, spell_out: bool) -> bytes | Path:
+def _source(build: Callable[[bool], onnx.ModelProto], store: Store, runtime: Runtime, spell_out: bool) -> Source:
     proto = build(spell_out)
+    weights: dict[str, Stored] = {}
     skeleton = proto.SerializeToString()
     lazy = map(store.blob, protos.tensors(proto)) if store.marker.encode() in skeleton else ()
-    if sum(len(blob) for blob in lazy if blob) <= _THROUGH_THE_PIPE:
-        return store.inlined(skeleton, _THROUGH_THE_PIPE + 1)
+    size = sum(len(blob) for blob in lazy if blob)
+    if size > _THROUGH_THE_PIPE:
+        proto = onnx.ModelProto.FromString(skeleton)
+        weights, saved = _take_out_weights(proto.graph, store)
+        skeleton, size = proto.SerializeToString(), size - saved
+    if size <= _THROUGH_THE_PIPE:
+        return Source(store.inlined(skeleton, _THROUGH_THE_PIPE + 1), weights)
     path = runtime.folder / "model.onnx"
     try:
         writing.write(writing.model_files(skeleton, store, path, split=True))
     except InputError as error:  # a check that cannot be made for want of room must not pass as "not checked"
         error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
         raise
-    return path
+    return Source(path, weights)
+
+
+def _take_out_weights(proto: onnx.GraphProto, store: Store) -> tuple[dict[str, Stored], int]:
+    """Large weights that lie in the user's files become inputs, so that nothing has to be copied for the engine.
+
+    Returns where they lie, and how many bytes they have.
+    """
+    weights, saved, listed = {}, 0, {info.name for info in proto.input}
+    for index, tensor in reversed(list(enumerate(proto.initializer))):
+        blob, dtype = store.blob(tensor), ir.DataType(tensor.data_type)
+        if blob and isinstance(blob.source, InputFile) and not blob.is_setting and dtype in dtypes.IN_NUMPY:
+            weights[tensor.name] = str(blob.source.path), blob.offset, dtype.numpy().str, tuple(tensor.dims)
+            saved += blob.length
+            if tensor.name not in listed:
+                proto.input.append(onnx.helper.make_tensor_value_info(tensor.name, dtype, tensor.dims))
+            del proto.initializer[index]
+    return weights, saved
 
 
 def _misleads_reference(proto: onnx.ModelProto) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, gist
@@ -52,11 +52,16 @@ class RunError(Exception):
         return self.loading or self.timed_out
 
 
+class Source(NamedTuple):
+    model: bytes | Path
+    weights: Mapping[str, worker.Stored]  # further inputs, which the worker reads by itself
+
+
 @dataclass(frozen=True)
 class Job:
     """A model for an engine."""
 
-    source: Callable[[], bytes | Path]  # asked for whenever the worker does not hold the model
+    source: Callable[[], Source]  # asked for whenever the worker does not hold the model
     engine: Engine
     key: int = field(default_factory=lambda: next(_keys))
 
@@ -100,11 +105,11 @@ class Runtime:
 
         For the outputs at the positions in `peaks`, only the largest finite magnitude comes back.
         """
-        source = None if job.key in self._loaded else job.source()
+        source, weights = (None, {}) if job.key in self._loaded else job.source()
         seconds = limits.RUNTIME_SECONDS / (_SHORTER if job.engine == "reference" else 1)
         seconds /= _SHORTER**self._timeouts
         model = str(source) if isinstance(source, Path) else source
-        reply = self._ask((job.key, model, job.engine, list(feeds), list(peaks)), seconds)
+        reply = self._ask((job.key, model, weights, job.engine, list(feeds), list(peaks)), seconds)
 
         def failure(message: str, loading: bool) -> RunError:
             unsupported = job.engine == "reference" or bool(_UNSUPPORTED.search(message))
@@ -112,7 +117,7 @@ class Runtime:
 
         if isinstance(reply, str):
             raise failure(reply, loading=True)
-        if isinstance(source, bytes):
+        if isinstance(source, bytes) and not weights:
             self._loaded.append(job.key)
         return [failure(each, loading=False) if isinstance(each, str) else each for each in reply]
 

@@ -1,13 +1,14 @@
 """Runs models in a process of its own, so that a crash or an endless loop there is only a message.
 
 It is started as a script and imports nothing of the package, which keeps its start short. A request is a key, the
-model (its bytes, its path, or None if this key was sent before), the engine, the feeds, and the positions of the
-outputs of which only the peak is wanted. The reply is a text if the model does not load; or else, for each feed, its
-outputs or a text.
+model (its bytes, its path, or None if this key was sent before), where the weights lie that it takes as inputs, the
+engine, the feeds, and the positions of the outputs of which only the peak is wanted. The reply is a text if the model
+does not load; or else, for each feed, its outputs or a text.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import queue
@@ -18,6 +19,7 @@ from typing import Any
 
 KEPT = 2  # models that stay loaded: a match before and after
 Run = Callable[[Mapping[str, object]], list[Any]]
+Stored = tuple[str, int, str, tuple[int, ...]]  # a file, and the offset, type and shape of an array in it
 
 
 def main() -> None:
@@ -56,17 +58,30 @@ def _listen(requests: queue.SimpleQueue[Any]) -> None:
 
 
 def _answer(
-    loaded: dict[int, Run], key: int, model: bytes | str | None, engine: str, feeds: list[Any], peaks: list[int]
+    loaded: dict[int, Run],
+    key: int,
+    model: bytes | str | None,
+    weights: Mapping[str, Stored],
+    engine: str,
+    feeds: list[Any],
+    peaks: list[int],
 ) -> object:
     try:
         run = loaded[key] if model is None else _ENGINES[engine](model)
+        arrays = {name: _read(*stored) for name, stored in weights.items()} if feeds else {}
     except Exception as error:  # the engines' errors share no base class
         return str(error) or type(error).__name__
-    if isinstance(model, bytes):
+    if isinstance(model, bytes) and not weights:
         loaded[key] = run
         for old in list(loaded)[:-KEPT]:
             del loaded[old]
-    return [_outputs(run, feed, peaks) for feed in feeds]
+    return [_outputs(run, {**feed, **arrays}, peaks) for feed in feeds]
+
+
+def _read(path: str, offset: int, dtype: str, shape: tuple[int, ...]) -> object:
+    import numpy as np
+
+    return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape)
 
 
 def _outputs(run: Run, feed: Mapping[str, object], peaks: list[int]) -> object:
