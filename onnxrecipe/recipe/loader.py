@@ -34,6 +34,7 @@ class Context:
 
     loader: Loader
     scope: Scope
+    is_trusted: bool  # a bundled recipe as its tests have it, so there is no mistake to find in it
     used: list[Recipe] = field(default_factory=list)
     pins: set[Pin] = field(default_factory=set)
 
@@ -210,8 +211,8 @@ class Loader:
             origins = {name: item.origin for name, item in values.items() if item.origin}
             plain = {name: item.plain() for name, item in values.items()}
             scope = Scope(plain, origins, matches=conditions.matches, folder=path.parent)
-            context = Context(self, scope)
-            own = _load_names(root, context, mistakes, is_trusted=is_sound)
+            context = Context(self, scope, is_trusted=is_sound and not given)
+            own = _load_names(root, context, mistakes)
             entries = self._entries(root, context, mistakes) if with_steps else []
         mistakes.raise_all()
 
@@ -272,11 +273,11 @@ def _of_this_version(root: Item) -> Item:
     return root
 
 
-def _load_names(root: Item, context: Context, mistakes: Mistakes, is_trusted: bool) -> Mapping[str, Definition]:
+def _load_names(root: Item, context: Context, mistakes: Mistakes) -> Mapping[str, Definition]:
     """`import`, `define`, `let` and `ops`. Returns the recipe's own definitions.
 
     What is wrong with an import or a `def` stops the load, or each use would be reported too. Checking the definitions
-    that nothing uses takes time, which is saved for a file that `is_trusted`.
+    that nothing uses takes time, which is saved for a trusted file.
     """
     own: Mapping[str, Definition] = {}
     imports = Mistakes()
@@ -288,7 +289,7 @@ def _load_names(root: Item, context: Context, mistakes: Mistakes, is_trusted: bo
         blocks.add_recipe_let(let.source, context.scope)
     declarations.declare(root, context.scope, mistakes)
     with mistakes.catch():
-        definitions.check(() if is_trusted else own.values())
+        definitions.check(() if context.is_trusted else own.values())
     return own
 
 

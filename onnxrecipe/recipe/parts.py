@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from onnxrecipe.errors import FitError, InputError, Mistakes, Place, count
 from onnxrecipe.graph.effects import ChangedResults, Effect, KeptResults, MovedResults
 from onnxrecipe.lang import blocks, expansion, tree
+from onnxrecipe.lang.patterns import Pattern
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Block, Expression, Guard, Let
 from onnxrecipe.recipe.document import Item
@@ -56,11 +57,10 @@ def let(item: Item | None, scope: Scope, into: Let, mistakes: Mistakes) -> Scope
     return scope.plus(into.needs, let=into)
 
 
-def query(item: Item, scope: Scope, mistakes: Mistakes) -> tuple[Query | None, Scope]:
+def query(item: Item, scope: Scope, mistakes: Mistakes, pattern: Pattern | None = None) -> tuple[Query | None, Scope]:
     """`match`, `let` and `where`, and the scope after them. There is no query if the pattern has a mistake."""
-    pattern = None
     with mistakes.catch():
-        pattern = expansion.pattern(item["match"].source, scope)
+        pattern = pattern or expansion.pattern(item["match"].source, scope)
     if pattern is None:
         scope = scope.plus(blocks.stand_ins(item["match"].source))
     else:

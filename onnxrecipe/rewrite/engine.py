@@ -11,8 +11,10 @@ from onnxrecipe.errors import Error, FitError, NodeError
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.lang.env import Budget
+from onnxrecipe.lang.patterns import Pattern
 from onnxrecipe.rewrite import obstacles, replacing
-from onnxrecipe.rewrite.matcher import Miss
+from onnxrecipe.rewrite.matcher import Matcher, Miss
 from onnxrecipe.rewrite.picture import Picture, picture
 from onnxrecipe.rewrite.rule import Found, Rule, Search
 from onnxrecipe.transforms import duplicates
@@ -32,6 +34,13 @@ class Attempts:
     skipped: list[Error] = field(default_factory=list)  # all conditions held, yet the replacement was undecided
     picture: Picture | None = None  # of the first match
     changed_interface: bool = False
+
+
+def occurs(model: Model, pattern: Pattern) -> bool:
+    """Whether the pattern has a match, whatever a rule's conditions would say."""
+    matcher = Matcher(model, pattern, Budget.for_step(model))
+    nodes = (node for node in matcher.candidates() if not matcher.is_hopeless(node))
+    return any(not isinstance(attempt, Miss) for node in nodes for attempt in matcher.attempts(node))
 
 
 def applies(model: Model, rule: Rule) -> bool:

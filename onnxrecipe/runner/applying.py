@@ -21,11 +21,10 @@ from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.loader import Loader, Reference
 from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
-from onnxrecipe.runner import checking
+from onnxrecipe.runner import checking, formats
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.spec import ops
 from onnxrecipe.steps import STEPS
-from onnxrecipe.steps.export import formats
 from onnxrecipe.verification import validity
 from onnxrecipe.verification.evidence import Check
 from onnxrecipe.verification.runtime import Runtime

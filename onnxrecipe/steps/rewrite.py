@@ -13,7 +13,8 @@ from onnxrecipe.graph.effects import (
     KeptResults,
 )
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang.patterns import NodePattern
+from onnxrecipe.lang import expansion
+from onnxrecipe.lang.patterns import NodePattern, Pattern
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
@@ -30,17 +31,39 @@ def load(item: Item, context: Context) -> Sequence[Part]:
     mistakes, entries = Mistakes(), []
     for each in item.listed():
         with mistakes.catch():
-            rule, needed = _rule(each, context.scope), each.load("opset", opset.load, context)
+            rule, needed = _Compiled(each, context), each.load("opset", opset.load, context)
             steps: list[Step] = [_ConvertFor(rule, needed)] if needed else []
             steps.append(Rewrite(rule, parts.Expectation.load(each.get("expect")), needed.version if needed else 0))
-            entries.append(Entry("rewrite", rule.place, steps, rule=rule.id))
+            entries.append(Entry("rewrite", each.place, steps, rule=_name(each, rule.pattern)))
     mistakes.raise_all()
     return entries
 
 
-def _rule(item: Item, scope: Scope) -> Rule:
+class _Compiled:
+    """Most rules of a bundled recipe find nothing in a given model. So only their patterns are compiled at once."""
+
+    def __init__(self, item: Item, context: Context) -> None:
+        self._item, self._scope = item, context.scope
+        self._rule = None if context.is_trusted else _rule(item, context.scope, None)
+        self.pattern = self._rule.query.pattern if self._rule else expansion.pattern(item["match"].source, self._scope)
+
+    @property
+    def rule(self) -> Rule:
+        self._rule = self._rule or _rule(self._item, self._scope, self.pattern)
+        return self._rule
+
+    def may_apply(self, model: Model) -> bool:
+        return self._rule is not None or engine.occurs(model, self.pattern)
+
+
+def _name(item: Item, pattern: Pattern) -> str:
+    nodes = [step for step in pattern.plans[0].all_steps() if isinstance(step, NodePattern)]
+    return item.name("id") or "-".join(dict.fromkeys(node.ops[0][1] for node in reversed(nodes) if node.ops)) or "any"
+
+
+def _rule(item: Item, scope: Scope, pattern: Pattern | None) -> Rule:
     mistakes = Mistakes()
-    query, scope = parts.query(item, scope, mistakes)
+    query, scope = parts.query(item, scope, mistakes, pattern)
     replacement = parts.block(item["replace"], scope, mistakes)
     mistakes.raise_all()
     assert query is not None
@@ -53,9 +76,7 @@ def _rule(item: Item, scope: Scope) -> Rule:
         if each.text not in results:
             mistakes.add(each.error(f'"{each.text}" is not a result of the pattern', one_of(each.text, results)))
     mistakes.raise_all()
-    nodes = [step for step in query.pattern.plans[0].all_steps() if isinstance(step, NodePattern)]
-    op_names = dict.fromkeys(node.ops[0][1] for node in reversed(nodes) if node.ops)
-    name = item.name("id") or "-".join(op_names) or "any"
+    name = _name(item, query.pattern)
     return Rule(
         id=name,
         place=item.place,
@@ -74,23 +95,27 @@ def _rule(item: Item, scope: Scope) -> Rule:
 class _ConvertFor(Step):
     """Converts the model to the opset that a rule needs, if the rule has a match."""
 
-    rule: Rule
+    compiled: _Compiled
     opset: opset.Opset
 
     def run(self, model: Model, log: Log) -> Effect:
-        if self.opset.is_needed(model) and engine.applies(model, self.rule):
+        is_needed = self.opset.is_needed(model) and self.compiled.may_apply(model)
+        if is_needed and engine.applies(model, self.compiled.rule):
             return self.opset.run(model, log)
         return KeptResults()
 
 
 @dataclass(frozen=True)
 class Rewrite(Step):
-    rule: Rule
+    compiled: _Compiled
     expect: parts.Expectation | None
     least_opset: int
 
     def run(self, model: Model, log: Log) -> Effect:
-        rule, is_first_round = self.rule, log.attempts is None
+        if not (log.explain or self.expect or self.compiled.may_apply(model)):
+            log.matches = log.matches or 0
+            return KeptResults()
+        rule, is_first_round = self.compiled.rule, log.attempts is None
         last_ops = " or ".join(sorted(map(ops.full_name, rule.query.pattern.last_ops))) or "node"
         log.attempts = attempts = log.attempts or engine.Attempts(
             last_ops, log.explain, log.explain or bool(self.expect)

@@ -66,7 +66,7 @@ def _offers(members: Sequence[Part], when: Sequence[Guard]) -> Iterator[Offer]:
         if isinstance(part, Entry):
             yield from _offers(part.parts, (*when, *part.when))
         elif isinstance(part, Rewrite):
-            yield Offer(part.rule, when, part.least_opset)
+            yield Offer(part.compiled.rule, when, part.least_opset)
 
 
 def _opsets(item: Item) -> tuple[int | None, int | None]:
