@@ -61,8 +61,7 @@ define: |
       return moved == sorted(moved)
 
 steps:
-  - when: nodes("Transpose")
-    rewrite:
+  - rewrite:
       - id: transpose-into-reshape
         match: y = Reshaped(Transpose(x, perm=perm))
         let: &target target = reshape_target(x, y)
@@ -107,8 +106,11 @@ steps:
               moved = Op(*xs, *node.inputs[len(xs):], **attrs)
           y = Transpose(moved, perm=perm)
 
-  - when: any([matches(node.inputs[0], Transpose(_, **_)) for node in nodes("Transpose")])
-    use: merge_chains
+      - id: meeting
+        repeat: true
+        shared: allow
+        match: y = Transpose(Transpose(x, perm=first), perm=second)
+        replace: y = Permuted(x, [first[axis] for axis in second])
 
 tests:
   - name: a block in NHWC, with a bias, a swish, a padding and a residual
