@@ -24,11 +24,18 @@ define: |
 
 let: |
   codings = {name(x): input_coding(x) if x in inputs else output_coding(x) for x in inputs + outputs}
+  chosen = (inputs if ends != "outputs" else []) + (outputs if ends != "inputs" else [])
+  floats = [name(x) for x in chosen if like(dtype(x), "*float*") and not codings[name(x)]]
 
 steps:
   - require:
       where: any([codings[x] for x in codings])
       message: no input goes straight into a QuantizeLinear, and no output comes straight from a DequantizeLinear
+  - require:
+      where: not floats
+      message: >-
+        f"these stay floats, since the model also has nodes that take or give them as such: {join(floats)}"
+      otherwise: warn
   - metadata:
       props: |
         {f"{x}.{key}": value for x in codings if codings[x] for key, value in zip(["scale", "zero_point"], codings[x][1:])}

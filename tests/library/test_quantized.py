@@ -31,6 +31,13 @@ def test_a_recipe_that_finds_nothing_says_that_the_model_is_quantized():
     assert "the model is quantized" in bundled("fold_batchnorm", UPSAMPLING).warnings[-1]
 
 
+def test_an_end_that_stays_float_is_named():
+    model = graph("""g (float[2] x) => (float[2] y) <float s = {0.5}> {
+        r = Relu(x)  q = QuantizeLinear(r, s)  y = DequantizeLinear(q, s) }""")
+    [warning] = bundled("quantized_io", model).warnings
+    assert warning.endswith(": x")
+
+
 def test_float16_puts_no_cast_into_a_quantized_layer():
     assert not op_counts(apply("- precision: {to: float16}", UPSAMPLING))["Cast"]
 
