@@ -154,12 +154,11 @@ def measure(name, folders):
     """For each new result of each mutant: its kind, what it is, whether it is wrong, and whether it is refused."""
     rows, refused = [], []
     data = yaml.safe_load(bundle.recipes()[name].read_text(encoding="utf-8"))
-    imported = [
-        yaml.safe_load(bundle.definitions()[each].read_text(encoding="utf-8")) for each in data.get("import", [])
-    ]
-    mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}, imported))
-    if not any(mutations.rules(data)) or any("export" in step for step in data["steps"]) or "new_input" in str(data):
+    is_compared = not any("export" in step for step in data["steps"]) and "new_input" not in str(data)
+    if not any(mutations.rules(data)) or not is_compared or "changes_results" in str(data["steps"]):
         return rows, refused
+    imported = [yaml.safe_load(bundle.names()[each].read_text(encoding="utf-8")) for each in data.get("import", [])]
+    mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}, imported))
     with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
         for number, (_, _, mutant) in enumerate(mutants):
             Path(folder, f"{number}.yaml").write_text(yaml.safe_dump(mutant, sort_keys=False), encoding="utf-8")
