@@ -18,14 +18,20 @@ define: |
   def is_transposed(x, perm):
       return matches(x, Transpose(_, perm=perm))
 
-  def can_follow(x, perm):
-      """Whether an operand is to be had in the other layout for free, now or after a few more moves."""
+  def is_ready(x, perm):
+      """Whether an operand is to be had in the other layout for free. A large fill would have to be written out."""
+      if not is_const(x):
+          return is_transposed(x, perm)
+      is_stored = not producer(x) or producer(x).op_type == "Constant" or size(x) <= 1024
+      return is_stored and dtype(x) != "string" and not is_quantized(x) and rank(x) <= len(perm)
+
+  def can_follow(xs, perm):
+      """Whether these operands are ready, or will be after a few more moves."""
       for step in range(8):
-          if is_const(x) or is_transposed(x, perm):
-              return not (is_const(x) and is_quantized(x)) and rank(x) <= len(perm)
-          if not matches(x, AnyLayout()):
-              return false
-          x = [each for each in producer(x).inputs if not is_const(each)][0]
+          waiting = [x for x in xs if not is_ready(x, perm)]
+          if not waiting or len(waiting) > 8 or not all([matches(x, AnyLayout()) for x in waiting]):
+              return not waiting
+          xs = [each for x in waiting for each in laid_out(producer(x))]
       return false
 
   def transposes_saved(start, perm):
@@ -41,7 +47,7 @@ define: |
                   y, others = node.outputs[0], [each for each in laid_out(node) if each not in seen]
                   if node.op_type == "Transpose":
                       saved += [perm[axis] for axis in node.attr.perm] == sorted(perm)
-                  elif not matches(y, AnyLayout()) or not all([can_follow(each, perm) for each in others]):
+                  elif not matches(y, AnyLayout()) or not can_follow(others, perm):
                       stays = true
                   elif y not in seen:
                       saved += len([each for each in others if is_transposed(each, perm) and is_private(each)])
@@ -93,7 +99,7 @@ steps:
         let: node = producer(y)
         where:
           - matches(y, AnyLayout()) and opset() >= 7
-          - all([(is_const(x) or is_transposed(x, perm)) and can_follow(x, perm) for x in laid_out(node)])
+          - all([is_ready(x, perm) for x in laid_out(node)])
           - transposes_saved(t, perm) > 0
         replace: |
           xs = [untransposed(x, perm) for x in laid_out(node)]
@@ -158,5 +164,19 @@ tests:
         y = Relu (t)
         sum = Add (t, other)
         z = Transpose (sum)
+      }
+    expect: {unchanged: true}
+  - name: an operand in the other layout blocks what comes after it too
+    model: |
+      g (float[2,3] x, float[3,2] other) => (float[2,3] y) {
+        t = Transpose (x)  a = Relu (t)  b = Add (a, other)  c = Mul (b, t)  y = Transpose (c)
+      }
+    expect: {unchanged: true}
+  - name: neither a large fill nor text is turned
+    model: |
+      g (float[40,50] x, string[2,3] words) => (float[40,50] y, string[2,4] z)
+        <int64[2] dims = {50, 40}, string[1,2] more = {"a", "b"}> {
+        fill = ConstantOfShape (dims)  t = Transpose (x)  a = Max (t, fill)  y = Transpose (a)
+        u = Transpose (words)  all = Concat <axis = 0> (u, more)  z = Transpose (all)
       }
     expect: {unchanged: true}

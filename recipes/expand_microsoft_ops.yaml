@@ -1,8 +1,8 @@
 version: 1
 description: |
   Replace the ops that only onnxruntime has, as its optimizers and its quantizer write them, by standard ones.
-  A warning lists any that are left. The opset stays, unless it is below 11, or 13 for quantized weights.
-  Those stay quantized, though below opset 21 each takes a whole byte.
+  A warning lists any that are left. The opset is raised only as far as an op needs: to 11, 13 or 21.
+  Quantized weights stay so, though below opset 21 each takes a whole byte.
 import: [shaping, expand_layernorm]
 let: |
   own = [n for n in nodes() if like(n.domain, "com.microsoft*")] + nodes("SimplifiedLayerNormalization")
@@ -279,6 +279,16 @@ steps:
           hidden = Or(hidden, Less(slots, first)) if first else hidden
           y = Weighted(Where(hidden, -3.4028234e38, scores), v, dtype(query))
           y = Where(Squeeze(Greater(first, final), axes=[1]), 0, y) if first else y      # padding that sees no token
+
+      - id: microsoft-quantize          # onnxruntime's quantizer writes these for 4 and 16 bits
+        match: y = com.microsoft.QuantizeLinear(x, scale, optional(zero), **attrs)
+        opset: {min: 21}
+        replace: y = QuantizeLinear(x, scale, zero, **attrs)
+
+      - id: microsoft-dequantize
+        match: y = com.microsoft.DequantizeLinear(q, scale, optional(zero), **attrs)
+        opset: {min: 21}
+        replace: y = DequantizeLinear(q, scale, zero, **attrs)
 
       - id: matmul-nbits
         match: &nbits |

@@ -3,6 +3,7 @@ description: |
   Fuse an attention that is spelled out in MatMul and Softmax into Attention, with its mask, grouped heads and cache.
   If there is one, the model is raised to opset 23. One whose Softmax is an output too, or is quantized, stays.
   A row that is masked throughout with -inf gives zeros, also where the original gave NaN.
+  Apply it before `float16`, whose Casts around the mask would stand in the way.
 import: [shaping, spellings]
 
 define: |
@@ -104,6 +105,7 @@ steps:
           - same(shape(v)[:-2], shape(q)[:-2]) or rank(q) == 4 and same(shape(v)[:-2], [shape(q)[0], 1])
           - same(shape(y)[:-1], shape(q)[:-1])
           - fill is None or mask is None or all(fill <= -1e30)
+          - all([dtype(term) == dtype(q) for term in [fill, bias, mask] if term])
         let: |
           scale = factor_of(a) * factor_of(b) / factor_of(divisor)
           heads = 1 if rank(q) == 3 else None
@@ -113,7 +115,6 @@ steps:
         replace: |
           terms = [term for term in [Filling(keep, drop, fill), bias, mask] if term]
           total = Fitted(Lifted(Sum(*terms) if len(terms) > 1 else terms[0]), q, v) if terms else None
-          assert total is None or dtype(total) in [dtype(q), "bool"], "the mask is of another type"
           fused = Attention(q, Exchanged(keys, rank(q) - 2, rank(q) - 1), v, total, scale=scale,
                             softcap=cap and factor_of(cap), q_num_heads=heads, kv_num_heads=heads)
           y = fused if dtype(q) == wanted else Cast(fused, to=wanted)

@@ -2,7 +2,7 @@ version: 1
 description: |
   Fuse a rotary position embedding that is spelled out in slices and products into RotaryEmbedding.
   If there is one, the model is raised to opset 23. It stays where the tables of cosines and sines cannot be shown to
-  hold each value twice, as when they are inputs.
+  hold each value twice, as when they are inputs. Apply it before `float16`.
 import: [shaping]
 
 define: |

@@ -2,7 +2,7 @@ version: 1
 description: |
   Let a detector take images of any size, and return its boxes in their pixels.
   The graph scales the images with their aspect kept, fills the rest with grey 114, and maps boxes and keypoints back.
-  It goes before or after `yolo_nms`, and best after `image_input`. The images of one batch share one size.
+  Apply it last, after `yolo_nms` and `image_input`, if you use those. The images of one batch share one size.
   A raw YOLO output is read as centre and size in pixels. Mask prototypes still cover the padded image.
 import: [spellings, images, yolo_nms]
 params:
@@ -52,7 +52,9 @@ steps:
       message: "`boxes` has to name an output of floats, whose last axis begins x1, y1, x2, y2"
     when: has_corners
   - require:
-      where: len(heads) == 1 and not is_selected and is_decoded(head) and scores > 0 and len(axes) == 1
+      where: |
+        len(heads) == 1 and like(dtype(head), "float*")
+        not is_selected and is_decoded(head) and scores > 0 and len(axes) == 1
       message: >-
         the graph does not show where the boxes are. For a YOLO model, apply `yolo_nms` first (YOLOX with `strides`);
         for one that gives x1, y1, x2, y2 in pixels, name that output with `boxes`
@@ -60,6 +62,11 @@ steps:
   - require:
       where: style or not after_convs(head, "Exp")
       message: the boxes are decoded as YOLOX's are, which pads in another way; set `style` to yolox or ultralytics
+  - require:
+      where: not [n for n in nodes("Mul") + nodes("Sub") if matches(n.inputs[0], through(image, Cast | Gather))]
+      message: YOLOX's released models read 0..255, and this one scales its pixels; give `image_input` divide_by=1
+      otherwise: warn
+    when: style == "yolox" and applied("image_input")
 
   - opset: {min: 11}                    # for Resize to sizes, and Round
   - prepend:
@@ -78,7 +85,8 @@ steps:
         t = Resize(x if dtype(x) == "float32" else Cast(x, to="float32"), sizes=sizes, mode="linear")
         pads = Pad(Reshape(Concat(before, after, axis=0), [2, 2]), pads=[0, axis, 0, 2 - axis])
         t = Pad(t, Reshape(pads, [8]), 114 / (divide_by or (1 if takes_pixels else 255)))
-        t = Reshape(t, [0] + shape(y)[1:axis] + frame + shape(y)[axis + 2:])      # only to state the fixed size
+        fixed_dims = shape(y)[1:axis] + frame + shape(y)[axis + 2:]
+        t = Reshape(t, Concat(Slice(Shape(x), starts=[0], ends=[1]), fixed_dims, axis=0))       # only to state the size
         t = Round(t) if dtype(y) == "uint8" else t
         y = t if dtype(y) == "float32" else Cast(t, to=dtype(y))
   - append:

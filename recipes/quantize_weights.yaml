@@ -1,7 +1,7 @@
 version: 1
 description: |
   Make a model up to 4 or 6 times smaller, by storing its weights in 8 or 4 bits. It needs no sample data.
-  Each weight is rounded to whole numbers, which a DequantizeLinear turns back into floats; activations stay floats.
+  Each weight is rounded to integers, which a DequantizeLinear turns back into floats; activations stay floats.
   The report gives the size and how far the outputs move. With --inputs, that is measured on your own data.
 import: [quantization]
 params:
@@ -60,6 +60,10 @@ steps:
   - require:
       where: not unknown_names(except_nodes)
       message: f"no node is named like {join(unknown_names(except_nodes))}"
+  - require:
+      where: all([nodes(op) for op in except_ops])
+      message: f"`except_ops` has no effect for {join([op for op in except_ops if not nodes(op)])}, as no node is one"
+      otherwise: warn
   - require:
       where: any([is_worth_quantizing(w) for w in weights()])
       message: the model has no float weights to quantize; it may be quantized already

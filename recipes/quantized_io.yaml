@@ -1,6 +1,6 @@
 version: 1
 description: |
-  Let a quantized model take and return whole numbers, in place of its first QuantizeLinear and its last DequantizeLinear.
+  Let a quantized model take and return integers, in place of its first QuantizeLinear and its last DequantizeLinear.
   A value is (number - zero_point) * scale. The metadata gets both, as NAME.scale and NAME.zero_point.
 import: [quantization]
 params:
@@ -17,7 +17,8 @@ define: |
   def input_coding(x):
       """That of the nodes that read the values of x, if they all quantize it alike."""
       found = [node.op_type == "QuantizeLinear" and coding(node) for node in consumers(x) if node.op_type != "Shape"]
-      return ends != "outputs" and found and all([each == found[0] for each in found]) and found[0]
+      is_alike = found and all([each == found[0] for each in found]) and not is_output(x)
+      return ends != "outputs" and is_alike and found[0]
 
   def output_coding(x):
       return ends != "inputs" and producer(x) and producer(x).op_type == "DequantizeLinear" and coding(producer(x))
@@ -30,11 +31,13 @@ let: |
 steps:
   - require:
       where: any([codings[x] for x in codings])
-      message: no input goes straight into a QuantizeLinear, and no output comes straight from a DequantizeLinear
+      message: >-
+        f"none of {join(chosen)} is quantized right at the model's edge. An input has to go straight into a
+        QuantizeLinear, and an output to come straight from a DequantizeLinear; for Slices in front, see focus_to_conv"
   - require:
       where: not floats
       message: >-
-        f"these stay floats, since the model also has nodes that take or give them as such: {join(floats)}"
+        f"these stay floats, as the nodes next to them are not quantized: {join(floats)}"
       otherwise: warn
   - metadata:
       props: |
@@ -55,8 +58,10 @@ steps:
   - rewrite:
       - id: input
         shared: allow
-        match: y = Quantized(Dequantized(x, scale, zero), again, zero_again)
-        where: x in inputs and coding(producer(y)) == coding(consumers(x)[0])
+        match: |
+          d = Dequantized(x, scale, zero)
+          y = Quantized(d, again, zero_again)
+        where: x in inputs and coding(producer(y)) and coding(producer(y)) == coding(producer(d))
         replace: y = x
       - id: input-shape
         shared: allow
@@ -96,4 +101,4 @@ tests:
         d = DequantizeLinear (q, s)
         y = Add (d, x)
       }
-    expect: {refused: no input goes straight}
+    expect: {refused: has to go straight}

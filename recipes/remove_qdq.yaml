@@ -11,6 +11,11 @@ params:
     help: >-
       The nodes that are to compute in floats; a * matches any text. A tensor stays quantized if another node makes
       or reads it, since that one would fall back to floats too.
+  keep_ranges:
+    type: bool
+    default: false
+    help: Clip every tensor to its range, as the quantized model does. It is for a Clip whose bounds are not recognised.
+  tolerance: {type: float, default: null, help: "Refuse if an output is further off than this, as in 0.02 for 2%."}
 
 define: |
   def are_chosen(ends):
@@ -25,11 +30,16 @@ define: |
       """Those of the Relu or Clip that the range of q stands for; None where there is no such bound."""
       if is_const(x) or not producer(x) or size(scale) > 1 or not like(dtype(q), "*int*"):
           return [None, None]
+      low, high = quantized_range(q, scale, zero)
+      if keep_ranges:
+          return [low, high]
       if matches(x, Activated() | Concat(*Activated(), **_) | Mul(Activated(), Activated())):
           return [None, None]
-      low, high = quantized_range(q, scale, zero)
-      if isclose(high - low, round(high - low), 1e-6):          # no calibration comes to a whole number by chance
-          return [round(end) if abs(end - round(end)) < float(scale) else end for end in [low, high]]
+      # No calibration comes to a width such as 6 or 2.5 by chance. A float16 scale tells only the whole numbers.
+      unit, within = [0.1, 1e-6] if dtype(scale) == "float32" else [1, 1e-3]
+      if isclose((high - low) / unit, round((high - low) / unit), within):
+          nearest = [round(end / unit) * unit for end in [low, high]]
+          return nearest if abs(nearest[0] - low) < float(scale) else [low, high]
       return [0 if low == 0 else None, None]
 
 steps:
@@ -39,14 +49,17 @@ steps:
   - require:
       where: not [node for node in nodes() if like(node.op_type, "QLinear*") or like(node.op_type, "*Integer")]
       message: this model has quantized ops of its own (the QOperator format, or dynamic quantization), and no QDQ
+  - use: expand_microsoft_ops
+    when: nodes("com.microsoft.DequantizeLinear")
 
   - rewrite:
       - id: activations
         shared: allow
         changes_results: measure
+        tolerance: $tolerance
         match: |
-          q = Quantized(x, scale, zero)
-          y = Dequantized(q, scale_back, zero_back)
+          q = QuantizeLinear(x, scale, optional(zero), **_)
+          y = DequantizeLinear(q, scale_back, optional(zero_back), **_)
         where:
           - is_const(scale, zero, scale_back, zero_back) and dtype(x) == dtype(y)
           - same(array(scale), array(scale_back)) and same(array(default(zero, 0)), array(default(zero_back, 0)))
@@ -55,13 +68,13 @@ steps:
         replace: y = x if low is None else Relu(x) if high is None else Clip(x, min=low, max=high)
 
       - id: weights
-        match: y = Dequantized(q, scale, zero)
+        match: y = DequantizeLinear(*_, **_)
         where: is_const(y) and are_chosen(consumers(y))
         replace: y = array(y, dtype(y))
 
   - require:
       where: not [node for node in nodes() if node.op_type == "QuantizeLinear" and not is_output(node.outputs[0])]
-      message: some QuantizeLinear nodes have no DequantizeLinear that undoes them
+      message: some QuantizeLinear nodes are left, as no DequantizeLinear of the same scale and graph follows them
       otherwise: warn
     when: layers == ["*"]
 
@@ -96,6 +109,23 @@ tests:
         y = DequantizeLinear (q, s)
       }
     expect: {ops: {Relu: 1, QuantizeLinear: 0}}
+  - name: a Relu6 in float16, and a Clip to tenths
+    opset: 21
+    model: |
+      g (float[2] x) => (float16[2] y, float[2] z)
+        <float16 six = {9734}, float s = {0.0047058824}, uint8 zero = {106}> {
+        h = Cast <to = 10> (x)  hq = QuantizeLinear (h, six)  y = DequantizeLinear (hq, six)
+        n = Neg (x)  nq = QuantizeLinear (n, s, zero)  z = DequantizeLinear (nq, s, zero)
+      }
+    inputs: {x: [9, -9]}
+    expect: {outputs: {y: [6, 0], z: [-0.5, 0.7]}}
+  - name: onnxruntime's own ops, with the ranges kept
+    model: |
+      g (float[2] x) => (float[2] y) <float s = {0.0001}, int16 z = {0}> {
+        n = Neg (x)  q = com.microsoft.QuantizeLinear (n, s, z)  y = com.microsoft.DequantizeLinear (q, s, z)
+      }
+    with: {keep_ranges: true, tolerance: 0.001}
+    expect: {ops: {Clip: 1, QuantizeLinear: 0}}
   - name: a name that no layer has
     model: *two_layers
     with: {layers: [third]}

@@ -35,7 +35,7 @@ steps:
             or grid == "align_corners" and like(rounding, "round*") and max(strides) == 2 and max(shape(x)[2:]) <= 512)
         replace: |
           w = ones([channels, 1] + strides)
-          if matches(x, DequantizeLinear(_, **_)):                        # so that it runs in whole numbers too
+          if matches(x, DequantizeLinear(_, **_)):                        # so that it runs in integers too
               w = DequantizeLinear(cast(w, "int8"), array(1, dtype(x)), array(0, "int8"))
           y = ConvTranspose(x, w, kernel_shape=strides, strides=strides, group=channels)
 

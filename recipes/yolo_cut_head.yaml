@@ -65,7 +65,7 @@ steps:
         order: |
           sum([i for i, each in enumerate(weights()) if like(dtype(each), "*int*") and matches(w, Stored(each))])
         expect: $branches
-  - append:                             # a QLinearConv gives whole numbers, and its scale is among its inputs
+  - append:                             # a QLinearConv gives integers, and its scale is among its inputs
       where: matches(x, QLinearConv(*_, **_))
       nodes: y = DequantizeLinear(x, *producer(x).inputs[6:8])
 

@@ -122,6 +122,9 @@ steps:
       where: is_output(head) and len(heads) == 1
       message: "`output` has to name the output with the predictions"
   - require:
+      where: like(dtype(head), "*float*")
+      message: the predictions are integers, whose scale the graph no longer has; apply this before `quantized_io`
+  - require:
       where: not any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
       message: the model already selects its detections
   - require:
@@ -296,3 +299,8 @@ tests:
       ops: {TRT.EfficientNMS_TRT: 1, NonMaxSuppression: 0}
       dtypes: {count: int32, classes: int32}
       outputs: {count: [[2], [0]], scores: [[0.9, 0.4, 0], [0, 0, 0]], classes: [[0, 1, 0], [0, 0, 0]]}
+  - name: a quantized output
+    model: |
+      g (int8[1,6,3] x) => (int8[1,6,3] y) { y = Identity (x) }
+    with: {num_classes: 2}
+    expect: {refused: before `quantized_io`}

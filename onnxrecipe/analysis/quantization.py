@@ -1,4 +1,4 @@
-"""Which nodes of a model in the QDQ format a runtime can compute in whole numbers.
+"""Which nodes of a model in the QDQ format a runtime can compute in integers.
 
 It does so where a node reads what DequantizeLinear gives. Most also want a QuantizeLinear behind it.
 """

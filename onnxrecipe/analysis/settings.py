@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import calls, ops
+from onnxrecipe.spec import calls, literals, ops
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.spec.ops import Op
 
@@ -83,7 +83,7 @@ def fingerprints(model: Model, node: ir.Node) -> dict[str, Hashable]:
     found: dict[str, Hashable] = {}
     for name, attribute in node.attributes.items():
         if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-            found[name] = constants.fingerprint(model, attribute.as_tensor())
+            found[name] = constants.fingerprint(model, literals.tensor_of(attribute))
         elif attribute.type != ir.AttributeType.GRAPH and not is_default(model, node, name):
             found[name] = attribute.ref_attr_name or repr(attribute.value)
     return found

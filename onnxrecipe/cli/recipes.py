@@ -85,6 +85,9 @@ def apply(
     strict: Annotated[bool, typer.Option("--strict", help="Refuse what is in doubt, or was not checked.")] = False,
 ) -> None:
     """Apply a recipe to models."""
+    if others := [str(model) for model in models if str(model) in bundle.recipes() and not model.exists()]:
+        hint = f"To apply several, write one recipe with the step `- use: [{', '.join([recipe, *others])}]`."
+        raise InputError(f"{others[0]} is a recipe, not a model", hint=hint)
     with Runtime() as runtime:
         if verify != Verify.off:
             runtime.start()  # its imports run beside ours
@@ -202,6 +205,9 @@ def test(
             for case in cases:
                 verdicts.append(testing.run(case, runtime))
                 text.tested(verdicts[-1])
+    if not verdicts and not status and folders.recipes(recipes) != recipes:
+        terminal.say("no recipe in these folders has a test", "red", err=True)
+        status = 1
     if junit:
         xml.write(junit, [*unloaded, *verdicts])
     failed = sum(bool(verdict.failures) for verdict in verdicts)

@@ -91,7 +91,7 @@ NODE_FIELDS: dict[str, Callable[[Model, ir.Node], Value]] = {
 def show(item: object, depth: int = 0) -> str:
     """A value as a message shows it: short, and in the language's own spelling."""
     if isinstance(item, ir.Value):
-        return f'"{item.name}"'
+        return "a new tensor" if item.name is None else f'"{item.name}"'
     if isinstance(item, NodeView):
         return walk.title(item.node)
     if isinstance(item, ir.Attr):

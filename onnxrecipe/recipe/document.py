@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import yaml
 
 from onnxrecipe import limits
@@ -58,10 +59,12 @@ class Item:
             return cls({str(key): cls.of(each, place) for key, each in value.items()}, place)
         if isinstance(value, list | tuple):
             return cls([cls.of(each, place) for each in value], place)
-        if hasattr(value, "tolist"):
+        if hasattr(value, "tolist") and not isinstance(value, type):
             return cls.of(value.tolist(), place)
         if not isinstance(value, int | float | str | None):
             value = str(value)
+        if value != value or (isinstance(value, int) and value.bit_length() > limits.INTEGER_BITS):
+            raise InputError(f"a number here is no NaN, and has at most {limits.INTEGER_BITS} bits", place)
         return cls(value, place, str(value))
 
     def plain(self) -> Any:
@@ -138,7 +141,7 @@ def of_data(data: Mapping[str, object]) -> Item:
         place = Place(path, 1, 1)
         if depth > limits.NESTING or next(counter) > limits.YAML_VALUES:
             raise InputError(f"a recipe has at most {limits.YAML_VALUES:,} values, nested {limits.NESTING} deep")
-        value = value.tolist() if hasattr(value, "tolist") else value
+        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         if isinstance(value, Mapping):
             return Item({str(key): item(each, f"{path}.{key}", depth + 1) for key, each in value.items()}, place)
         if isinstance(value, list | tuple):

@@ -80,7 +80,9 @@ class Context:
                 self.pins.add(pin := self.loader.open_repository(item, folder))
                 path = _in_repository(pin, reference.text)
             else:
-                path = locate(reference.text, folder)
+                path = bundle.names().get(reference.text) or _existing(
+                    reference.text, repositories.named_by(reference, folder)
+                )
             recipe = self.loader.load_file(path, written_in(folder, item.entries("with")), with_steps)
             self.used.append(recipe.require_steps() if with_steps else recipe)
         return recipe
@@ -98,12 +100,9 @@ def _is_bundled(path: Path) -> bool:
 LoadStep = Callable[[Item, Context], Step | Sequence[Part]]
 
 
-def locate(reference: str, folder: Path | None = None) -> Path:
-    """A bare word is a bundled recipe; anything else is a path, from `folder` if another recipe names it."""
+def _existing(reference: str, path: Path) -> Path:
+    """`path`, which is what a reference that is no bundled name stands for, if there is such a file."""
     names = bundle.names()
-    if reference in names:
-        return names[reference]
-    path = repositories.confined(folder, reference) if folder else Path(reference)
     try:
         if path.is_file():
             return path
@@ -113,7 +112,9 @@ def locate(reference: str, folder: Path | None = None) -> Path:
     stem = (
         reference.removesuffix(".yaml") if reference.startswith(f"{bundle.LOWERINGS.name}/") else Path(reference).stem
     )
-    hint = f'The bundled one is called just "{stem}".' if stem in names else did_you_mean(stem, names)
+    alike = [name for name in bundle.recipes() if len(stem) > 2 and stem.lower() in name]
+    hint = f"Did you mean {' or '.join(alike[:4])}?" if alike else did_you_mean(stem, names)
+    hint = f'The bundled one is called just "{stem}".' if stem in names else hint
     raise InputError(f'"{reference}" {what}', hint=hint or "`onnxrecipe list` shows the bundled recipes.")
 
 
@@ -145,7 +146,9 @@ class Loader:
     def load(self, reference: Reference, given: Mapping[str, object] | None) -> Recipe:
         """`given` holds values for the parameters. With None, required parameters need none."""
         if isinstance(reference, str):
-            return self.load_file(locate(reference), given, with_steps=True)
+            return self.load_file(
+                bundle.names().get(reference) or _existing(reference, Path(reference)), given, with_steps=True
+            )
         return self._compile(_UNSAVED, _of_this_version(document.of_data(reference)), given, True, Mistakes())
 
     def load_file(self, path: Path, given: Mapping[str, object] | None, with_steps: bool) -> Recipe:

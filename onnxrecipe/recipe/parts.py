@@ -16,6 +16,8 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.rewrite.rule import Query
 from onnxrecipe.spec import dims
 
+_TOO_FAR = "Change less of the model. If an output has only moved, a larger `tolerance` accepts that."
+
 
 def guards(items: Sequence[Item], scope: Scope) -> tuple[Guard, ...]:
     mistakes, found = Mistakes(), []
@@ -42,7 +44,7 @@ def effect(item: Item, subject: str = "") -> Effect:
     """What `changes_results` and `tolerance` say."""
     changes, tolerance = item.option("changes_results"), item.option("tolerance")
     if changes == "measure":
-        return MovedResults(subject=subject, tolerance=tolerance, hint="Raise `tolerance`, if that loss is acceptable.")
+        return MovedResults(subject=subject, tolerance=tolerance, hint=_TOO_FAR)
     hint = "Add a `where` guard, or `changes_results: true` if that is intended."
     return (ChangedResults if changes else KeptResults)(subject=subject, tolerance=tolerance, hint=hint)
 

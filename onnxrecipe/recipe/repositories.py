@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from onnxrecipe.errors import InputError, gist
+from onnxrecipe.lang.scope import Origin
 from onnxrecipe.recipe.document import Item
 
 _HOST = r"(\w[\w.~%+:-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"  # neither part can begin as an option of ssh does
@@ -32,6 +33,10 @@ class Pin:
     @property
     def is_commit(self) -> bool:
         return bool(_COMMIT.fullmatch(self.rev))
+
+    @property
+    def why_unpinned(self) -> str:
+        return f'only a full commit hash pins a recipe, and "{self.rev}" is none'
 
     @property
     def shown_url(self) -> str:
@@ -65,7 +70,7 @@ def open_pin(item: Item, outer: Pin | None, fetch: Fetch | None) -> Pin:
         raise
     if not pin.is_commit:
         hint = "For a branch or a tag, `onnxrecipe fetch RECIPE` prints the hash to paste."
-        raise rev.error(f'only a full commit hash pins a recipe, and "{rev.text}" is none', hint)
+        raise rev.error(pin.why_unpinned, hint)
     if not pin.folder.is_dir():
         hint = "Run `onnxrecipe fetch RECIPE` once. No other command uses the network."
         raise url.error(f"{pin.shown_url} has not been fetched at {pin.rev[:12]}", hint)
@@ -77,6 +82,13 @@ def root_of(path: Path) -> Path | None:
     cache = _cache()
     parts = path.relative_to(cache).parts if path.is_relative_to(cache) else ()
     return cache.joinpath(*parts[:2]) if len(parts) >= 2 else None
+
+
+def named_by(item: Item, folder: Path) -> Path:
+    """The file that `item` names, in a recipe in `folder`. For a fetched one, a parameter counts from who gave it."""
+    if root_of(folder) is None or not (item.origin is Origin.USER or isinstance(item.origin, Path)):
+        return confined(folder, item.text)
+    return confined(item.origin, item.text) if isinstance(item.origin, Path) else Path(item.text)
 
 
 def confined(folder: Path, name: str | Path) -> Path:

@@ -52,7 +52,8 @@ def violations(root: Item) -> Iterator[Violation]:
             item = item.value[part]
         path = tuple(error.absolute_path)
         if path[:1] == ("steps",) and len(path) == 2 and isinstance(item.value, str):
-            yield Violation(item.error(f"a step is a map, as in `- {item.text}: {{}}`"), path, False)
+            form = f"use: {item.text}" if item.text in bundle.names() else f"{item.text}: {{}}"
+            yield Violation(item.error(f"a step is a map, as in `- {form}`"), path, False)
             continue
         for mistake in _explain(
             error, item, next((f'"{part}"' for part in reversed(path) if isinstance(part, str)), "a recipe")
@@ -68,11 +69,11 @@ def _explain(error: jsonschema.ValidationError, item: Item, subject: str) -> Ite
         yield item.error(f"{subject} cannot be the text {item.text}", "Write it without quotes.")
     elif kind == "additionalProperties":
         for key in unknown:
-            hint = (
-                "In {...}, YAML splits text at each comma; quote it."
-                if item[key].value is None and not key.isidentifier()
-                else one_of(key, known)
-            )
+            hint = one_of(key, known)
+            if item[key].value is None and not key.isidentifier():
+                hint = "In {...}, YAML splits text at each comma; quote it."
+            elif "use" in known and key in ("with", *bundle.names()):
+                hint = f"Write `- use: {{recipe: {'NAME' if key == 'with' else key}, with: {{...}}}}`."
             yield InputError(f'unknown key "{key}"', item[key].key_place or item.place, hint=hint)
     elif kind == "required":
         meant = {closest(key, known): key for key in reversed(unknown)}

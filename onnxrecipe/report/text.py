@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from onnxrecipe.errors import Place, count, some
@@ -42,13 +43,20 @@ def applied(title: str, result: Result) -> None:
     say(title, "bold")
     done = [step for step in result.steps if step.step != "require"]
     steps = [step for step in done if step.changed or step.notes or len(done) <= _MANY_STEPS]
+    # A step that repeats takes turns with others. So that the counts join up, each is shown as if it had run at once.
+    totals = itertools.accumulate(
+        (step.nodes_after - step.nodes_before for step in steps), initial=result.steps[0].nodes_before if steps else 0
+    )
+    sources = [PurePath(step.place.rsplit(":", 2)[0]).stem if step.step != "target" else "" for step in steps]
+    is_chain = len(set(filter(None, sources))) > 1
     rows = [
         (
             step_title(step),
             step_outcome(step),
-            f"{step.nodes_before:,} -> {step.nodes_after:,} nodes" if step.changed and step.step != "export" else "",
+            f"{before:,} -> {after:,} nodes" if step.changed and step.step != "export" else "",
+            source if is_chain else "",
         )
-        for step in steps
+        for step, source, (before, after) in zip(steps, sources, itertools.pairwise(totals), strict=True)
     ]
     for step, line in zip(steps, table(rows), strict=True):
         say(line)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -45,7 +47,7 @@ def objection(model: Model, node: ir.Node, found: Value, wanted: Value, toleranc
 
 def _is_plainly_equal(found: Value, wanted: Value, tolerance: float | None) -> bool:
     """Settles most attributes without numpy, which is slow on a few numbers. A "no" is looked into further."""
-    if isinstance(found, float) and isinstance(wanted, float) and tolerance:
+    if isinstance(found, float) and isinstance(wanted, float) and tolerance and math.isfinite(wanted):
         return abs(found - wanted) <= tolerance / 2 * abs(wanted) and tolerance >= _ABOVE_ROUNDING
     if isinstance(found, list) and isinstance(wanted, list):
         return all(type(each) is int for each in (*found, *wanted)) and found == wanted

@@ -31,7 +31,9 @@ class Attempts:
     lists_misses: bool
     matched: list[str] = field(default_factory=list)
     misses: dict[str, Miss] = field(default_factory=dict)
-    skipped: list[Error] = field(default_factory=list)  # all conditions held, yet the replacement was undecided
+    skipped: dict[ir.Node, Error] = field(
+        default_factory=dict
+    )  # all conditions held, yet the replacement was undecided
     picture: Picture | None = None  # of the first match
     changed_interface: bool = False
 
@@ -74,7 +76,7 @@ class _Rewriter:
             matcher.excluded.clear()
         if self.built:
             editor.tidy(self.model)
-            duplicates.merge_nodes(self.model, self.built, f"the twins of {self.rule.effect.subject}")
+            duplicates.merge_nodes(self.model, self.built, f"merging equal nodes of {self.rule.effect.subject}")
         return matches
 
     def _unsettled(self, node: ir.Node, limit: int) -> FitError:
@@ -125,7 +127,7 @@ class _Rewriter:
         rule = self.rule
         proposal = replacing.propose(self.model, rule, found, walk.home(found.match.nodes[0]))
         if isinstance(proposal, Error):
-            self.attempts.skipped.append(proposal)
+            self.attempts.skipped.setdefault(found.match.nodes[0], proposal)
             return found.miss(rule.query, proposal.place or rule.place, proposal.message)
         if isinstance(proposal, Miss):
             return proposal

@@ -52,7 +52,7 @@ def apply(
     """
     if verify not in get_args(Mode):
         raise InputError(f"verify is one of {', '.join(get_args(Mode))}, not {verify!r}")
-    if not isinstance(params or {}, Mapping):
+    if not isinstance(params, Mapping | None):
         raise InputError("params is a map from names to values")
     if not isinstance(output, str | os.PathLike | None):
         raise InputError(f"the output is a path, not {type(output).__name__}")

@@ -15,13 +15,16 @@ from onnxrecipe.graph import serialization
 
 @dataclass(frozen=True)
 class Diff:
-    """What `diff` found."""
+    """What `diff` found. It counts as true if there are differences."""
 
     differences: Sequence[Line]
 
     @property
     def same(self) -> bool:
         return not self.differences
+
+    def __bool__(self) -> bool:
+        return not self.same
 
 
 def diff(first: Path | onnx.ModelProto, second: Path | onnx.ModelProto) -> Diff:

@@ -58,13 +58,14 @@ def _unpinned(pin: Pin) -> InputError:
     names = (f"{prefix}{pin.rev}{peeled}" for prefix in ("", "refs/tags/", "refs/heads/") for peeled in ("^{}", ""))
     commits = [refs[name] for name in names if name in refs]
     commits += [commit for commit in refs.values() if len(pin.rev) >= 4 and commit.startswith(pin.rev.lower())]
-    message = f'only a full commit hash pins a recipe, and "{pin.rev}" is none'
     if commits:
-        return InputError(message, hint=f"It now stands for this one: rev: {commits[0]}")
+        return InputError(pin.why_unpinned, hint=f"It now stands for this one: rev: {commits[0]}")
     known = [
         name.split("/", 2)[2] for name in refs if name.startswith(("refs/heads/", "refs/tags/")) and "^" not in name
     ]
-    return InputError(f"{message}, nor a branch or a tag of {pin.shown_url}", hint=f"It has: {some(known, 8)}.")
+    return InputError(
+        f"{pin.why_unpinned}, nor a branch or a tag of {pin.shown_url}", hint=f"It has: {some(known, 8)}."
+    )
 
 
 def _download(pin: Pin) -> None:

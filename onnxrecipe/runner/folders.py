@@ -9,6 +9,7 @@ from pathlib import Path
 from onnxrecipe import bundle, limits
 from onnxrecipe.errors import InputError
 from onnxrecipe.recipe import document
+from onnxrecipe.recipe.loader import VERSION
 
 _OF_A_RECIPE = {"steps", "define", "tests", "ops", "params", "import"}
 
@@ -39,7 +40,7 @@ def _is_something_else(path: Path) -> bool:
     try:
         if not path.is_file() or path.stat().st_size > limits.RECIPE_BYTES:
             return False
-        keys = document.parse(path.read_bytes(), str(path)).entries().keys()
+        root = document.parse(path.read_bytes(), str(path))
     except (OSError, InputError):
         return False
-    return "version" not in keys and keys.isdisjoint(_OF_A_RECIPE)
+    return root.option("version") != VERSION and _OF_A_RECIPE.isdisjoint(root.entries())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from onnxrecipe.runner.session import Session
 from onnxrecipe.spec import dims, dtypes, literals, ops, opsets
 from onnxrecipe.verification import models
 from onnxrecipe.verification.compare import MODEL, Tolerance, compare
+from onnxrecipe.verification.given import Arrays
 from onnxrecipe.verification.runtime import MISSING, RunError, Runtime
 from onnxrecipe.verification.verifier import Options, Verifier
 
@@ -242,7 +243,16 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
     if expect.get("outputs") and not session.verifier.runtime.available:
         verdict.unchecked.append(f"not checked: outputs: {MISSING}")
     elif expect.get("outputs"):
-        yield from _wrong_outputs(case.item.option("inputs", {}), expect.option("outputs"), session)
+        yield from _wrong_outputs(_inputs(case), expect.option("outputs"), session)
+
+
+def _inputs(case: Case) -> Mapping[str, object]:
+    """A map of values, or an .npz file beside the recipe."""
+    item = case.item.get("inputs")
+    if item is None or not isinstance(item.value, str):
+        return {name: each.plain() for name, each in case.item.entries("inputs").items()}
+    with at(item.place):
+        return Arrays.read(repositories.confined(case.recipe.path.parent, item.text)).arrays
 
 
 def _unlike(actual: Json, wanted: Item, path: str) -> Iterator[str]:
@@ -257,7 +267,7 @@ def _unlike(actual: Json, wanted: Item, path: str) -> Iterator[str]:
         yield f"{path}: expected {gist(str(wanted.plain()))}, got {gist(str(actual))}"
 
 
-def _wrong_outputs(inputs: dict[str, Json], wanted: dict[str, Json], session: Session) -> Iterator[str]:
+def _wrong_outputs(inputs: Mapping[str, object], wanted: dict[str, Json], session: Session) -> Iterator[str]:
     subject = models.Subject(session.model, session.verifier.runtime)
     try:
         results = subject.run_all([{name: inputs[name] for name in subject.inputs}])[0]

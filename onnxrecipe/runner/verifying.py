@@ -20,7 +20,7 @@ from onnxrecipe.verification.compare import Difference, worst
 from onnxrecipe.verification.evidence import ChangedError
 from onnxrecipe.verification.judging import Case
 from onnxrecipe.verification.layers import Counterparts, Layer
-from onnxrecipe.verification.models import Pair, Subject
+from onnxrecipe.verification.models import Pair, Subject, blank_output
 from onnxrecipe.verification.runtime import MISSING, Feed, RunError, Runtime
 
 Source = Path | onnx.ModelProto
@@ -121,6 +121,8 @@ def _compare_whole(pair: Pair, tolerance: float | None, all_layers: bool) -> Com
     ours = {pair.renamed.get(name, name): name for name in a.outputs}
     outputs |= {old: _only_in(a, old) for new, old in ours.items() if new not in b.outputs}
     outputs |= {name: _only_in(b, name) for name in b.outputs if name not in ours}
+    if result.same and (blank := blank_output(outcomes)):
+        result.notes.append(f"this shows little, since {blank}")
     if a.is_random or b.is_random:
         result.notes.append("the model is random; both ran with one seed")
     return result

@@ -14,7 +14,6 @@ from onnxrecipe.graph.effects import (
     Effect,
 )
 from onnxrecipe.graph.model import Model
-from onnxrecipe.lang.scope import Origin
 from onnxrecipe.recipe import repositories
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
@@ -24,19 +23,15 @@ from onnxrecipe.transforms import merging
 
 
 def load(item: Item, context: Context) -> Step:
-    # A fetched recipe stays in its repository, unless the user or a recipe of theirs has chosen the model.
-    folder, origin = context.scope.folder, item["model"].origin
-    is_free = origin is Origin.USER or (isinstance(origin, Path) and repositories.root_of(origin) is None)
-    locate = Path.joinpath if is_free else repositories.confined
     with at(item["model"].place):
-        path = locate(folder, item["model"].text)
+        path = repositories.named_by(item["model"], context.scope.folder)
     if not item["model"].given and not path.is_file():
         raise item["model"].error(f'there is no file "{item["model"].text}" beside the recipe')
     if path.is_file():
         store = Store()
         reading.read(path, store)
         with at(item["model"].place):  # so that the recipe's hash covers the model
-            context.scope.files.extend(locate(folder, file) for file in sorted(store.files))
+            context.scope.files.extend(repositories.confined(path.parent, file) for file in sorted(store.files))
     connect = {name: each.text for name, each in item.entries("connect").items()} if item.get("connect") else None
     return Merge(path, connect, item.option("position") == "before", item.name("prefix") or f"{path.stem}/")
 

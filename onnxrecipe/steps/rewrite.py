@@ -130,7 +130,8 @@ class Rewrite(Step):
             self.expect.check(rule.effect.subject, matches, details)
         notes = []
         if is_first_round and attempts.skipped:
-            notes.append(f"{count(len(attempts.skipped), 'match')} skipped: {gist(attempts.skipped[0])}")
+            first, *_ = attempts.skipped.values()
+            notes.append(f"{count(len(attempts.skipped), 'match')} skipped: {gist(first)}")
         if attempts.changed_interface:
             return ChangedInterface(subject=rule.effect.subject, notes=notes)
         return replace(rule.effect, notes=notes)

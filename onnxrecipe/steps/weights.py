@@ -75,6 +75,8 @@ class NewWeights(Step):
             if builder.new_inputs or builder.new_outputs:
                 raise FitError("these nodes cannot add an input or an output; a `rewrite` can", self.place)
             new = builder.tensor(env.value_of(self.nodes.assigns["y"]), shapes.fact(model, old).dtype)
+            if any(node.graph is not None and old in walk.reads(node) for node in walk.upstream([new])):
+                raise FitError("the nodes read a tensor that is computed from this weight", self.place)
         takeover = builder.standing_for([(old, new)], model.is_used)
         if takeover:
             editor.splice(model, builder, takeover)

@@ -12,6 +12,7 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import literals
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import context, domains
 
@@ -93,7 +94,7 @@ class Distinct:
         found: list[object] = []
         for name, attribute in node.attributes.data.items():
             if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                found += name, constants.fingerprint(self.model, attribute.as_tensor())
+                found += name, constants.fingerprint(self.model, literals.tensor_of(attribute))
             else:
                 is_plain = isinstance(attribute.value, Hashable)
                 found += name, attribute.ref_attr_name, attribute.value if is_plain else repr(attribute.value)

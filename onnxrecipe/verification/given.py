@@ -74,7 +74,8 @@ class Arrays:
 
     def _fitted(self, name: str, array: Array, fact: Fact) -> Array:
         if not fits(array, fact):
-            raise InputError(f'"{name}" is {dims.show(array.shape)} in {self.title}, and the model takes {fact}')
+            message = f'"{name}" is {dims.show(array.shape)} in {self.title}, and the model takes {fact}'
+            raise InputError(message, hint="--inputs are for the model before the recipe, and --expect for the result.")
         try:
             return literals.convert(array, fact.dtype) if fact.dtype else array
         except (FitError, TypeError, ValueError) as error:

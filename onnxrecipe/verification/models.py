@@ -299,10 +299,21 @@ def require_same(pair: Pair, tolerance: float | None, seeded: bool = True) -> Fi
     for outcome in outcomes:
         if not outcome.difference.same:
             raise outcome.error()
-    return Finding("same", agreement(pair, outcomes))
+    return agreement(pair, outcomes)
 
 
-def agreement(pair: Pair, outcomes: Sequence[Outcome]) -> str:
+def agreement(pair: Pair, outcomes: Sequence[Outcome]) -> Finding:
+    if blank := blank_output(outcomes):
+        return Finding("ran", f"no difference shows, but {blank}")
     real = " on your inputs" if pair.real else ""
     text = f"same results{real}, largest difference {max(each.difference.largest for each in outcomes):.2g}"
-    return text + (" (the model is random; both ran with one seed)" if pair.before.is_random else "")
+    return Finding("same", text + (" (the model is random; both ran with one seed)" if pair.before.is_random else ""))
+
+
+def blank_output(outcomes: Sequence[Outcome]) -> str | None:
+    """Why a comparison shows too little: a detector finds nothing in noise, and then any two of them agree."""
+    for name in dict.fromkeys(each.name for each in outcomes):
+        olds = [each.old for each in outcomes if each.name == name]
+        if all(isinstance(old, np.ndarray) and old.dtype.kind == "f" and not old.any() for old in olds):
+            return f'the original\'s "{name}" is empty or all 0 on these inputs; pass --inputs on which it is not'
+    return None

@@ -68,7 +68,9 @@ def require_close(pair: Pair, effect: ChangedPrecision) -> Finding:
     judged = [each for each in outcomes if not pair.real or each.case.source]
     moved = next((each for each in judged if not each.difference.same), None)
     if moved is None:
-        return Finding("same", models.agreement(pair, judged))
+        if blank := models.blank_output(judged):
+            raise UndecidedError(blank)
+        return models.agreement(pair, judged)
     if effect.tolerance is not None:
         error = moved.error()
         raise ChangedError(f"{error}{_where_it_begins(pair, moved)}", error.lines[1:])

@@ -281,7 +281,8 @@ class Verifier:
         if start is not None and start.changed and self.runtime.available:
             same = partial(models.require_same, tolerance=start.tolerance, seeded=self.options.mode == "full")
             if self.options.mode == "full" or start.real:
-                self._compare("the whole model", same, start, end, _NO_MATCH_SHOWS_IT)
+                span = "" if end is None else f", up to the step at {self.model.journal.place}"
+                self._compare("the whole model", partial(_with_remark, same, span), start, end, _NO_MATCH_SHOWS_IT)
 
     def _compare(
         self,
@@ -368,6 +369,11 @@ def _range(pair: Pair, effect: ChangedPrecision, peaks: Mapping[str, float] | Un
     if isinstance(peaks, UndecidedError):
         raise peaks
     return rounding.require_range(pair, effect, peaks)
+
+
+def _with_remark(comparison: Comparison, remark: str, pair: Pair) -> Finding:
+    evidence, text = comparison(pair)
+    return Finding(evidence, text + remark)
 
 
 def _in_branch(comparison: Comparison, forced: Pair, so_far: Finding) -> Finding:

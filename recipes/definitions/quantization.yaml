@@ -5,11 +5,11 @@ description: |
 
 define: |
   def Quantized(x, scale, zero):
-      """x as whole numbers. It only matches."""
+      """x as integers. It only matches."""
       return (QuantizeLinear | com.microsoft.QuantizeLinear)(x, scale, optional(zero), **_)
 
   def Dequantized(q, scale, zero):
-      """The values that the whole numbers q stand for. It only matches."""
+      """The values that the integers q stand for. It only matches."""
       return (DequantizeLinear | com.microsoft.DequantizeLinear)(q, scale, optional(zero), **_)
 
   def quantized_range(q, scale, zero):
