@@ -94,13 +94,13 @@ def are_alike(old: Datum, new: Datum) -> bool:
     return are_arrays and old.shape == new.shape and old.dtype.kind in "fiub" and new.dtype.kind in "fiub"
 
 
-def energies(olds: Sequence[Array], news: Sequence[Array]) -> tuple[float, float, float]:
+def energies(olds: Sequence[Array], news: Sequence[Array], mask: float = MASK) -> tuple[float, float, float]:
     """The sums of squares of each side and of their difference, without where the first is a mask or no number."""
     sums = np.zeros(3)
     for old, new in zip(map(np.ravel, olds), map(np.ravel, news), strict=True):
         for start in range(0, old.size, _SLICE):
             a, b = (each[start : start + _SLICE].astype(np.float64) for each in (old, new))
-            counts = np.abs(a) < MASK
+            counts = np.abs(a) < mask
             with np.errstate(all="ignore"):
                 sums += [np.square(each[counts]).sum() for each in (a, b, a - b)]
     return float(sums[0]), float(sums[1]), float(sums[2])

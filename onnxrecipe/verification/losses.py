@@ -91,6 +91,8 @@ def _loss(name: str, trial: Sequence[Outcome]) -> _Loss:
         share = changed / max(sum(old.size for old in olds), 1)
         return _Loss(share, f'{share:.1%} of "{name}" differs')
     signal, _, noise = layers.energies(olds, news)
+    if not signal:  # there are only huge values, so those are the results
+        signal, _, noise = layers.energies(olds, news, mask=math.inf)
     share = math.sqrt(noise / signal) if signal else float(noise > 0)
     largest = max(each.difference.largest for each in outcomes)
     return _Loss(share, f'"{name}" is {share:.2%} off (root mean square; largest difference {largest:.2g})')

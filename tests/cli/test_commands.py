@@ -110,3 +110,8 @@ def test_a_lost_stdout_is_a_message_and_skips_no_model(tmp_path, redirection):
     done = subprocess.run(["bash", "-c", script, "bash", *command], capture_output=True, text=True, check=False)
     assert (done.returncode, "the report is lost: 2 done, 0 failed" in done.stderr) == (2, True)
     assert ("Traceback" in done.stderr, len(list(tmp_path.iterdir()))) == (False, 4)
+
+
+def test_several_recipes_in_one_call_get_the_step_that_chains_them(cli):
+    outcome = cli("apply", "simplify", "float16", DETECTOR)
+    assert (outcome.status, "`- use: [simplify, float16]`" in outcome.err) == (2, True)

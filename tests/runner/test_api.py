@@ -44,6 +44,9 @@ def endless():
         (mapping(replace="y = Mx(x, 0)"), "recipe.steps[0].rewrite.replace:1:5: "),
         (mapping(wehre="true"), 'unknown key "wehre"'),
         (mapping(where=len), "no builtin_function_or_method"),
+        ({"version": 1, "steps": ["simplify"]}, "`- use: simplify`"),
+        ({"version": 1, "steps": [{"use": "set_batch", "with": {"batch": 2}}]}, "`- use: {recipe: NAME, with:"),
+        ("nms", "Did you mean yolo_nms"),
         ({"steps": []}, 'needs the key "version"'),
         (endless(), "nested 40 deep"),
         ([], "a path, a bundled name or a map"),
@@ -89,3 +92,8 @@ def test_the_collector_is_left_alone(monkeypatch):
     for name in ("disable", "enable", "freeze", "set_threshold", "collect"):
         monkeypatch.delattr(gc, name)
     assert onnxrecipe.apply(mapping(), RELU).changed
+
+
+def test_a_parameter_is_no_nan():
+    with pytest.raises(onnxrecipe.InputError, match="no NaN"):
+        onnxrecipe.apply("quantize_weights", RELU, params={"tolerance": float("nan")})

@@ -140,6 +140,15 @@ def test_a_symlink_inside_and_a_model_that_the_user_names_are_read(cli):
     assert (applied(cli).status, ops(onnx.load("out.onnx"))) == (0, ["Relu", "Relu"])
 
 
+@pytest.mark.parametrize("steps", ["- merge: {model: $file}", "- use: $file"])
+def test_a_relative_path_for_a_fetched_recipe_counts_from_the_recipe_that_gives_it(cli, steps):
+    Path("mine.yaml").write_text(TO_ABS)
+    source = commit({"r.yaml": recipe_text(steps, "params: {file: {type: str}}")})
+    file, expected = ("m.onnx", ["Relu", "Relu"]) if "merge" in steps else ("mine.yaml", ["Abs"])
+    assert cli("fetch", own(using(source, **{"with": {"file": file}}))).status == 0
+    assert (applied(cli).status, ops(onnx.load("out.onnx"))) == (0, expected)
+
+
 def test_no_hook_filter_or_submodule_comes_into_play(cli, monkeypatch):
     other = commit({"r.yaml": TO_ABS}, "other")
     shutil.copytree("other", "team recipes/sub")

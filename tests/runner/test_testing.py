@@ -1,5 +1,6 @@
 """`new` and `test`."""
 
+import numpy as np
 import pytest
 from support import rule, saved_recipe
 
@@ -37,3 +38,17 @@ def test_a_misspelt_op_in_an_expectation_is_a_mistake(cli):
     tests = "tests:\n- model: g (float[4] x) => (float[4] y) { y = Abs(x) }\n  expect: {ops: {ReLU: 0}}"
     outcome = cli("check", saved_recipe(rule("y = Abs(x)", "y = Max(x, Neg(x))"), tests))
     assert (outcome.status, 'unknown op "ReLU"' in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(("values", "status"), [([1, -2], 0), ([1, -3], 1)])
+def test_the_inputs_can_be_a_file(cli, values, status):
+    np.savez("in.npz", x=np.float32(values))
+    tests = "tests:\n- model: g (float[2] x) => (float[2] y) { y = Abs(x) }\n"
+    tests += "  inputs: in.npz\n  expect: {outputs: {y: [1, 2]}}"
+    assert cli("test", saved_recipe(rule("y = Abs(x)", "y = Max(x, Neg(x))"), tests)).status == status
+
+
+def test_a_folder_without_any_test_fails(cli):
+    saved_recipe("- use: simplify")
+    outcome = cli("test", ".")
+    assert (outcome.status, "no recipe in these folders has a test" in outcome.err) == (1, True)

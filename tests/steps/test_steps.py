@@ -209,6 +209,10 @@ def test_a_measured_loss_is_refused_past_its_tolerance_or_if_an_output_is_lost()
     assert "is all 0" in refusal(new_weights("y = 0 * x", changes_results="measure"), TIED, verify="rules")
 
 
+def test_a_new_weight_cannot_be_computed_from_its_own_reader():
+    assert "computed from this weight" in refusal(new_weights("'y = Add(x, ReduceMax(outputs[0]))'"), TIED)
+
+
 def test_a_rule_can_keep_one_of_the_equal_nodes_that_it_builds():
     steps = [rule("y = MatMul(x, w)", "y = MatMul(x, Neg(Neg(w)))", deduplicate=each) for each in ("false", "true")]
     assert [ops(apply(each, TIED, verify="rules")).count("Neg") for each in steps] == [4, 2]
