@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -39,14 +39,21 @@ def _limited(lines: Sequence[str], most: int = _MOST_LINES) -> list[str]:
     return [*lines] if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
+def _node_counts(steps: Sequence[StepResult]) -> Iterator[tuple[int, int]]:
+    """Steps that repeat take turns. So that the counts join up, each is shown as if it had run at once."""
+    total = steps[0].nodes_before if steps else 0
+    for step in steps:
+        if step.step == "target" and step.rule:  # the target's own row has counted it
+            yield step.nodes_before, step.nodes_after
+        else:
+            before, total = total, total + step.nodes_after - step.nodes_before
+            yield before, total
+
+
 def applied(title: str, result: Result) -> None:
     say(title, "bold")
     done = [step for step in result.steps if step.step != "require"]
     steps = [step for step in done if step.changed or step.notes or len(done) <= _MANY_STEPS]
-    # A step that repeats takes turns with others. So that the counts join up, each is shown as if it had run at once.
-    totals = itertools.accumulate(
-        (step.nodes_after - step.nodes_before for step in steps), initial=result.steps[0].nodes_before if steps else 0
-    )
     sources = [PurePath(step.place.rsplit(":", 2)[0]).stem if step.step != "target" else "" for step in steps]
     is_chain = len(set(filter(None, sources))) > 1
     rows = [
@@ -56,7 +63,7 @@ def applied(title: str, result: Result) -> None:
             f"{before:,} -> {after:,} nodes" if step.changed and step.step != "export" else "",
             source if is_chain else "",
         )
-        for step, source, (before, after) in zip(steps, sources, itertools.pairwise(totals), strict=True)
+        for step, source, (before, after) in zip(steps, sources, _node_counts(steps), strict=True)
     ]
     for step, line in zip(steps, table(rows), strict=True):
         say(line)
