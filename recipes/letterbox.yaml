@@ -63,7 +63,8 @@ steps:
       where: style or not after_convs(head, "Exp")
       message: the boxes are decoded as YOLOX's are, which pads in another way; set `style` to yolox or ultralytics
   - require:
-      where: not [n for n in nodes("Mul") + nodes("Sub") if matches(n.inputs[0], through(image, Cast | Gather))]
+      where: |
+        not [n for n in nodes("Mul") + nodes("Sub") if ops_before(n.inputs[0]) in [["Cast"], ["Cast", "Gather"]]]
       message: YOLOX's released models read 0..255, and this one scales its pixels; give `image_input` divide_by=1
       otherwise: warn
     when: style == "yolox" and applied("image_input")

@@ -76,3 +76,11 @@ def test_folded_pixels_give_what_scaled_ones_gave(path, added):
     expected = run(before, {image.name: scaled.astype(np.float32)})
     assert_close(run(after, {image.name: pixels.astype(np.float32)}), expected, 1e-3)
     assert op_counts(after) - op_counts(before) == added
+
+
+@pytest.mark.parametrize("order", ["rgb", "bgr"])
+@pytest.mark.parametrize("divide_by", [1, 255])
+def test_the_yolox_style_warns_only_if_the_pixels_are_scaled(order, divide_by):
+    model = bundled("image_input", graph(POSE, weights="w"), "off", divide_by=divide_by, image_order=order).model
+    warnings = bundled("letterbox", model, "off", style="yolox").warnings
+    assert ["scales its pixels" in each for each in warnings] == ([True] if divide_by == 255 else [])

@@ -9,7 +9,7 @@ from support import ROOT, SHARED, apply, assert_close, bundled, dims, feed, grap
 
 import onnxrecipe
 from onnxrecipe import bundle
-from onnxrecipe.runner import testing
+from onnxrecipe.runner import applying, testing
 
 
 @pytest.mark.parametrize("name", bundle.recipes())
@@ -22,6 +22,11 @@ def test_a_recipe_passes_its_own_tests(runtime, name):
     assert [line for line in unchecked if not re.search(r"pimcomp[.:]Conv", line)] == []
     is_negative = {bool({"unchanged", "refused"} & case.item.entries("expect").keys()) for case in cases}
     assert is_negative == {True, False}
+
+
+@pytest.mark.parametrize("name", bundle.recipes())
+def test_a_recipe_loads_without_a_warning(name):
+    assert not applying.load_recipe(name, None).warnings
 
 
 def resized(images, height, width):
