@@ -105,7 +105,8 @@ let: |
                    and "Softmax" in ops_before(node.inputs[0]) for node in after_convs(head, "Concat")])
   first_class = 5 if axes == [2] and not is_yolov8 else 4
   extras = shape(head)[axes[0]] - first_class - num_classes
-  grids = [[s, *[int(ceil(dim / s)) for dim in shape(inputs[0])[2:]]] for s in strides or []]
+  image_size = shape(inputs[0])[1:3] if is_image(inputs[0]) and channel_axis(inputs[0]) == 3 else shape(inputs[0])[2:]
+  grids = [[s, *[int(ceil(dim / s)) for dim in image_size]] for s in strides or []]
   step = producer(head).inputs[1] if matches(head, DequantizeLinear(*_, **_)) else 0
 
 steps:
@@ -156,11 +157,11 @@ steps:
     when: strides is not None
   - require:
       where: |
-        rank(inputs[0]) == 4 and is_static(shape(inputs[0])[2:])
+        rank(inputs[0]) == 4 and is_static(image_size)
         strides == sorted(strides) and strides[0] >= 1
         shape(head)[1:] == [sum([rows * columns for s, rows, columns in grids]), 5 + num_classes]
       message: >-
-        `strides` have to rise, and give one box for each grid cell of an [N, C, H, W] input of a fixed size;
+        `strides` have to rise, and give one box for each grid cell of an image input of a fixed size;
         a raw output with anchors cannot be decoded
     when: strides is not None
 
@@ -254,6 +255,16 @@ tests:
     with: {num_classes: 1, max_detections: 1, strides: [8]}
     inputs: {x: [[[&row [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1], *row, *row, *row, *row, *row, *row, *row]]]}
     expect: {outputs: {boxes: [[[8, -2, 16, 6]]]}}
+  - name: the grid of an input with channels last
+    model: |
+      g (float[1,8,16,1] x) => (float[1,2,6] y)
+        <float[6,1,1,1] w = {0.5, 0.25, 0, 0, 1, 1}, int64[3] flat = {1, 6, 2}> {
+        planes = Transpose <perm = [0, 3, 1, 2]> (x)
+        cells = MaxPool <kernel_shape = [8, 8], strides = [8, 8]> (planes)
+        head = Conv (cells, w)  rows = Reshape (head, flat)  y = Transpose <perm = [0, 2, 1]> (rows)
+      }
+    with: {num_classes: 1, max_detections: 1, strides: [8]}
+    expect: {shapes: {boxes: [1, 1, 4]}}
   - name: a raw output needs its strides
     model: *yolox
     with: {num_classes: 1}
