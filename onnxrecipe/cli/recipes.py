@@ -192,8 +192,9 @@ def test(
     if junit:
         writing.check_destination(junit, set())
     status, verdicts, unloaded = 0, [], []
+    found = folders.recipes(recipes)
     with Runtime() as runtime:
-        for recipe in folders.recipes(recipes):
+        for recipe in found:
             try:
                 cases = testing.cases(recipe)
             except Error as error:
@@ -205,7 +206,7 @@ def test(
             for case in cases:
                 verdicts.append(testing.run(case, runtime))
                 text.tested(verdicts[-1])
-    if not verdicts and not status and folders.recipes(recipes) != recipes:
+    if not verdicts and not status and found != recipes:
         terminal.say("no recipe in these folders has a test", "red", err=True)
         status = 1
     if junit:
