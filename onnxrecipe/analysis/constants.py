@@ -14,6 +14,7 @@ from onnxrecipe.graph.journal import Entry, Event
 from onnxrecipe.graph.model import Cache, Model
 from onnxrecipe.spec import literals, ops
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_node, is_tensor
 
 _CACHED_ELEMENTS = 1 << 14
 _MAX_CALL_DEPTH = 20
@@ -196,4 +197,4 @@ class _Constants(Cache):
 
 
 def _tensors(subject: object) -> Sequence[ir.Value]:
-    return subject.outputs if isinstance(subject, ir.Node) else [subject] if isinstance(subject, ir.Value) else []
+    return subject.outputs if is_node(subject) else [subject] if is_tensor(subject) else []

@@ -23,6 +23,7 @@ from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import UNKNOWN, Fact
+from onnxrecipe.spec.kinds import is_node, is_tensor
 
 _MAX_CALL_DEPTH = 20
 _MAX_LOOP_DEPTH = 4  # each Loop around a node doubles the work on it
@@ -82,18 +83,18 @@ class Inference:
 
     def again(self, item: ir.Node | ir.Value) -> list[ir.Value]:
         """Infer a node, or a tensor that no node makes, once more if it is known. Returns the tensors that differ."""
-        values = item.outputs if isinstance(item, ir.Node) else [item]
+        values = item.outputs if is_node(item) else [item]
         old = {value: self.known[value] for value in values if value in self.known}
-        if old and isinstance(item, ir.Node):
+        if old and is_node(item):
             self.record(item, self.infer(item, self.inputs_of(item)))
-        elif old and isinstance(item, ir.Value):
+        elif old and is_tensor(item):
             self.known[item] = self._source(item)
         return [value for value, fact in old.items() if not fact.is_identical(self.known[value])]
 
     def drop(self, item: ir.Node | ir.Value) -> None:
-        for value in item.outputs if isinstance(item, ir.Node) else [item]:
+        for value in item.outputs if is_node(item) else [item]:
             self.known.pop(value, None)
-        if isinstance(item, ir.Node):
+        if is_node(item):
             self.outcomes.pop(item, None)
 
     def _source(self, value: ir.Value) -> Fact:

@@ -22,6 +22,7 @@ from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_attribute
 
 Element: TypeAlias = "float | Dim"
 Kernel = Callable[..., ArrayLike]  # the call, what is known of the result, then the input arrays
@@ -175,7 +176,7 @@ def _reduce_product(call: Call, result: Fact, array: Array, *_: object) -> Array
 
 def _fill(call: Call, result: Fact, shape: Array) -> ArrayLike:
     value = call.get("value")
-    return np.full(result.shape or (), (value.value.numpy() if isinstance(value, ir.Attr) else value).ravel()[0])
+    return np.full(result.shape or (), (value.value.numpy() if is_attribute(value) else value).ravel()[0])
 
 
 def _dequantize(call: Call, result: Fact, x: Array, scale: Array, zero: Array | None = None) -> ArrayLike:

@@ -17,6 +17,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.kinds import is_tensor
 
 PER_AXIS = {"Pad": ("pads",), "Slice": ("starts", "ends", "steps")}
 _UNORDERED = ("Reduce", "Squeeze", "Unsqueeze", "MeanVarianceNormalization")  # how the names of such ops begin
@@ -59,7 +60,7 @@ def as_axes(model: Model, node: ir.Node, given: Any) -> Any:
 
 def _numbers(model: Model, node: ir.Node, keyword: str) -> Any:
     found = settings.value_of(model, node, keyword)
-    if isinstance(found, ir.Value):
+    if is_tensor(found):
         fact = shapes.fact(model, found)
         if not fact.is_concrete:
             raise UndecidedError(f"the value of its input {keyword} is not known")

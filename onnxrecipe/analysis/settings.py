@@ -12,6 +12,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import calls, literals, ops
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_attribute
 from onnxrecipe.spec.ops import Op
 
 Stated = ir.Attr | ir.Value | list[ir.Value | None]
@@ -44,7 +45,7 @@ def value_of(model: Model, node: ir.Node, keyword: str) -> Any:
         return list(node.inputs[index:])
     if value is None:
         found = call.get(keyword)
-        if isinstance(found, ir.Attr) and found.type == ir.AttributeType.TENSOR:
+        if is_attribute(found) and found.type == ir.AttributeType.TENSOR:
             return model.store.read(found.value)
         return found
     if not constants.is_const(model, value):

@@ -12,6 +12,7 @@ from onnxrecipe.graph.journal import Entry, Event
 from onnxrecipe.graph.model import Cache, Model
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_graph, is_node
 from onnxrecipe.spec.ops import Op
 
 
@@ -67,15 +68,15 @@ class _Shapes(Cache):
                 return
             if subject is None or event not in (Event.ADDED, Event.REMOVED, Event.CHANGED):
                 continue
-            graph = subject if isinstance(subject, ir.Graph) else subject.graph
-            if isinstance(graph, ir.Graph) and graph is not model.graph:
+            graph = subject if is_graph(subject) else subject.graph
+            if is_graph(graph) and graph is not model.graph:
                 self._forget(value for node in self._running(graph) for value in node.outputs)
-            if isinstance(subject, ir.Node):
+            if is_node(subject):
                 self._forget(self._formal_inputs(subject))
-            if event is Event.REMOVED and not isinstance(subject, ir.Graph):
+            if event is Event.REMOVED and not is_graph(subject):
                 self.inference.drop(subject)
-            elif event is Event.CHANGED and not isinstance(subject, ir.Graph):
-                edited[subject if isinstance(subject, ir.Node) else subject.producer() or subject] = None
+            elif event is Event.CHANGED and not is_graph(subject):
+                edited[subject if is_node(subject) else subject.producer() or subject] = None
         for item in edited:
             for value in self.inference.again(item):
                 self._forget(self._dependents(value))

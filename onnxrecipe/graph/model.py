@@ -20,6 +20,7 @@ from onnxrecipe.graph.journal import Entry, Event, Journal
 from onnxrecipe.graph.references import References
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_node, is_tensor
 from onnxrecipe.spec.ops import Op, OpKey
 
 
@@ -200,10 +201,10 @@ class _NodesByOp(Cache):
         for event, subject in entries:
             if event is Event.SORTED:
                 self._unordered.update(self.nodes)
-            elif event is Event.ADDED and isinstance(subject, ir.Node):
+            elif event is Event.ADDED and is_node(subject):
                 self.nodes[key := ops.key_of(subject)][subject] = None
                 self._unordered.add(key)
-            elif event is Event.REMOVED and isinstance(subject, ir.Node):
+            elif event is Event.REMOVED and is_node(subject):
                 del self.nodes[ops.key_of(subject)][subject]
 
     def current(self, keys: Collection[OpKey]) -> Mapping[OpKey, Collection[ir.Node]]:
@@ -222,6 +223,6 @@ class _TensorsByName(Cache):
 
     def notice(self, entries: Sequence[Entry]) -> None:
         for _, subject in entries:
-            for value in subject.outputs if isinstance(subject, ir.Node) else [subject]:
-                if isinstance(value, ir.Value) and value.name and value.graph is self.model.graph:
+            for value in subject.outputs if is_node(subject) else [subject]:
+                if is_tensor(value) and value.name and value.graph is self.model.graph:
                     self.tensors[value.name] = value

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxrecipe.graph import walk
+from onnxrecipe.spec.kinds import is_tensor
 
 
 class References:
@@ -45,7 +46,7 @@ class References:
 
     def _hold(self) -> None:
         parameters = (each for table in self._annotations.values() for each in table.values())
-        needed = (each for each in (*parameters, *self._trained.values()) if isinstance(each, ir.Value))
+        needed = (each for each in (*parameters, *self._trained.values()) if is_tensor(each))
         self.held = set(map(self._now, needed))
 
     def follow(self, old: ir.Value, new: ir.Value) -> None:

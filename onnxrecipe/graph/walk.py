@@ -13,8 +13,9 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 def home(item: ir.Node | ir.Value) -> ir.Graph:
     """The graph that holds a node or a tensor."""
-    assert isinstance(item.graph, ir.Graph)
-    return item.graph
+    graph = item.graph
+    assert graph is not None
+    return graph
 
 
 def tensors(graph: ir.Graph) -> dict[str, ir.Value]:

@@ -16,6 +16,7 @@ from onnxrecipe.lang.tree import Let, Symbol
 from onnxrecipe.lang.values import Value
 from onnxrecipe.spec import dtypes, literals
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.builder import Builder
 
 
@@ -81,7 +82,7 @@ class Env:
 
     def plain(self, item: Value) -> Value:
         """`item`, with a tensor read into an array of its own type."""
-        if not isinstance(item, ir.Value):
+        if not is_tensor(item):
             return item
         try:
             array = constants.read(self.model, item)

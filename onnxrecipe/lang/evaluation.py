@@ -18,6 +18,7 @@ from onnxrecipe.lang.functions import FUNCTIONS, lists
 from onnxrecipe.lang.tree import Block, Expr, Expression, Guard, Let, Routine, Statement, Symbol
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.bodies import Body
 from onnxrecipe.transforms.builder import Builder
 
@@ -114,7 +115,7 @@ def _run_assignment(line: tree.Assignment, env: Env) -> None:
     else:
         with at(line.value.place):
             _assign(line.target, result, env)
-    if env.builder is not None and isinstance(result, ir.Value) and result.name is None and line.symbols:
+    if env.builder is not None and is_tensor(result) and result.name is None and line.symbols:
         env.builder.hints[result] = line.symbols[0].name
         if isinstance(line.value.root, tree.Conditional | tree.Logical):
             env.chosen.add(result)

@@ -19,6 +19,7 @@ from onnxrecipe.lang.values import Archive, AttributeView, NodeView, Value, View
 from onnxrecipe.spec import calls, dims, ops
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 
 BINARY: dict[type, Callable[..., Value]] = {
     ast.Add: operator.add,
@@ -36,7 +37,10 @@ _ORDER: dict[type, Callable[..., Value]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_ARRAYS = (ir.Value, np.ndarray)
+
+
+def _is_array(item: Value) -> bool:
+    return is_tensor(item) or isinstance(item, np.ndarray)
 
 
 def _dynamic(*items: Value) -> UndecidedError:
@@ -63,7 +67,7 @@ def _operands(env: Env, a: Value, b: Value) -> tuple[Array | float, Array | floa
 def binary(env: Env, kind: type, a: Value, b: Value) -> Value:
     if a is None or b is None:
         raise AbsentError("a value is absent (None) where a number is needed")
-    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS) or kind is ast.MatMult:
+    if _is_array(a) or _is_array(b) or kind is ast.MatMult:
         a, b = _operands(env, a, b)
         if kind is ast.MatMult:
             size = np.size(a) * np.size(b) / max(np.shape(a)[-1], 1) ** 2
@@ -107,7 +111,7 @@ def truth(env: Env, item: Value) -> bool:
         return bool(item.ravel()[0])
     if dims.is_symbolic(item):
         return not equal(env, item, 0)
-    if not isinstance(item, ir.Value):
+    if not is_tensor(item):
         return bool(item)
     is_new = env.builder is not None and item.graph is None and item not in env.chosen
     if is_new and shapes.fact(env.model, item).dtype == ir.DataType.BOOL:
@@ -148,19 +152,15 @@ def equal(env: Env, a: Value, b: Value) -> bool | Array:
     """True or False; for an array against a number or an array, one answer for each element."""
     if a is None or b is None or (a is b and not isinstance(a, float | np.ndarray)):
         return a is b
-    if (
-        isinstance(a, ir.Value)
-        and isinstance(b, ir.Value)
-        and not all(constants.is_const(env.model, each) for each in (a, b))
-    ):
+    if is_tensor(a) and is_tensor(b) and not all(constants.is_const(env.model, each) for each in (a, b)):
         return False
-    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
+    if _is_array(a) or _is_array(b):
         return _equal_arrays(env, env.plain(a), env.plain(b))
     if isinstance(a, list) and isinstance(b, list):
         env.budget.spend(len(a))
         if len(a) != len(b) or any(type(x) is type(y) is int and x != y for x, y in zip(a, b, strict=True)):
             return False
-        return all(np.all(equal(env, x, y)) for x, y in zip(a, b, strict=True))
+        return all(is_same(env, x, y) for x, y in zip(a, b, strict=True))
     if dims.is_symbolic(a) or dims.is_symbolic(b):
         if isinstance(a, str) or isinstance(b, str):
             return show(a).strip('"') == show(b).strip('"')
@@ -170,6 +170,12 @@ def equal(env: Env, a: Value, b: Value) -> bool | Array:
             return False
         raise _dynamic(a, b)
     return calls.same_setting(a, b)
+
+
+def is_same(env: Env, a: Value, b: Value) -> bool:
+    """Whether they are equal in every element."""
+    answer = equal(env, a, b)
+    return bool(answer.all() if isinstance(answer, np.ndarray) else answer)
 
 
 def _equal_arrays(env: Env, a: Value, b: Value) -> bool | Array:
@@ -197,7 +203,7 @@ def compare(env: Env, kind: type, a: Value, b: Value) -> Value:
         return _contains(env, b, a) == (kind is ast.In)
     if a is None or b is None:
         raise AbsentError("a value is absent (None) where a number is needed")
-    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
+    if _is_array(a) or _is_array(b):
         a, b = _operands(env, a, b)
         env.afford(math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))))
     elif dims.is_symbolic(a) or dims.is_symbolic(b):
@@ -222,8 +228,8 @@ def _contains(env: Env, container: Value, item: Value) -> bool:
     env.budget.spend(len(members))
     if any(member is item or (type(member) is type(item) is int and member == item) for member in members):
         return True
-    others = (member for member in members if not (isinstance(member, ir.Value) and isinstance(item, ir.Value)))
-    return any(np.all(equal(env, member, item)) for member in others)
+    others = (member for member in members if not (is_tensor(member) and is_tensor(item)))
+    return any(is_same(env, member, item) for member in others)
 
 
 def index(env: Env, container: Value, key: Value | slice | tuple[Value | slice, ...]) -> Value:
@@ -272,4 +278,4 @@ def field(item: Value, name: object) -> Value:
         raise FitError(f'{show(item)} has no field "{name}"')
     if name not in item:
         raise AbsentError(f"there is no key {show(name)}", hint=one_of(str(name), map(str, item)))
-    return ops.plain_attribute(item[name]) if isinstance(item[name], ir.Attr) else item[name]
+    return ops.plain_attribute(item[name]) if is_attribute(item[name]) else item[name]

@@ -14,6 +14,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.kinds import is_tensor
 
 
 def neighbourhood(model: Model, centre: ir.Node, depth: int) -> str:
@@ -64,7 +65,7 @@ class _Printer:
         for name, given in settings.stated(node, op, positional).items():
             if not name.isidentifier() or keyword.iskeyword(name):
                 unspellable = True
-            elif isinstance(given, ir.Value) and given in self.names:
+            elif is_tensor(given) and given in self.names:
                 arguments.append(f"{name}={self.names[given]}")
             elif not (op and op.schema and settings.is_default(self.model, node, name)):
                 arguments.append(f"{name}={self._setting(node, name)}")
@@ -89,7 +90,7 @@ class _Printer:
             slot is not None
             and node.inputs[index] not in self.names
             and node.op_type not in ("Add", "Sub", "Mul", "Div", "Equal")
-            and not isinstance(settings.value_of(self.model, node, slot.name), ir.Value)
+            and not is_tensor(settings.value_of(self.model, node, slot.name))
         )
 
     def _operand(self, value: ir.Value | None) -> str:
@@ -108,7 +109,7 @@ class _Printer:
             found = settings.value_of(self.model, node, name)
         except UndecidedError:
             return "_"
-        return self._operand(found) if isinstance(found, ir.Value) else _literal(found) or "_"
+        return self._operand(found) if is_tensor(found) else _literal(found) or "_"
 
 
 def _literal(item: object) -> str | None:

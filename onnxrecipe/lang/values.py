@@ -18,6 +18,7 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, dtypes, ops
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 
 Value: TypeAlias = (
     "bool | int | float | str | EllipsisType"
@@ -90,11 +91,11 @@ NODE_FIELDS: dict[str, Callable[[Model, ir.Node], Value]] = {
 
 def show(item: object, depth: int = 0) -> str:
     """A value as a message shows it: short, and in the language's own spelling."""
-    if isinstance(item, ir.Value):
+    if is_tensor(item):
         return "a new tensor" if item.name is None else f'"{item.name}"'
     if isinstance(item, NodeView):
         return walk.title(item.node)
-    if isinstance(item, ir.Attr):
+    if is_attribute(item):
         plain = ops.plain_attribute(item)
         return f"a {item.type.name.lower()}" if plain is item else show(plain)
     if isinstance(item, np.ndarray):

@@ -23,6 +23,7 @@ from onnxrecipe.lowering.planning import Plan, Planner
 from onnxrecipe.lowering.target import Cause, Judge, Offer, Target
 from onnxrecipe.lowering.ways import Definition, RuleWay, Spelling, Way
 from onnxrecipe.rewrite.picture import picture
+from onnxrecipe.spec.kinds import is_node
 from onnxrecipe.transforms import duplicates, folding, inlining
 from onnxrecipe.transforms.opset import conversion, definitions, respelling
 
@@ -211,7 +212,7 @@ class Lowering:
         position = len(self.model.journal)
         yield
         for event, subject in self.model.journal.since(position):
-            if event is Event.REMOVED and isinstance(subject, ir.Node) and subject in self._groups:
+            if event is Event.REMOVED and is_node(subject) and subject in self._groups:
                 self._groups.pop(subject).remedies[remedy] += 1
 
     # After it
@@ -238,7 +239,7 @@ class Lowering:
         """Among the new nodes, fold constants and merge duplicates. Returns whether there were any."""
         model, edits = self.model, len(self.model.journal)
         added = (each for event, each in model.journal.since(self._first_edit) if event is Event.ADDED)
-        made = (each for each in added if isinstance(each, ir.Node) and each.version is None)
+        made = (each for each in added if is_node(each) and each.version is None)
         new = {node for node in made if node.graph is not None and not any(map(ir.Value.is_graph_output, node.outputs))}
         if new:
             folding.fold(model, _FOLDED_BYTES, new)

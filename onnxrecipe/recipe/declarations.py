@@ -21,6 +21,7 @@ from onnxrecipe.lang.values import Value
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.spec import dtypes, ops
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_graph, is_tensor
 from onnxrecipe.spec.ops import Attribute, Op, OpKey, Slot
 from onnxrecipe.transforms.builder import Builder
 
@@ -106,7 +107,7 @@ def _with_body(op: Op, item: Item, scope: Scope) -> Declaration:
             model,
             variables,
             Budget(),
-            builder := Builder(model, node.graph if isinstance(node.graph, ir.Graph) else None),
+            builder := Builder(model, node.graph if is_graph(node.graph) else None),
         )
         with builder.discarded_on_error():
             evaluation.run(code, env)
@@ -145,7 +146,7 @@ def _with_typed_outputs(op: Op, items: Sequence[Item], scope: Scope) -> Declarat
         env = Env(model, {}, Budget())
         for symbol in given:
             found = settings.value_of(model, node, symbol.name)
-            env.variables[symbol] = stand_ins.get(found, found) if isinstance(found, ir.Value) else found
+            env.variables[symbol] = stand_ins.get(found, found) if is_tensor(found) else found
         return [_fact(env, *each) for each in outputs]
 
     return Declaration(op, facts=facts)

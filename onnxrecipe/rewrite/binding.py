@@ -17,6 +17,7 @@ from onnxrecipe.lang.patterns import IGNORED, NodePattern, Operand, Pattern, Ste
 from onnxrecipe.lang.tree import Expression, Literal, Symbol
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import calls, ops
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 from onnxrecipe.spec.ops import Op
 
 
@@ -132,14 +133,14 @@ class Binding:
                 rest.pop("auto_pad", None)  # the pads are worked out from it
             if not operand.symbol and not operand.constant:
                 continue
-            as_tensor = isinstance(raw, ir.Value) and operand.symbol in self.pattern.tensors
+            as_tensor = is_tensor(raw) and operand.symbol in self.pattern.tensors
             found = (
                 raw if as_tensor else (normal_form.value_of if normal else settings.value_of)(self.model, node, keyword)
             )
             if operand.constant and (found is not None or not operand.optional):
                 self.tests.append(Test(node, keyword, found, operand.constant, operand.tolerance, normal))
             self._unify(operand.symbol, found, node)
-            if isinstance(raw, ir.Value) and operand.symbol:
+            if is_tensor(raw) and operand.symbol:
                 self.sources = {operand.symbol: raw, **self.sources}
 
     def _leave_in_normal_form(
@@ -167,7 +168,7 @@ class Binding:
             if not fits and symbol:
                 raise UnfitError(f"{walk.title(node)} differs in {keyword} from the other node with **{symbol.name}")
             if not fits:
-                is_input = isinstance(rest[keyword], ir.Value) and keyword.isidentifier()
+                is_input = is_tensor(rest[keyword]) and keyword.isidentifier()
                 found = settings.value_of(self.model, node, keyword) if is_input else rest[keyword]
                 raise UnfitError(
                     f"{walk.title(node)} has {keyword} {show(found)}; "
@@ -175,15 +176,15 @@ class Binding:
                 )
 
     def _plain(self, item: Value) -> Value:
-        if isinstance(item, ir.Attr) and item.type == ir.AttributeType.TENSOR and not item.is_ref():
+        if is_attribute(item) and item.type == ir.AttributeType.TENSOR and not item.is_ref():
             return self.model.store.read(item.value)
-        return ops.plain_attribute(item) if isinstance(item, ir.Attr) else item
+        return ops.plain_attribute(item) if is_attribute(item) else item
 
 
 def tensors_in(*items: Value) -> list[ir.Value]:
     """The tensors among some bound values, which may be lists, or None."""
     members = (each for item in items for each in (item if isinstance(item, list) else [item]))
-    return [each for each in members if isinstance(each, ir.Value)]
+    return [each for each in members if is_tensor(each)]
 
 
 def _as_this_opset_has_them(step: NodePattern, op: Op | None) -> tuple[Sequence[Operand], dict[str, Operand]]:

@@ -10,13 +10,14 @@ from onnxrecipe.analysis import constants
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.values import Value
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.kinds import is_tensor
 
 Chains = Iterator[tuple[Sequence[ir.Node], Value]]
 
 
 def up(model: Model, start: Value, may_pass: Callable[[ir.Node], bool]) -> Chains:
     nodes, ends = [], [start]
-    while isinstance(end := ends[-1], ir.Value) and (node := end.producer()) and may_pass(node):
+    while is_tensor(end := ends[-1]) and (node := end.producer()) and may_pass(node):
         if (source := _handed_on(model, node)) is None:
             break
         nodes.append(node)
@@ -27,12 +28,12 @@ def up(model: Model, start: Value, may_pass: Callable[[ir.Node], bool]) -> Chain
 def down(model: Model, start: Value, may_pass: Callable[[ir.Node], bool]) -> Chains:
     reached = [start]
     for value in reached:  # grows
-        readers = value.consumers() if isinstance(value, ir.Value) else ()
+        readers = value.consumers() if is_tensor(value) else ()
         passing = (node for node in readers if may_pass(node) and _handed_on(model, node) is value)
         reached += [result for node in passing for result in node.outputs if result.name]
     for end in reversed(reached):
         nodes, source = [], end
-        while source is not start and isinstance(source, ir.Value) and (node := source.producer()):
+        while source is not start and is_tensor(source) and (node := source.producer()):
             nodes.append(node)
             source = _handed_on(model, node)
         yield nodes, end

@@ -13,13 +13,14 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import dims, dtypes, facts, literals
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 
 _ABOVE_ROUNDING = 1e-6  # to float32
 
 
 def objection(model: Model, node: ir.Node, found: Value, wanted: Value, tolerance: float | None) -> str | None:
     """None if `found` is what the pattern wants; or else the end of a sentence about it."""
-    if found is None or wanted is None or isinstance(found, ir.Attr):
+    if found is None or wanted is None or is_attribute(found):
         return None if found is wanted else f"is {'absent' if found is None else show(found)}, not {show(wanted)}"
     if isinstance(wanted, str) and isinstance(found, int):  # a type, as in Cast(x, to="float32")
         wanted = int(dtypes.BY_NAME[wanted]) if wanted in dtypes.BY_NAME else wanted
@@ -27,8 +28,8 @@ def objection(model: Model, node: ir.Node, found: Value, wanted: Value, toleranc
         return None
     if isinstance(wanted, list) and any(map(dims.is_symbolic, wanted)):
         return f"is not {show(wanted)}"
-    expected = literals.as_array(constants.read(model, wanted) if isinstance(wanted, ir.Value) else wanted)
-    if isinstance(found, ir.Value):
+    expected = literals.as_array(constants.read(model, wanted) if is_tensor(wanted) else wanted)
+    if is_tensor(found):
         if not constants.is_const(model, found):
             return "is not a constant"
         shape = shapes.fact(model, found).shape

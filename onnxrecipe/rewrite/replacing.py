@@ -22,6 +22,7 @@ from onnxrecipe.rewrite.matcher import Match, Miss
 from onnxrecipe.rewrite.rule import Found, Rule
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms import annotating, interface
 from onnxrecipe.transforms.builder import Builder
 
@@ -90,9 +91,8 @@ def _pairs(rule: Rule, found: Found, builder: Builder) -> Takeover:
         if not isinstance(news, list) or len(olds) != len(news) or any(new is None for new in news):
             raise FitError(f"`replace` has to give {result.name} {wanted}")
         for old, new in zip(olds, news, strict=True):
-            if isinstance(old, ir.Value):
-                is_tensor = isinstance(new, ir.Value)
-                pairs[old] = builder.tensor(new, None if is_tensor else shapes.fact(builder.model, old).dtype)
+            if is_tensor(old):
+                pairs[old] = builder.tensor(new, None if is_tensor(new) else shapes.fact(builder.model, old).dtype)
     return pairs
 
 

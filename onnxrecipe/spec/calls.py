@@ -13,6 +13,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 from onnxrecipe.spec.ops import Op
 
 # Ops that slide a window, and the input that holds their weight.
@@ -154,4 +155,4 @@ def same_setting(a: object, b: object) -> bool:
         return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.dtype == b.dtype and np.array_equal(a, b)
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(same_setting, a, b))
-    return a is b or (not isinstance(a, ir.Value | ir.Attr) and bool(a == b))
+    return a is b or (not is_tensor(a) and not is_attribute(a) and bool(a == b))

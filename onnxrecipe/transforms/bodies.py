@@ -14,6 +14,7 @@ from onnxrecipe.errors import FitError, count
 from onnxrecipe.graph import editor
 from onnxrecipe.spec import dims, dtypes, ops
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.spec.opsets import FIRST_SCAN_WITHOUT_BATCH
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
@@ -33,7 +34,7 @@ class _Built:
     results: Sequence[object]  # tensors, or literals that have no type yet
 
     def facts(self) -> list[Fact]:
-        return [_fact(self.builder, each) if isinstance(each, ir.Value) else Fact() for each in self.results]
+        return [_fact(self.builder, each) if is_tensor(each) else Fact() for each in self.results]
 
     def settle(self, wanted: Sequence[Fact]) -> list[Fact]:
         """Turn the literals into constants, with the types of the results that they stand beside."""

@@ -17,6 +17,7 @@ from onnxrecipe.graph.model import Cache, Model
 from onnxrecipe.spec import calls, facts, literals, ops
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 from onnxrecipe.spec.ops import Op, OpKey, Slot
 from onnxrecipe.spec.opsets import FIRST_WITH_NEGATIVE_AXES
 
@@ -89,7 +90,7 @@ class Builder(Fragment):
 
     def tensor(self, item: object, dtype: ir.DataType | None = None) -> ir.Value:
         """`item` if it is a tensor of the graph already, or else a new constant."""
-        if isinstance(item, ir.Value):
+        if is_tensor(item):
             return item
         array = literals.as_array(item)
         return self.constant(literals.convert(array, dtype or literals.natural_dtype(item, array)))
@@ -138,7 +139,7 @@ class Builder(Fragment):
                 if name in attributes
             }
         inputs = [
-            item if item is None or isinstance(item, ir.Value) else self._literal(op, index, operands)
+            item if item is None or is_tensor(item) else self._literal(op, index, operands)
             for index, item in enumerate(operands)
         ]
         return inputs, list(attributes.values())
@@ -148,9 +149,7 @@ class Builder(Fragment):
         axes = np.atleast_1d(attribute.value if attribute.value is not None else 0)
         if axes.min(initial=0) >= 0:
             return attribute
-        shape = (
-            shapes.fact(self.model, operand) if isinstance(operand, ir.Value) else literals.as_array(operand)
-        ).shape
+        shape = (shapes.fact(self.model, operand) if is_tensor(operand) else literals.as_array(operand)).shape
         if shape is None:
             return attribute
         rank = len(shape) + {"Unsqueeze": len(axes), "OneHot": 1}.get(op.name, 0)
@@ -175,7 +174,7 @@ class Builder(Fragment):
             elif op.positions[name] < len(operands) and operands[op.positions[name]] is not None:
                 raise FitError(f"{op.name} gets its input {name} twice")
             else:
-                _put(operands, op.positions[name], self._plain(item) if isinstance(item, ir.Attr) else item)
+                _put(operands, op.positions[name], self._plain(item) if is_attribute(item) else item)
         for keyword in lacking:
             self._require_implied(op, keyword, named[keyword], operands, attributes, outputs)
         _settle_rivals(op, attributes, operands, outputs)
@@ -188,7 +187,7 @@ class Builder(Fragment):
 
         def fact(index: int) -> facts.Fact | None:
             operand = operands[index] if index < len(operands) else None
-            if isinstance(operand, ir.Value):
+            if is_tensor(operand):
                 return shapes.fact(self.model, operand)
             return None if operand is None else facts.of_array(literals.as_array(operand))
 
@@ -208,16 +207,16 @@ class Builder(Fragment):
         raise SpellingError(f"{op.name} has no {keyword}={wanted!r} at opset {self.model.opset(op.domain)}")
 
     def _plain(self, item: object) -> object:
-        if isinstance(item, ir.Value):
+        if is_tensor(item):
             return constants.read(self.model, item)
-        if isinstance(item, ir.Attr) and item.is_ref():
+        if is_attribute(item) and item.is_ref():
             raise UndecidedError(f"{item.name} is set by the caller of the function")
-        return ops.plain_attribute(item) if isinstance(item, ir.Attr) else item
+        return ops.plain_attribute(item) if is_attribute(item) else item
 
     def _attribute(self, op: Op, name: str, item: object) -> ir.Attr:
-        if isinstance(item, ir.Attr):
+        if is_attribute(item):
             return item if item.name == name else ir.Attr(name, item.type, item.value, item.ref_attr_name)
-        if isinstance(item, ir.Value) and not constants.is_const(self.model, item):
+        if is_tensor(item) and not constants.is_const(self.model, item):
             raise UndecidedError(
                 f"{name} is an attribute of {op.name} at opset {self.model.opset(op.domain)}, "
                 f'and "{item.name}" is not a constant'
@@ -241,7 +240,7 @@ class Builder(Fragment):
             for position, operand in enumerate(operands)
             if slot.type_name and (op.input_at(position) or slot).type_name == slot.type_name
         ]
-        tensors = [peer for peer in peers if isinstance(peer, ir.Value)]
+        tensors = [peer for peer in peers if is_tensor(peer)]
         dtype = next(iter(slot.dtypes)) if len(slot.dtypes) == 1 else None
         dtype = dtype or next(filter(None, (shapes.fact(self.model, peer).dtype for peer in tensors)), None)
         if dtype is None and tensors and (self.model.opset() or 0) >= _CAST_LIKE:
@@ -276,7 +275,7 @@ class Builder(Fragment):
         """The type for literals that no tensor of known type is tied to."""
         found = [literals.natural_dtype(item, literals.as_array(item)) for item in items]
         dtype = next((each for each in found if each.is_floating_point()), found[0])
-        first = shapes.fact(self.model, operands[0]).dtype if isinstance(operands[0], ir.Value) else None
+        first = shapes.fact(self.model, operands[0]).dtype if is_tensor(operands[0]) else None
         if first and first.is_floating_point() and (dtype.is_floating_point() or op.base == "Pow"):
             preferred = [first if not slot.name.startswith("roi") else ir.DataType.FLOAT, dtype]
         else:

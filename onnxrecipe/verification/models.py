@@ -23,7 +23,7 @@ from onnxrecipe.verification.evidence import ChangedError, Finding
 from onnxrecipe.verification.feeds import Input
 from onnxrecipe.verification.judging import Case, Judge, Results
 from onnxrecipe.verification.runtime import Feed, RunError, Runtime
-from onnxrecipe.verification.sizes import Sizer
+from onnxrecipe.verification.sizes import Sizer, Sizes
 
 Runs = list[tuple[Case, Results]]
 _FIRST_LENGTHS = (32, 64)
@@ -137,34 +137,50 @@ class Subject:
         sizer = Sizer(facts.values(), input_dims.cache_names(self.model), empty_caches)
         is_heavy = self.weight_bytes > tracing.PIECE_WEIGHTS
         style = feeds.SETTINGS_NEAR_1 if is_heavy else feeds.CAUTIOUS
+
+        def case(sizes: Sizes, style: feeds.Style) -> Case:
+            return Case(feeds.make(inputs, sizes, style), "seeded inputs")
+
         failure: Exception | None = None
         for relation, sizes in sizer.starts(_FIRST_LENGTHS):
             try:
-                plans = [(sizes, style)]
+                needed = [case(sizes, style)]
                 if inputs and not is_heavy and sizer.elements(sizes) < _ONE_FEED_FROM:
-                    plans.append((sizes, feeds.CAUTIOUS_POSITIVE))
-                runs = _runs([Case(feeds.make(inputs, *plan), "seeded inputs") for plan in plans], run)
+                    needed.append(case(sizes, feeds.CAUTIOUS_POSITIVE))
+                if not (many and sizer.symbols):
+                    return _runs(needed, [], run)
+                if failure:  # these sizes may not run either, which is quicker to find out than others are to choose
+                    _runs(needed, [], run)
+                made = (inference[value] for node in self.model.graph for value in node.outputs)
+                others = []
+                with suppress(UndecidedError):
+                    others = [case(each, style) for each in sizer.aimed(relation, sizes, (), made)[:_MOST_SIZES]]
+                return _runs(needed, others, run)
             except (RunError, UndecidedError) as error:
                 failure = failure or error
                 if isinstance(error, RunError) and error.is_final:
                     break
-                continue
-            made = (inference[value] for node in self.model.graph for value in node.outputs)
-            others = sizer.aimed(relation, sizes, (), made)[:_MOST_SIZES] if many and sizer.symbols else []
-            with suppress(RunError, UndecidedError):
-                runs += _runs([Case(feeds.make(inputs, each, style), "seeded inputs") for each in others], run)
-            return runs
         assert failure is not None
         raise failure
 
 
-def _runs(cases: Sequence[Case], run: judging.Run) -> Runs:
-    """The cases that run. Raises RunError if there are some, and none does."""
-    results = run([case.feed for case in cases]) if cases else []
-    runs = [(case, each) for case, each in zip(cases, results, strict=True) if not isinstance(each, RunError)]
-    if results and not runs and isinstance(results[0], RunError):
-        raise results[0]
-    return runs
+def _runs(needed: Sequence[Case], others: Sequence[Case], run: judging.Run) -> Runs:
+    """The cases that run. Raises RunError if none of the needed ones does.
+
+    All go at once, since a large model takes longer to load than to run.
+    """
+    cases = [*needed, *others]
+    try:
+        results = run([case.feed for case in cases])
+    except RunError as error:
+        if others and not error.loading:  # it may be one of those that has crashed the engine, or never ends
+            with suppress(RunError):
+                return _runs(needed, [], run)
+        raise
+    failures = [each for each in results[: len(needed)] if isinstance(each, RunError)]
+    if len(failures) == len(needed):
+        raise failures[0]
+    return [(case, each) for case, each in zip(cases, results, strict=True) if not isinstance(each, RunError)]
 
 
 @dataclass(frozen=True)

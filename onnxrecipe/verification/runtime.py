@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
+import math
 import pickle
 import re
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -32,6 +34,7 @@ _UNSUPPORTED = re.compile(
     "released onnx opset|Unsupported model IR|No opset import"
 )
 _SHORTER = 10  # times less patience: with the reference, which is slow on large tensors, and after a first timeout
+_WATCH_SECONDS = 0.1  # between two looks at the clock
 _keys = itertools.count()
 
 
@@ -66,12 +69,34 @@ class Job:
     key: int = field(default_factory=lambda: next(_keys))
 
 
+class _Watchdog:
+    """Kills a process that is late. One thread serves all requests, since most take less time than starting one."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.deadline = math.inf
+        self.has_killed = False
+        self._dismissed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, args=[process], daemon=True)
+        self._thread.start()
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        while not self._dismissed.wait(_WATCH_SECONDS):
+            if time.monotonic() > self.deadline:
+                self.has_killed = True
+                process.kill()
+
+    def dismiss(self) -> None:
+        self._dismissed.set()
+        self._thread.join()
+
+
 class Runtime:
     """A worker process, started when first needed, and a folder for the large models that it gets."""
 
     def __init__(self) -> None:
         self.available = importlib.util.find_spec("onnxruntime") is not None
         self._worker: subprocess.Popen[bytes] | None = None
+        self._watchdog: _Watchdog | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._loaded: deque[int] = deque(maxlen=worker.KEPT)
         self._timeouts = 0
@@ -126,14 +151,8 @@ class Runtime:
         process = self._worker
         if process is None or process.stdin is None or process.stdout is None:
             raise RunError(MISSING, loading=True, unsupported=True)
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            process.kill()
-
-        timer = threading.Timer(seconds, give_up)
-        timer.start()
+        watchdog = self._watchdog = self._watchdog or _Watchdog(process)
+        watchdog.deadline = time.monotonic() + seconds
         try:
             pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
@@ -141,16 +160,19 @@ class Runtime:
         except (OSError, EOFError, pickle.UnpicklingError):
             status = process.wait()
             self._stop()
-            if late.is_set():
+            if watchdog.has_killed:
                 self._timeouts = 1
                 raise RunError(f"it took over {seconds:g} s", timed_out=True) from None
             raise RunError(f"onnxruntime crashed (status {status})") from None
         finally:
-            timer.cancel()
+            watchdog.deadline = math.inf
         return reply
 
     def _stop(self) -> None:
         self._loaded.clear()
+        if self._watchdog is not None:
+            self._watchdog.dismiss()
+            self._watchdog = None
         if self._worker is not None:
             self._worker.kill()
             with suppress(OSError), self._worker:  # closes the pipes, and waits

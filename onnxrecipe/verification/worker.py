@@ -15,9 +15,12 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 KEPT = 2  # models that stay loaded: a match before and after
+_PIPE_BYTES = 1 << 20  # the most that Linux allows by default
+_SMALL_MODEL = 1 << 16  # bytes; it runs in less time than threads take to start
 Run = Callable[[Mapping[str, object]], list[Any]]
 Stored = tuple[str, int, str, tuple[int, ...]]  # a file, and the offset, type and shape of an array in it
 
@@ -26,6 +29,7 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints stays out of the replies
     _limit_memory()
+    _widen_pipes(sys.stdin.fileno(), replies.fileno())
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
@@ -48,6 +52,16 @@ def _limit_memory() -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (most, ceiling))
 
 
+def _widen_pipes(*pipes: int) -> None:
+    """The two processes take turns whenever a pipe is full, and that costs more than most runs do."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
 def _listen(requests: queue.SimpleQueue[Any]) -> None:
     """The pipe closes when the parent ends, however it does. This process then ends too, even in mid-run."""
     try:
@@ -67,7 +81,12 @@ def _answer(
     peaks: list[int],
 ) -> object:
     try:
-        run = loaded[key] if model is None else _ENGINES[engine](model)
+        if model is None:
+            run = loaded[key]
+        elif engine == "reference":
+            run = _reference(model)
+        else:
+            run = _onnxruntime(model, is_small=isinstance(model, bytes) and len(model) < _SMALL_MODEL and not weights)
         arrays = {name: _read(*stored) for name, stored in weights.items()} if feeds else {}
     except Exception as error:  # the engines' errors share no base class
         return str(error) or type(error).__name__
@@ -97,7 +116,7 @@ def _outputs(run: Run, feed: Mapping[str, object], peaks: list[int]) -> object:
     return outputs
 
 
-def _onnxruntime(model: bytes | str) -> Run:
+def _onnxruntime(model: bytes | str, is_small: bool) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -106,6 +125,7 @@ def _onnxruntime(model: bytes | str) -> Run:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory
+    options.intra_op_num_threads = 1 if is_small else 0  # 0 is one for each core
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
     return lambda feed: list(session.run(None, feed))
@@ -122,8 +142,6 @@ def _reference(model: bytes | str) -> Run:
         np.asarray(each) if isinstance(each, np.generic) else each for each in evaluator.run(None, dict(feed))
     ]
 
-
-_ENGINES = {"onnxruntime": _onnxruntime, "reference": _reference}
 
 if __name__ == "__main__":
     main()

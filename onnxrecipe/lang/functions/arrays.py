@@ -19,6 +19,7 @@ from onnxrecipe.lang.operators import binary, integer, items, operand
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.spec import dims, dtypes, literals
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_tensor
 
 
 def number(env: Env, x: Value) -> float:
@@ -158,14 +159,8 @@ def _repeat(env: Env, x: Value, times: Value, axis: Value = 0) -> Array:
 @function
 def _take(env: Env, x: Value, indices: Value, axis: Value = 0) -> Array:
     picks, along = env.array(indices), integer(env, axis)
-    stored = constants.stored(env.model, x) if isinstance(x, ir.Value) else None
-    if (
-        isinstance(x, ir.Value)
-        and stored is not None
-        and env.model.store.blob(stored)
-        and picks.size
-        and picks.dtype.kind in "iu"
-    ):
+    stored = constants.stored(env.model, x) if is_tensor(x) else None
+    if is_tensor(x) and stored is not None and env.model.store.blob(stored) and picks.size and picks.dtype.kind in "iu":
         first, last = int(picks.min()), int(picks.max())
         if 0 <= first <= last < stored.shape.numpy()[along]:  # so a large weight can be read a part at a time
             env.budget.allow_for(x, stored.size)

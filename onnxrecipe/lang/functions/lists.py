@@ -17,6 +17,7 @@ from onnxrecipe.lang.functions.table import FUNCTIONS, function
 from onnxrecipe.lang.functions.tensors import same, shape
 from onnxrecipe.lang.operators import binary, compare, integer, items, truth
 from onnxrecipe.lang.values import Value, show
+from onnxrecipe.spec.kinds import is_tensor
 
 
 @function
@@ -110,7 +111,7 @@ def _index(env: Env, x: Value, item: Value) -> int:
     members = items(env, x)
     env.budget.spend(len(members))
     for position, member in enumerate(members):
-        if member is item if isinstance(item, ir.Value) else same(env, member, item):
+        if member is item if is_tensor(item) else same(env, member, item):
             return position
     raise AbsentError(f"{show(members)} does not hold {show(item)}")
 
@@ -126,7 +127,7 @@ FUNCTIONS["like"] = lambda env, text, pattern: fnmatch.fnmatchcase(text, pattern
 
 @function
 def _str(env: Env, x: Value) -> str:
-    return x if isinstance(x, str) else str(x.name) if isinstance(x, ir.Value) else show(x)
+    return x if isinstance(x, str) else str(x.name) if is_tensor(x) else show(x)
 
 
 @function

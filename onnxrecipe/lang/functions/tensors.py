@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, shapes
@@ -12,23 +11,24 @@ from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import history, walk
 from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions.table import function
-from onnxrecipe.lang.operators import equal, integer
+from onnxrecipe.lang.operators import integer, is_same
 from onnxrecipe.lang.values import AttributeView, NodeView, Value, show
 from onnxrecipe.spec import dims, dtypes, facts, literals, ops
 from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.kinds import is_tensor
 
 
 def _tensor_argument(item: Value) -> ir.Value:
     if item is None:
         raise AbsentError("a value is absent (None) where a tensor is needed")
-    if not isinstance(item, ir.Value):
+    if not is_tensor(item):
         raise FitError(f"a tensor of the graph is needed, not {show(item)}")
     return item
 
 
 @function
 def shape(env: Env, x: Value) -> list[Dim]:
-    if not isinstance(x, ir.Value):
+    if not is_tensor(x):
         return [len(x)] if isinstance(x, list) and any(map(dims.is_symbolic, x)) else list(env.array(x).shape)
     known = shapes.fact(env.model, x).shape
     if known is None:
@@ -48,7 +48,7 @@ def _size(env: Env, x: Value) -> Value:
 
 @function
 def _dtype(env: Env, x: Value) -> str:
-    if not isinstance(x, ir.Value):
+    if not is_tensor(x):
         return dtypes.name(literals.natural_dtype(x, literals.as_array(x)))
     fact = shapes.fact(env.model, x)
     if fact.dtype is None and fact.container is None:
@@ -64,15 +64,14 @@ def _name(env: Env, x: Value) -> str:
 @function
 def _is_const(env: Env, *xs: Value) -> bool:
     return all(
-        _is_const(env, *x) if isinstance(x, list) else not isinstance(x, ir.Value) or constants.is_const(env.model, x)
-        for x in xs
+        _is_const(env, *x) if isinstance(x, list) else not is_tensor(x) or constants.is_const(env.model, x) for x in xs
     )
 
 
 @function
 def _is_static(env: Env, *xs: Value) -> bool:
     def holds(x: Value) -> bool:
-        if isinstance(x, ir.Value):
+        if is_tensor(x):
             return shapes.fact(env.model, x).is_static
         return all(map(holds, x)) if isinstance(x, list) else not dims.is_symbolic(x)
 
@@ -93,7 +92,7 @@ def _is_deterministic(env: Env, x: Value) -> bool:
 @function
 def same(env: Env, a: Value, b: Value) -> bool:
     try:
-        return bool(np.all(equal(env, a, b)))
+        return is_same(env, a, b)
     except UndecidedError:
         return False
 
@@ -118,7 +117,7 @@ def _normal(env: Env, attr: Value) -> AttributeView:
 
 @function
 def _values(env: Env, x: Value) -> Value:
-    fact = shapes.fact(env.model, x) if isinstance(x, ir.Value) else facts.UNKNOWN
+    fact = shapes.fact(env.model, x) if is_tensor(x) else facts.UNKNOWN
     if fact.data is not None and not fact.is_concrete:
         return fact.array().tolist()
     array = fact.array() if fact.data is not None else env.array(x)

@@ -21,6 +21,7 @@ from onnxrecipe.lang.values import NODE_FIELDS, NodeView, Value, View, show
 from onnxrecipe.lowering.target import ATTR, NODE, Cause, choose
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.spec import dims, ops
+from onnxrecipe.spec.kinds import is_attribute, is_node, is_tensor
 from onnxrecipe.steps.export.table import RECORD_FIELDS, RECORDS, Row, Table, Template
 
 
@@ -37,14 +38,14 @@ class Record(View):
 
     @property
     def outputs(self) -> list[ir.Value]:
-        return [self.source] if isinstance(self.source, ir.Value) else list(self.source.outputs)
+        return [self.source] if is_tensor(self.source) else list(self.source.outputs)
 
     def field(self, name: str) -> Value:
         if name not in RECORD_FIELDS:
             raise FitError(f'a node has no field "{name}"', hint=one_of(name, RECORD_FIELDS))
         if name not in NODE_FIELDS:
             return {"op": self.op, "index": self.index, "providers": self.providers, "consumers": self.consumers}[name]
-        if isinstance(self.source, ir.Node):
+        if is_node(self.source):
             return NODE_FIELDS[name](self.model, self.source)
         label = self.source.name
         of_input: dict[str, Value] = {"name": label, "label": label, "inputs": [], "outputs": self.outputs}
@@ -72,11 +73,11 @@ class Prospect(View):
             return Record(model, source, 0).field(name)
         found: list[ir.Node | ir.Value]
         if name == "providers":
-            read = walk.reads(source) if isinstance(source, ir.Node) else ()
+            read = walk.reads(source) if is_node(source) else ()
             found = [each.producer() or each for each in read if not constants.is_const(model, each)]
-            found = [each for each in found if isinstance(each, ir.Node) or self.table.inputs]
+            found = [each for each in found if is_node(each) or self.table.inputs]
         else:
-            results = source.outputs if isinstance(source, ir.Node) else [source]
+            results = source.outputs if is_node(source) else [source]
             found = [use.node for each in results for use in each.uses() if use.node.graph is source.graph]
         return [Prospect(self.table, model, each) for each in found]
 
@@ -96,7 +97,7 @@ class _Problems:
         source = record.source
         what, name = (
             ("input", str(source.name))
-            if isinstance(source, ir.Value)
+            if is_tensor(source)
             else (ops.full_name(ops.key_of(source)), walk.title(source))
         )
         self._groups[what, place].append((name, why))
@@ -144,7 +145,7 @@ def _linked(model: Model, table: Table) -> list[Record]:
     ]
     makers = {value: record for record in records for value in record.outputs}
     for record in records:
-        if isinstance(record.source, ir.Node):
+        if is_node(record.source):
             record.providers = [makers[value] for value in walk.reads(record.source) if value in makers]
         for provider in record.providers:
             provider.consumers.append(record)
@@ -194,11 +195,11 @@ def _plain(item: Value, env: Env) -> Json:
         return [_plain(each, env) for each in item]
     if isinstance(item, dict):
         return {str(key): _plain(value, env) for key, value in item.items() if value is not None}
-    if isinstance(item, ir.Value):
+    if is_tensor(item):
         return item.name
     if isinstance(item, NodeView | Record):
         return str(item.field("label"))
-    if isinstance(item, ir.Attr) and ops.plain_attribute(item) is not item:
+    if is_attribute(item) and ops.plain_attribute(item) is not item:
         return _plain(ops.plain_attribute(item), env)
     if dims.is_symbolic(item):
         raise UndecidedError(

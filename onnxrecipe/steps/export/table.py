@@ -17,6 +17,7 @@ from onnxrecipe.lowering import target
 from onnxrecipe.lowering.target import ATTR, NODE
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
+from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.spec.ops import OpKey, key_of
 from onnxrecipe.steps import tables
 
@@ -45,7 +46,7 @@ class Table:
     format: str = "json"
 
     def rows_for(self, source: ir.Node | ir.Value) -> Sequence[Row]:
-        if isinstance(source, ir.Value):
+        if is_tensor(source):
             return [self.inputs] if self.inputs else []
         return self.ops.get(key_of(source), ())
 

@@ -16,6 +16,7 @@ from onnxrecipe.graph.effects import Assumption
 from onnxrecipe.spec import calls, ops
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.facts import UNKNOWN, Fact
+from onnxrecipe.spec.kinds import is_attribute, is_tensor
 from onnxrecipe.spec.ops import Op
 from onnxrecipe.transforms.builder import Builder
 from onnxrecipe.transforms.opset import callers
@@ -163,12 +164,12 @@ class Draft:
     def _moved(self, op: Op, keyword: str, item: object) -> object:
         name = op.spelling(keyword)
         if name is None:  # the builder accepts it if it asks for what the op does anyway
-            return self.call.attributes.get(item.name) if isinstance(item, ir.Attr) and item.is_ref() else item
+            return self.call.attributes.get(item.name) if is_attribute(item) and item.is_ref() else item
         if name in op.positions:
-            return self._as_input(op, name, item) if isinstance(item, ir.Attr) else item
-        if isinstance(item, ir.Value):
+            return self._as_input(op, name, item) if is_attribute(item) else item
+        if is_tensor(item):
             return self._as_attribute(op, name, item)
-        return self.get(name) if isinstance(item, ir.Attr) and self.changes_type(name) else item
+        return self.get(name) if is_attribute(item) and self.changes_type(name) else item
 
     def _as_input(self, op: Op, name: str, attribute: ir.Attr) -> object:
         is_like_data = op.inputs[op.positions[name]].type_name == op.inputs[0].type_name
@@ -218,7 +219,7 @@ class Draft:
 
 
 def _is_reference(item: object) -> bool:
-    return isinstance(item, ir.Attr) and item.is_ref()
+    return is_attribute(item) and item.is_ref()
 
 
 def _fits_float32(array: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, facts
 from onnxrecipe.spec.dims import Dim
+from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
 from onnxrecipe.transforms.measuring import Yardstick
 from onnxrecipe.transforms.resizing.menders import TO_THE_END
@@ -79,7 +80,7 @@ class Repairer:
         else:
             index = call.op.positions[keyword]
             dtype, vector = (call.input(index) or facts.UNKNOWN).dtype, self._yardstick(node).vector(builder, wanted)
-            if isinstance(vector, ir.Value) and dtype == ir.DataType.INT32:
+            if is_tensor(vector) and dtype == ir.DataType.INT32:
                 vector = builder.op("Cast", vector, to="int32")
             self._feed(builder, node, index, builder.tensor(vector, dtype), keyword)
         return f"{keyword} {old} -> {new}"
