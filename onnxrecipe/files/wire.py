@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterator, Sized
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 Buffer = bytes | mmap.mmap
 Payload = TypeVar("Payload", bound=Sized)
+_Field = tuple[int, bool, int, int, int]  # its number; whether it has a length; and its start, body and end
 
 LARGE = 4096  # bytes; smaller tensors stay in the skeleton, where shape inference can read them
 RAW_DATA = 9
@@ -34,14 +35,6 @@ _CHILDREN = {
 }
 
 
-class _Field(NamedTuple):
-    number: int
-    sized: bool
-    start: int
-    body: int
-    end: int
-
-
 def lift(data: Buffer, mark: Callable[[TensorProto, int, int, int], None]) -> bytes:
     """The model without its large weights.
 
@@ -49,16 +42,16 @@ def lift(data: Buffer, mark: Callable[[TensorProto, int, int, int], None]) -> by
     """
 
     def edit(start: int, end: int) -> list[bytes] | None:
-        found = [field for field in _fields(data, start, end) if field.number in _DATA_FIELDS]
+        found = [field for field in _fields(data, start, end) if field[0] in _DATA_FIELDS]
         if len(found) != 1:
             return None
-        field, length = found[0], found[0].end - found[0].body
-        if length < LARGE or length % _DATA_FIELDS[field.number]:
+        [(number, _, first, body, last)] = found
+        if last - body < LARGE or (last - body) % _DATA_FIELDS[number]:
             return None
-        tensor = TensorProto.FromString(data[start : field.start] + data[field.end : end])
+        tensor = TensorProto.FromString(data[start:first] + data[last:end])
         if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
             return None
-        mark(tensor, field.number, field.body, length)
+        mark(tensor, number, body, last - body)
         _release(data)
         return [tensor.SerializeToString()]
 
@@ -88,7 +81,7 @@ def fill(
         if resolved is None:
             return [rest]
         number, payload = resolved
-        split = next((f.start for f in _fields(rest, 0, len(rest)) if f.number > number), len(rest))
+        split = next((first for other, _, first, _, _ in _fields(rest, 0, len(rest)) if other > number), len(rest))
         return [rest[:split] + prefix(number, len(payload)), payload, rest[split:]]
 
     def marked(start: int, end: int) -> bool:
@@ -126,7 +119,9 @@ def _edit_tensors(
 
 def _fields(data: Buffer, start: int, end: int) -> Iterator[_Field]:
     while start < end:
-        tag, body = _varint(data, start, end, 5)
+        tag, body = data[start], start + 1
+        if tag >= 0x80:
+            tag, body = _varint(data, start, end, 5)
         kind = tag & 7
         if kind == _SIZED:
             length, body = _varint(data, body, end, 5)
@@ -139,7 +134,7 @@ def _fields(data: Buffer, start: int, end: int) -> Iterator[_Field]:
             return  # ONNX has no groups; what follows is left for the protobuf library to judge
         if last > end:
             raise DecodeError("a field runs past the end of its message")
-        yield _Field(tag >> 3, kind == _SIZED, start, body, last)
+        yield tag >> 3, kind == _SIZED, start, body, last
         start = last
 
 

@@ -34,8 +34,9 @@ class Fragment:
         self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr] = (), outputs: int = 1
     ) -> Sequence[ir.Value]:
         overload = self.overloads.get(key, "")
-        self.nodes.append(ir.Node(key[0], key[1], inputs, attributes, overload=overload, num_outputs=outputs))
-        return self.nodes[-1].outputs
+        node = ir.Node(key[0], key[1], inputs, attributes, overload=overload, num_outputs=outputs)
+        self.nodes.append(node)
+        return node.outputs
 
     def add_like(
         self, old: ir.Node, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr], version: int | None = None
@@ -76,12 +77,14 @@ class Fragment:
         for old, new in takeover.items():
             if new is old:
                 continue
-            maker = new.producer()
-            can_be_renamed = maker is not None and maker.graph in (None, old.graph) and not new.is_graph_output()
-            needs_name = old.is_graph_output() and (not can_be_renamed or new in outputs)
-            feasible[old] = self.copy_of(new) if needs_name or takeover.get(new, new) is not new else new
+            needs_copy = takeover.get(new, new) is not new
             if old.is_graph_output():
-                outputs.add(feasible[old])
+                maker = new.producer()
+                can_be_renamed = maker is not None and maker.graph in (None, old.graph) and not new.is_graph_output()
+                needs_copy = needs_copy or not can_be_renamed or new in outputs
+                if not needs_copy:
+                    outputs.add(new)
+            feasible[old] = self.copy_of(new) if needs_copy else new
         return feasible
 
     def standing_for(self, pairs: Iterable[tuple[ir.Value, ir.Value]], is_used: Callable[[ir.Value], bool]) -> Takeover:
@@ -94,13 +97,14 @@ class Fragment:
         """Drop the nodes and constants that `needed` can do without."""
         kept, needed = [], set(needed)
         for node in reversed(self.nodes):
-            if any(value.uses() or value in needed for value in node.outputs):
+            if not needed.isdisjoint(node.outputs) or any(value.uses() for value in node.outputs):
                 kept.append(node)
             else:
                 for each in walk.with_inner_nodes(node):
                     each.resize_inputs(0)
         self.nodes = kept[::-1]
-        self.constants = [value for value in self.constants if value.uses() or value in needed]
+        if self.constants:
+            self.constants = [value for value in self.constants if value.uses() or value in needed]
 
     def discard(self) -> None:
         self.keep_only(())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
 import onnx_ir as ir
 
 from onnxrecipe.graph import walk
+from onnxrecipe.spec.ops import OpKey
 
 
 class Index:
@@ -17,40 +18,66 @@ class Index:
         self.owners: dict[ir.Graph, ir.Node] = {}  # the If or Loop that holds each body
         # How many inputs of the model's nodes each tensor is. `Value.uses()` copies them all, which is
         # quadratic over a weight that thousands of nodes share.
-        self.uses: Counter[ir.Value | None] = Counter()
+        self.uses: dict[ir.Value | None, int] = {}
+        self.by_op: dict[OpKey, dict[ir.Node, None]] = defaultdict(dict)
         self.untidy = False  # an edit may have broken the order of nodes, or hidden a name from a body
         self._suffixes: Counter[str] = Counter()
         for graph in self.roots():
             for node in graph:
                 self.add(node)
+        self.unordered = set(self.by_op) if self.owners else set()  # ops that `by_op` may list in another order
 
     def roots(self) -> list[ir.Graph]:
         return [self._model.graph, *(function.graph for function in self._model.functions.values())]
+
+    def nodes(self) -> Iterator[ir.Node]:
+        for graph in (*self.roots(), *self.owners):
+            yield from graph
 
     def add(self, node: ir.Node) -> None:
         """Enter a node, with all that its bodies hold."""
         uses = self.uses
         for value in node.inputs:
-            uses[value] += 1
-        for body in walk.bodies(node) if node.attributes.data else ():
-            self.owners[body] = node
-            for inner in body:
-                self.add(inner)
+            uses[value] = uses.get(value, 0) + 1
+        self.by_op[node.domain, node.op_type][node] = None
+        if node.attributes.data:
+            for body in walk.bodies(node):
+                self.owners[body] = node
+                for inner in body:
+                    self.add(inner)
+
+    def remove(self, node: ir.Node) -> None:
+        """Only the node itself, and not what its bodies hold."""
+        for value in node.inputs:
+            self.uses[value] -= 1
+        del self.by_op[node.domain, node.op_type][node]
+        if node.attributes.data:
+            for body in walk.bodies(node):
+                del self.owners[body]
+
+    def put_in_order(self) -> None:
+        """Let `by_op` list the nodes as `nodes` does."""
+        self.by_op.clear()
+        self.unordered.clear()
+        for node in self.nodes():
+            self.by_op[node.domain, node.op_type][node] = None
 
     @cached_property
     def names(self) -> set[str | None]:
         """Every name that a tensor or a node has or had."""
-        return {name for graph in (*self.roots(), *self.owners) for name in _names_in(graph)}
+        graphs = (*self.roots(), *self.owners)
+        names = {value.name for graph in graphs for value in (*graph.inputs, *graph.initializers.values())}
+        for nodes in self.by_op.values():
+            for node in nodes:
+                names.add(node.name)
+                for value in node.outputs:
+                    names.add(value.name)
+        return names
 
     def fresh_name(self, wanted: str) -> str:
-        name = wanted
-        while name in self.names:
+        name, names = wanted, self.names
+        while name in names:
             self._suffixes[wanted] += 1
             name = f"{wanted}_{self._suffixes[wanted]}"
-        self.names.add(name)
+        names.add(name)
         return name
-
-
-def _names_in(graph: ir.Graph) -> Iterator[str | None]:
-    yield from walk.tensors(graph)
-    yield from (node.name for node in graph)

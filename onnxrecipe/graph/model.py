@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self, cast
@@ -16,7 +15,7 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.index import Index
-from onnxrecipe.graph.journal import Entry, Event, Journal
+from onnxrecipe.graph.journal import Entry, Journal
 from onnxrecipe.graph.references import References
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.facts import Fact
@@ -46,6 +45,7 @@ class Model:
         declared: Mapping[OpKey, Declaration],
     ) -> None:
         self.ir, self.graph, self.header = loaded, loaded.graph, header
+        self._imports = self.graph.opset_imports
         self.references = references
         self.store = store
         self.original = original  # the skeleton as it was read
@@ -57,8 +57,8 @@ class Model:
     # Ops
 
     def opset(self, domain: str = "") -> int | None:
-        if domain in self.graph.opset_imports:
-            return self.graph.opset_imports[domain]
+        if domain in self._imports:
+            return self._imports[domain]
         versions = (graph.opset_imports[domain] for graph in self.roots() if domain in graph.opset_imports)
         return max(versions, default=None)
 
@@ -118,19 +118,22 @@ class Model:
 
     def nodes(self) -> Iterator[ir.Node]:
         """Every node, those of bodies and functions too. Within a graph, producers come first."""
-        for graph in self.graphs():
-            yield from graph
+        return self.index.nodes()
 
     def nodes_of(self, keys: Collection[OpKey]) -> list[ir.Node]:
         """The nodes of some ops, in the order of `nodes`."""
-        by_op = _NodesByOp.of(self).current(keys)
-        present = [key for key in keys if by_op.get(key)]
-        if len(present) > 1:
-            return [node for node in self.nodes() if (node.domain, node.op_type) in keys]
-        return list(by_op[present[0]]) if present else []
+        present = [key for key in keys if self.has_op(key)]
+        if len(present) != 1:
+            return [node for node in self.nodes() if (node.domain, node.op_type) in keys] if present else []
+        if present[0] in self.index.unordered:
+            self.index.put_in_order()
+        return list(self.index.by_op[present[0]])
+
+    def has_op(self, key: OpKey) -> bool:
+        return bool(self.index.by_op.get(key))
 
     def op_counts(self) -> dict[str, int]:
-        counts = {ops.full_name(key): len(nodes) for key, nodes in _NodesByOp.of(self).nodes.items() if nodes}
+        counts = {ops.full_name(key): len(nodes) for key, nodes in self.index.by_op.items() if nodes}
         return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
     def function_of(self, node: ir.Node) -> ir.Function | None:
@@ -157,10 +160,10 @@ class Model:
         return value
 
     def use_count(self, value: ir.Value) -> int:
-        return self.index.uses[value]
+        return self.index.uses.get(value, 0)
 
     def is_used(self, value: ir.Value) -> bool:
-        return self.index.uses[value] > 0 or value.is_graph_output() or value in self.references.held
+        return self.index.uses.get(value, 0) > 0 or value.is_graph_output() or value in self.references.held
 
 
 class Cache(ABC):
@@ -184,34 +187,6 @@ class Cache(ABC):
     @abstractmethod
     def notice(self, entries: Sequence[Entry]) -> None:
         """Drop or mend what these edits have made stale."""
-
-
-class _NodesByOp(Cache):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
-        self._rebuild()
-
-    def _rebuild(self) -> None:
-        self.nodes: dict[OpKey, dict[ir.Node, None]] = defaultdict(dict)
-        self._unordered: set[OpKey] = set()
-        for node in self.model.nodes():
-            self.nodes[node.domain, node.op_type][node] = None
-
-    def notice(self, entries: Sequence[Entry]) -> None:
-        for event, subject in entries:
-            if event is Event.SORTED:
-                self._unordered.update(self.nodes)
-            elif event is Event.ADDED and is_node(subject):
-                self.nodes[key := ops.key_of(subject)][subject] = None
-                self._unordered.add(key)
-            elif event is Event.REMOVED and is_node(subject):
-                del self.nodes[ops.key_of(subject)][subject]
-
-    def current(self, keys: Collection[OpKey]) -> Mapping[OpKey, Collection[ir.Node]]:
-        """The index, with the nodes of these ops in their order."""
-        if not self._unordered.isdisjoint(keys):
-            self._rebuild()
-        return self.nodes
 
 
 class _TensorsByName(Cache):

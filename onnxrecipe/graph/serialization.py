@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import onnx
 import onnx_ir as ir
@@ -67,12 +69,54 @@ def skeleton(model: Model) -> bytes:
     editor.tidy(model)
     cache = _Skeleton.of(model)
     if cache.data is None:
-        proto = ir.serde.serialize_model(model.ir)
+        proto = _to_proto(model.ir)
         stash.restore(proto)
         model.references.restore(proto, model.graph)
         model.header.restore(proto)
         cache.data = proto.SerializeToString()
     return cache.data
+
+
+def _to_proto(model: ir.Model) -> onnx.ModelProto:
+    """As `ir.serde.serialize_model`, which takes twice as long over the many nodes that are only an op and names."""
+    graph, shell = model.graph, copy.copy(model)
+    without_nodes = ir.GraphView(
+        graph.inputs,
+        graph.outputs,
+        nodes=(),
+        initializers=list(graph.initializers.values()),
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name,
+        metadata_props=graph.metadata_props,
+    )
+    shell.graph = cast("ir.Graph", without_nodes)
+    proto = ir.serde.serialize_model(shell)
+    add_node, add_info = proto.graph.node.add, proto.graph.value_info.add
+    for node in graph:
+        outputs = []
+        for value in node.outputs:
+            outputs.append(value.name or "")
+            is_annotated = value.type or value.shape is not None or value.doc_string or value.metadata_props
+            if is_annotated and value.name and not value.is_graph_output():
+                ir.serde.serialize_value_into(add_info(), value)
+        if "" in outputs or _has_details(node):
+            ir.serde.serialize_node_into(add_node(), node, model_ir_version=model.ir_version)
+        else:
+            inputs = ["" if value is None else value.name for value in node.inputs]
+            add_node(op_type=node.op_type, name=node.name or None, input=inputs, output=outputs)
+    return proto
+
+
+def _has_details(node: ir.Node) -> bool:
+    return bool(
+        node.attributes.data
+        or node.domain
+        or node.overload
+        or node.doc_string
+        or node.metadata_props
+        or node.device_configurations
+    )
 
 
 class _Skeleton(Cache):

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 FUNCTION = "onnxrecipe.function"  # in a graph's `meta`: the name of the function that it is
 LABEL = "onnxrecipe.label"  # in a node's `meta`: the label that a rule's `keep` gave it
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+_GRAPH = ir.AttributeType.GRAPH
+_WITH_BODIES = frozenset({_GRAPH, ir.AttributeType.GRAPHS})
 
 
 def home(item: ir.Node | ir.Value) -> ir.Graph:
@@ -28,25 +29,27 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
     """The graphs that an If, a Loop or their kin hold."""
     found: list[ir.Graph] = []
     for attribute in node.attributes.data.values():
-        if attribute.type in (_GRAPH, _GRAPHS) and attribute.value is not None:
+        if attribute.type in _WITH_BODIES and attribute.value is not None:
             found += [attribute.value] if attribute.type == _GRAPH else attribute.value
     return found
 
 
-def with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
     """A node, and then all that its bodies hold."""
-    yield node
-    for body in bodies(node) if node.attributes.data else ():
-        for inner in body:
-            yield from with_inner_nodes(inner)
+    found = [node]
+    if node.attributes.data:
+        for body in bodies(node):
+            for inner in body:
+                found += with_inner_nodes(inner)
+    return found
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """The tensors that a node needs: its inputs, and all that its bodies take from outside."""
-    found = [value for value in node.inputs if value is not None]
-    for body in bodies(node) if node.attributes.data else ():
-        inner = (value for child in body for value in reads(child))
-        found += [value for value in inner if value.graph is not body]
+    found = list(filter(None, node.inputs))
+    if node.attributes.data:
+        for body in bodies(node):
+            found += [value for inner in body for value in reads(inner) if value.graph is not body]
     return found
 
 

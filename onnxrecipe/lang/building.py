@@ -27,12 +27,13 @@ def add(
     """`taken` is how many outputs the assignment takes; 0 if it does not say."""
     assert env.builder is not None
     env.budget.spend(_STEPS_PER_NODE)
-    operands = [_as_one_array(env, item) for item in arguments]
+    operands = [_as_one_array(env, item) if isinstance(item, list) else item for item in arguments]
     if its_bodies:
         return bodies.add(env.builder, key, operands, keywords, its_bodies)
     op = env.model.op(key)
-    required = sum(not slot.optional for slot in op.outputs) if op else 1
-    outputs = max(taken or _parts(keywords, env), required, 1)
+    if keywords and not taken:
+        taken = _parts(keywords, env)
+    outputs = max(taken, op.least_outputs if op else 1, 1)
     env.budget.spend(_STEPS_PER_OUTPUT * outputs)
     return env.builder.add(key, operands, keywords, outputs)
 
@@ -43,8 +44,8 @@ def _parts(keywords: Mapping[str, Value], env: Env) -> int:
     return operators.integer(env, keywords.get("num_outputs") or (len(sizes) if isinstance(sizes, list) else 0))
 
 
-def _as_one_array(env: Env, item: Value) -> Value:
+def _as_one_array(env: Env, item: list[Value]) -> Value:
     """A flat list that holds arrays or constants, as one array."""
-    if not isinstance(item, list) or any(isinstance(each, list) for each in item):
+    if any(isinstance(each, list) for each in item):
         return item
     return item if all(isinstance(each, int | float | str) for each in item) else env.array(item)

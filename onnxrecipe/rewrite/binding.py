@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -36,6 +37,33 @@ class Test(NamedTuple):
     normal: bool = False
 
 
+class _Row:
+    """The inputs or the outputs of a pattern's node."""
+
+    def __init__(self, operands: Sequence[Operand], is_exact: bool) -> None:
+        self.operands = operands
+        self._is_exact = is_exact  # optional ones may go unmentioned; the parts of a Split or a Concat may not
+        self._star = next((index for index, each in enumerate(operands) if each.starred), None)
+
+    def spread(self, found: Sequence[ir.Value | None]) -> Sequence[Value] | None:
+        """What each operand stands for: a list for a starred one, None for an absent one. None if they cannot fit."""
+        star, wanted = self._star, len(self.operands)
+        if star is not None:
+            end = len(found) - (wanted - star - 1)
+            return [*found[:star], list(found[star:end]), *found[end:]] if end >= star else None
+        if len(found) == wanted:
+            return found
+        return None if self._is_exact and len(found) > wanted else [*found, *[None] * wanted][:wanted]
+
+
+class _Form(NamedTuple):
+    """A pattern's node, as one version of an op has it."""
+
+    inputs: _Row
+    keywords: dict[str, Operand]
+    outputs: _Row
+
+
 @dataclass(slots=True)
 class Binding:
     """What the symbols of a pattern stand for so far."""
@@ -52,19 +80,19 @@ class Binding:
 
     def plus(self, step: NodePattern, node: ir.Node, inputs: Sequence[ir.Value | None]) -> Binding:
         """A new binding in which `node`, with its inputs in this order, is `step`."""
-        new = Binding(self.model, self.pattern, dict(self.values), list(self.tests), self.sources)
-        new.placed = (*self.placed, (step, node))
+        placed = (*self.placed, (step, node))
+        new = Binding(self.model, self.pattern, self.values.copy(), self.tests.copy(), self.sources, placed)
         op = self.model.op_of(node)
-        operands, named = _as_this_opset_has_them(step, op)
+        form = _form(step, op)
         if step.op_symbol:
             new._unify(step.op_symbol, ops.full_name(ops.key_of(node)), node)
-        new._outputs(step, node, op)
-        new._inputs(operands, node, op, inputs, step.place)
-        taken = len(operands) if step.star is None else len(inputs)
-        if named or step.rest or node.attributes.data or taken < len(inputs):
+        new._outputs(form.outputs, node)
+        new._inputs(form.inputs, node, inputs, step.place)
+        taken = len(form.inputs.operands) if step.star is None else len(inputs)
+        if form.keywords or step.rest or node.attributes.data or taken < len(inputs):
             rest = settings.stated(node, op, taken)
             try:
-                new._keywords(named, node, op, rest, step.normal)
+                new._keywords(form.keywords, node, op, rest, step.normal)
                 if step.normal and op:
                     new._leave_in_normal_form(step, node, normal_form.PER_AXIS.get(op.base, ()), rest)
                 new._rest(step.rest, node, rest)
@@ -91,37 +119,32 @@ class Binding:
                 what = symbol.name or "the nested call"
                 raise UnfitError(f"{what} is {show(earlier)}, but {walk.title(node)} has {show(found)} there")
 
-    def _outputs(self, step: NodePattern, node: ir.Node, op: Op | None) -> None:
-        """Optional outputs may go unmentioned; the parts of a Split may not."""
+    def _outputs(self, row: _Row, node: ir.Node) -> None:
         outputs = [value if value.name else None for value in node.outputs]
-        spread = _spread(step.outputs, outputs, exact=op is not None and any(slot.variadic for slot in op.outputs))
-        for operand, found in zip(step.outputs, spread or [None] * len(step.outputs), strict=True):
-            if spread is None or (found is None and operand.symbol):
+        spread = row.spread(outputs)
+        for position, operand in enumerate(row.operands):
+            if spread is None or (spread[position] is None and operand.symbol):
                 has = count(sum(value is not None for value in outputs), "output")
-                raise UnfitError(f"{walk.title(node)} has {has}, and the pattern has {len(step.outputs)}")
-            self._unify(operand.symbol, found, node)
+                raise UnfitError(f"{walk.title(node)} has {has}, and the pattern has {len(row.operands)}")
+            self._unify(operand.symbol, spread[position], node)
 
-    def _inputs(
-        self, operands: Sequence[Operand], node: ir.Node, op: Op | None, inputs: Sequence[ir.Value | None], place: Place
-    ) -> None:
-        last = op.input_at(len(operands) - 1) if op and operands else None
-        spread = _spread(operands, inputs, exact=last is not None and last.variadic)
+    def _inputs(self, row: _Row, node: ir.Node, inputs: Sequence[ir.Value | None], place: Place) -> None:
+        spread = row.spread(inputs)
         if spread is None:
-            raise UnfitError(
-                f"{walk.title(node)} has {count(len(inputs), 'input')}, and the pattern has {len(operands)}"
-            )
-        for position, (operand, found) in enumerate(zip(operands, spread, strict=True), 1):
-            if found is None and not operand.optional and (operand.symbol or operand.constant):
-                raise UnfitError(f"input {position} of {walk.title(node)} is absent; optional(...) allows that")
+            has = count(len(inputs), "input")
+            raise UnfitError(f"{walk.title(node)} has {has}, and the pattern has {len(row.operands)}")
+        for position, operand in enumerate(row.operands):
+            symbol, found = operand.symbol, spread[position]
+            if found is None and not operand.optional and (symbol or operand.constant):
+                raise UnfitError(f"input {position + 1} of {walk.title(node)} is absent; optional(...) allows that")
             if operand.constant and found is not None:
                 self.tests.append(Test(node, None, found, operand.constant, operand.tolerance))
-            elif operand.symbol and isinstance(known := self.values.get(operand.symbol), int | float):
-                wanted = Expression(
-                    operand.symbol.name, place, frozenset(), Literal(known)
-                )  # as a variable of `matches`
-                self.tests.append(Test(node, None, found, wanted, None))
-            else:
-                self._unify(operand.symbol, found, node)
+            elif symbol and (known := self.values.setdefault(symbol, found)) is not found:
+                if isinstance(known, int | float):  # as a variable of `matches` may be
+                    wanted = Expression(symbol.name, place, frozenset(), Literal(known))
+                    self.tests.append(Test(node, None, found, wanted, None))
+                else:
+                    self._unify(symbol, found, node)
 
     def _keywords(
         self, named: dict[str, Operand], node: ir.Node, op: Op | None, rest: dict[str, Stated], normal: bool
@@ -181,28 +204,23 @@ class Binding:
         return ops.plain_attribute(item) if is_attribute(item) else item
 
 
-def tensors_in(*items: Value) -> list[ir.Value]:
-    """The tensors among some bound values, which may be lists, or None."""
-    members = (each for item in items for each in (item if isinstance(item, list) else [item]))
-    return [each for each in members if is_tensor(each)]
+def tensors_in(item: Value) -> list[ir.Value]:
+    """The tensors in a bound value, which may be a list, or None."""
+    if isinstance(item, list):
+        return list(filter(is_tensor, item))
+    return [item] if is_tensor(item) else []
 
 
-def _as_this_opset_has_them(step: NodePattern, op: Op | None) -> tuple[Sequence[Operand], dict[str, Operand]]:
-    """The step's inputs and keywords. Inputs that an older opset has as attributes become keywords."""
-    if op is None or step.star is not None or not step.inputs or op.input_at(len(step.inputs) - 1):
-        return step.inputs, step.keywords
-    try:
-        return step.inputs[: len(op.inputs)], step.keywords | op.later_inputs(step.inputs)
-    except FitError as error:  # one of several ops that the pattern allows
-        raise UnfitError(error.message) from None
-
-
-def _spread(operands: Sequence[Operand], found: Sequence[ir.Value | None], exact: bool) -> Sequence[Value] | None:
-    """What each operand stands for: a list for a starred one, None for an absent one. None if they cannot fit."""
-    for star, operand in enumerate(operands):
-        if operand.starred:
-            end = len(found) - (len(operands) - star - 1)
-            return [*found[:star], list(found[star:end]), *found[end:]] if end >= star else None
-    if len(found) == len(operands):
-        return found
-    return None if exact and len(found) > len(operands) else [*found, *[None] * len(operands)][: len(operands)]
+@lru_cache(1024)
+def _form(step: NodePattern, op: Op | None) -> _Form:
+    """Inputs that an older opset has as attributes become keywords."""
+    inputs, keywords = step.inputs, step.keywords
+    if op is not None and step.star is None and inputs and op.input_at(len(inputs) - 1) is None:
+        try:
+            inputs, keywords = inputs[: len(op.inputs)], keywords | op.later_inputs(inputs)
+        except FitError as error:  # one of several ops that the pattern allows
+            raise UnfitError(error.message) from None
+    last = op.input_at(len(inputs) - 1) if op and inputs else None
+    ends_variadic = last is not None and last.variadic
+    has_variadic_outputs = op is not None and any(slot.variadic for slot in op.outputs)
+    return _Form(_Row(inputs, ends_variadic), keywords, _Row(step.outputs, has_variadic_outputs))

@@ -29,8 +29,8 @@ STEPS_PER_GUARD = 10
 
 @dataclass(slots=True)
 class Match:
-    nodes: list[ir.Node]  # the first is where it was tried
-    steps: list[Step]  # the place in the pattern of each of those
+    nodes: Sequence[ir.Node]  # the first is where it was tried
+    steps: Sequence[Step]  # the place in the pattern of each of those
     bindings: dict[Symbol, Value]
     plan: Plan
     consulted: list[ir.Node]  # by its `assert`s
@@ -78,7 +78,7 @@ class Matcher:
                 if isinstance(fit, Miss):
                     yield fit
                 else:
-                    nodes, steps = [node for _, node in fit.placed], [step for step, _ in fit.placed]
+                    steps, nodes = zip(*fit.placed, strict=True)
                     yield Match(nodes, steps, dict.fromkeys(plan.symbols) | fit.values, plan, search.consulted)
 
     def fit(self, given: dict[Symbol, Value]) -> list[ir.Node] | None:
@@ -125,10 +125,15 @@ class _Search:
             yield Miss(self._first, index, step.place, choices)
             return
         for node in choices:
-            if reason := self._refuse(step, node):
+            key = node.domain, node.op_type
+            if step.ops and key not in step.ops:
+                reason = f"{walk.title(node)} is {ops.full_name(key)}, and the pattern has {step.op_names} there"
+            else:
+                reason = self._out_of_bounds(node)
+            if reason:
                 yield Miss(self._first, index, step.place, reason)
                 continue
-            for inputs in _orders(step, node):
+            for inputs in _orders(step, node) if key in ops.COMMUTATIVE else [node.inputs]:
                 self._count_tries(1)
                 try:
                     yield earlier.plus(step, node, inputs)
@@ -140,7 +145,7 @@ class _Search:
 
         def may_pass(node: ir.Node) -> bool:
             self._count_tries(1)
-            return ops.key_of(node) in step.ops and not self._refuse(step, node)
+            return ops.key_of(node) in step.ops and not self._out_of_bounds(node)
 
         goes_up, fitted = step.result in earlier.values, False
         start = earlier.values.get(step.result if goes_up else step.source)
@@ -203,14 +208,12 @@ class _Search:
                 hint="Name more of its ops, or split the rule.",
             )
 
-    def _refuse(self, step: NodePattern | Through, node: ir.Node) -> str | None:
-        if isinstance(step, NodePattern) and step.ops and (node.domain, node.op_type) not in step.ops:
-            return f"{walk.title(node)} is {ops.full_name(ops.key_of(node))}, and the pattern has {step.op_names} there"
-        if node.graph is not self._first.graph and self._first.graph is not None:
+    def _out_of_bounds(self, node: ir.Node) -> str:
+        if node is not self._first and node.graph is not self._first.graph and self._first.graph is not None:
             return f"{walk.title(node)} lies outside the body that holds {walk.title(self._first)}"
         if node in self._matcher.excluded:
             return f"{walk.title(node)} was made by this rule; add `repeat: true` to match it too"
-        return None
+        return ""
 
     def _test(self, plan: Plan, binding: Binding) -> Binding | Miss:
         """The constants of the pattern, and then the `assert`s of its definitions."""
@@ -249,7 +252,8 @@ def _choices(step: NodePattern, binding: Binding) -> Sequence[ir.Node] | str:
     """The nodes that could take the next place: a producer, or else some consumers. Or why there are none."""
     for symbol in step.assigns:
         if symbol in binding.values:
-            node = next((value.producer() for value in binding.tensors(symbol)), None)
+            results = binding.tensors(symbol)
+            node = results[0].producer() if results else None
             if node is None:
                 return f"{show(binding.values[symbol])} comes from no node, and the pattern has {step.op_names} there"
             return [node]
@@ -260,13 +264,10 @@ def _choices(step: NodePattern, binding: Binding) -> Sequence[ir.Node] | str:
 
 
 def _orders(step: NodePattern, node: ir.Node) -> Iterator[Sequence[ir.Value | None]]:
-    """The node's inputs; for a commutative op, in every order that the pattern can tell apart."""
-    inputs = node.inputs
+    """The inputs of a commutative op, in every order that the pattern can tell apart."""
+    inputs, fixed = node.inputs, len(step.inputs) - (step.star is not None)
     yield inputs
-    if (node.domain, node.op_type) not in ops.COMMUTATIVE or "broadcast" in node.attributes.data:
-        return
-    fixed = len(step.inputs) - (step.star is not None)
-    if step.star is None and fixed != len(inputs):
+    if "broadcast" in node.attributes.data or (step.star is None and fixed != len(inputs)):
         return
     for chosen in itertools.permutations(range(len(inputs)), fixed):
         rest = [index for index in range(len(inputs)) if index not in chosen]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, Place
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Fragment, Takeover
+from onnxrecipe.lang.tree import Symbol
 from onnxrecipe.rewrite.binding import tensors_in
 from onnxrecipe.rewrite.matcher import Match
 from onnxrecipe.rewrite.rule import Rule
@@ -17,51 +18,66 @@ from onnxrecipe.transforms.builder import Builder
 
 def outside_use(rule: Rule, match: Match, gone: Container[ir.Node] = ()) -> tuple[Place, str] | None:
     """A use, outside the match and the nodes that are `gone`, of a result that the rule would do away with."""
-    inside = set(match.nodes)
-    replaced = tensors_in(*(match.bindings[symbol] for symbol in rule.taken_over))
+    inside, replaced = set(match.nodes), _bound(match, rule.taken_over)
     for value in replaced:
         if value.producer() not in inside:  # as where a `through` stands for no node
             return rule.place, f'"{value.name}" is to be replaced, and no node of the match makes it'
     if rule.allow_shared:
         return None
-    context = tensors_in(*(match.bindings[symbol] for symbol in rule.context))
-    staying = set(walk.upstream(context, lambda value: value.producer() not in inside)) if context else set()
-    for step, node in zip(match.steps, match.nodes, strict=True):
+    staying: Container[ir.Node] = ()
+    if rule.context:
+        staying = set(walk.upstream(_bound(match, rule.context), lambda value: value.producer() not in inside))
+    for position, node in enumerate(match.nodes):
         for value in node.outputs:
             if node in staying or value in replaced:
                 continue
-            user = next((use.node for use in value.uses() if use.node not in inside and use.node not in gone), None)
-            if user is not None or value.is_graph_output():
-                name = next((each.name for each in step.assigns if match.bindings.get(each) is value), "")
-                what = name or f'"{value.name}"'
-                why = f"also used by {walk.title(user)}" if user else "also a graph output"
-                return step.place, f"{what} is {why}; `shared: allow` would keep it and rewrite all the same"
+            for user, _ in value.uses():
+                if user not in inside and user not in gone:
+                    return _shared(match, position, value, f"also used by {walk.title(user)}")
+            if value.is_graph_output():
+                return _shared(match, position, value, "also a graph output")
     return None
+
+
+def _bound(match: Match, symbols: Iterable[Symbol]) -> list[ir.Value]:
+    tensors = []
+    for symbol in symbols:
+        tensors += tensors_in(match.bindings[symbol])
+    return tensors
+
+
+def _shared(match: Match, position: int, value: ir.Value, how: str) -> tuple[Place, str]:
+    step = match.steps[position]
+    name = next((each.name for each in step.assigns if match.bindings.get(each) is value), "")
+    what = name or f'"{value.name}"'
+    return step.place, f"{what} is {how}; `shared: allow` would keep it and rewrite all the same"
 
 
 def no_change(fragment: Fragment, takeover: Takeover) -> str | None:
     if not takeover:
         return "the replacement is the match itself"
-    if len(takeover) == len(fragment.nodes) == 1:
-        [old], [new] = takeover, fragment.nodes
+    if len(takeover) == len(fragment.nodes) == 1 and fragment.nodes[0].op_type == "Identity":
+        [old] = takeover
         node = old.producer()
-        if node and node.op_type == new.op_type == "Identity" and node.inputs == new.inputs:
+        if node and node.op_type == "Identity" and node.inputs == fragment.nodes[0].inputs:
             return f'"{old.name}" is a graph output, and needs this Identity to keep its name'
     return None
 
 
 def fits_in_place(rule: Rule, match: Match, fragment: Builder, takeover: Takeover) -> bool:
     """Whether the new nodes can simply stand where the last matched one does. Then there is no cycle."""
-    near = {value for node in match.nodes for value in (*node.inputs, *node.outputs)}
-    read = (*takeover.values(), *(value for node in fragment.nodes for value in walk.reads(node)))
-    strangers = [value for value in read if value not in near and value.graph is not None]
-    for value in strangers:  # as `tensor(name)` gives them
-        _require_in_scope(value, fragment)
-    return (
-        rule.query.pattern.roots == 1
-        and all(old.producer() is match.nodes[0] for old in takeover)
-        and all(value.producer() is None or _feeds_a_producer(value, match) for value in strangers)
-    )
+    fits = rule.query.pattern.roots == 1 and takeover.keys() <= set(match.nodes[0].outputs)
+    read = list(takeover.values())
+    for node in fragment.nodes:
+        read += walk.reads(node)
+    near: set[ir.Value | None] = set()
+    for node in match.nodes:
+        near.update(node.inputs, node.outputs)
+    for value in read:
+        if value not in near and value.graph is not None:  # as `tensor(name)` gives them
+            _require_in_scope(value, fragment)
+            fits = fits and (value.producer() is None or _feeds_a_producer(value, match))
+    return fits
 
 
 def _feeds_a_producer(value: ir.Value, match: Match) -> bool:

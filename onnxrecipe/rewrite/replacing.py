@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -48,8 +49,11 @@ def propose(
     builder = Builder(model, graph)
     if model.ir.functions:
         builder.overloads = {ops.key_of(node): node.overload for node in reversed(match.nodes)}
-    with builder.discarded_on_error():
+    try:
         takeover = _build(rule, found, builder)
+    except BaseException:
+        builder.discard()
+        raise
     if isinstance(takeover, Error):
         builder.discard()
         return takeover
@@ -77,7 +81,7 @@ def _build(rule: Rule, found: Found, builder: Builder) -> Takeover | Error:
         takeover = builder.with_copies(_pairs(rule, found, builder))
     except UndecidedError as error:
         return error
-    builder.keep_only(list(takeover.values()))
+    builder.keep_only(takeover.values())
     return takeover
 
 
@@ -85,14 +89,15 @@ def _pairs(rule: Rule, found: Found, builder: Builder) -> Takeover:
     pairs = {}
     for result, variable in rule.taken_over.items():
         olds, news = found.match.bindings[result], found.env.value_of(variable)
-        wanted = f"{len(olds)} tensors" if isinstance(olds, list) else "a tensor"
         if not isinstance(olds, list):
+            if news is None:
+                raise FitError(f"`replace` has to give {result.name} a tensor")
             olds, news = [olds], [news]
-        if not isinstance(news, list) or len(olds) != len(news) or any(new is None for new in news):
-            raise FitError(f"`replace` has to give {result.name} {wanted}")
+        elif not isinstance(news, list) or len(olds) != len(news) or any(new is None for new in news):
+            raise FitError(f"`replace` has to give {result.name} {len(olds)} tensors")
         for old, new in zip(olds, news, strict=True):
             if is_tensor(old):
-                pairs[old] = builder.tensor(new, None if is_tensor(new) else shapes.fact(builder.model, old).dtype)
+                pairs[old] = new if is_tensor(new) else builder.tensor(new, shapes.fact(builder.model, old).dtype)
     return pairs
 
 
@@ -114,27 +119,44 @@ def make(model: Model, proposal: Proposal) -> None:
     rule, match, builder, replacement = proposal.rule, proposal.match, proposal.builder, proposal.replacement
     for value, fact in opaque_results(model, replacement):
         editor.annotate(model, value, fact)
-    nodes, takeover = replacement.fragment.nodes, replacement.takeover
-    namesake, anchor = (_producer(match, symbol) for symbol in (rule.keep_name, rule.keep_place))
-    label = walk.label(namesake) if namesake else ""
-    heir = next((node for new in takeover.values() if (node := new.producer()) in nodes), None)
-    interface.add_new_inputs(builder, list(takeover.values()))
+    namesake = _namesake(match, rule.keep_name, replacement) if rule.keep_name else None
+    anchor = _producer(match, rule.keep_place) if rule.keep_place else None
+    interface.add_new_inputs(builder, replacement.takeover.values())
     editor.replace(model, replacement, anchor)
-    annotating.declared_outputs(model, nodes)
-
-    # A new node takes the name of a removed one: the one that `keep` names, or else one of its op.
-    gone = {node.op_type: node for node in match.nodes if node.graph is None and node is not namesake}
-    for node in reversed(nodes):
-        old = namesake if node is heir and namesake and namesake.graph is None else gone.pop(node.op_type, None)
-        if old:
-            editor.inherit(model, node, old, documentation=old.op_type == node.op_type)
-    if heir and namesake:
-        editor.set_label(model, heir, label)
-        output = namesake.outputs[0]
-        if namesake.graph is None and not heir.outputs[0].is_graph_output() and output not in takeover:
-            editor.rename(model, {heir.outputs[0]: str(output.name)})
+    annotating.declared_outputs(model, builder.nodes)
+    _pass_on_names(model, match, replacement, namesake)
     interface.add_new_outputs(builder)
 
 
-def _producer(match: Match, symbol: Symbol | None) -> ir.Node | None:
-    return tensors_in(match.bindings[symbol])[0].producer() if symbol else None
+class _Namesake(NamedTuple):
+    """The node that `keep` names, and the new one that is to be called as it was."""
+
+    node: ir.Node
+    label: str
+    heir: ir.Node | None
+
+
+def _namesake(match: Match, symbol: Symbol, replacement: Replacement) -> _Namesake | None:
+    makers = (new.producer() for new in replacement.takeover.values())
+    heir = next((node for node in makers if node in replacement.fragment.nodes), None)
+    node = _producer(match, symbol)
+    return _Namesake(node, walk.label(node), heir) if node else None
+
+
+def _pass_on_names(model: Model, match: Match, replacement: Replacement, namesake: _Namesake | None) -> None:
+    """A new node takes the name of a removed one: the one that `keep` names, or else one of its op."""
+    kept, label, heir = namesake or (None, "", None)
+    gone = {node.op_type: node for node in match.nodes if node.graph is None and node is not kept}
+    for node in reversed(replacement.fragment.nodes):
+        old = kept if node is heir and kept and kept.graph is None else gone.pop(node.op_type, None)
+        if old:
+            editor.inherit(model, node, old, documentation=old.op_type == node.op_type)
+    if kept and heir:
+        editor.set_label(model, heir, label)
+        output = kept.outputs[0]
+        if kept.graph is None and not heir.outputs[0].is_graph_output() and output not in replacement.takeover:
+            editor.rename(model, {heir.outputs[0]: str(output.name)})
+
+
+def _producer(match: Match, symbol: Symbol) -> ir.Node | None:
+    return tensors_in(match.bindings[symbol])[0].producer()

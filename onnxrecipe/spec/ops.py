@@ -81,6 +81,18 @@ class Op:
     def positions(self) -> dict[str, int]:
         return {slot.name: index for index, slot in enumerate(self.inputs)}
 
+    @cached_property
+    def required_inputs(self) -> list[int]:
+        return [index for index, slot in enumerate(self.inputs) if not slot.optional]
+
+    @cached_property
+    def required_attributes(self) -> list[str]:
+        return [name for name, spec in self.attributes.items() if spec.required]
+
+    @cached_property
+    def least_outputs(self) -> int:
+        return sum(not slot.optional for slot in self.outputs)
+
     def spelling(self, keyword: str) -> str | None:
         """What this version calls an input or attribute; None if it has none such."""
         if keyword in self.attributes or keyword in self.positions:

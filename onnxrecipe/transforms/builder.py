@@ -122,17 +122,18 @@ class Builder(Fragment):
         if op.base == "Slice":
             arguments, given = list(map(_finite, arguments)), {name: _finite(item) for name, item in given.items()}
         operands, attributes = self._sort_out(op, arguments, given, outputs)
-        for index, slot in enumerate(op.inputs):
-            if not slot.optional and (index >= len(operands) or operands[index] is None):
-                if (op.base, slot.name) not in _PLACEHOLDERS:
-                    raise SpellingError(f"{op.name} needs its input {slot.name} at opset {self.model.opset(op.domain)}")
-                _put(operands, index, _PLACEHOLDERS[op.base, slot.name])
+        for index in op.required_inputs:
+            if index >= len(operands) or operands[index] is None:
+                name = op.inputs[index].name
+                if (op.base, name) not in _PLACEHOLDERS:
+                    raise SpellingError(f"{op.name} needs its input {name} at opset {self.model.opset(op.domain)}")
+                _put(operands, index, _PLACEHOLDERS[op.base, name])
         while operands and operands[-1] is None:
             operands.pop()
-        for name, spec in op.attributes.items():
-            if spec.required and name not in attributes:
+        for name in op.required_attributes:
+            if name not in attributes:
                 raise FitError(f"{op.name} needs its attribute {name}")
-        if op.schema is not None and not op.domain and (self.model.opset() or 0) < FIRST_WITH_NEGATIVE_AXES:
+        if attributes and op.schema and not op.domain and (self.model.opset() or 0) < FIRST_WITH_NEGATIVE_AXES:
             attributes |= {
                 name: self._from_the_front(op, attributes[name], operands[0])
                 for name in ("axis", "axes")
@@ -288,11 +289,9 @@ def _as_this_opset_has_them(
     op: Op, arguments: Sequence[object], given: Mapping[str, object]
 ) -> tuple[list[object], dict[str, object]]:
     """Inputs and keywords. Inputs that an older opset has as attributes become keywords."""
-    named = dict(given)
-    if arguments and op.input_at(len(arguments) - 1) is None:
-        named |= op.later_inputs(arguments)
-        arguments = arguments[: len(op.inputs)]
-    return list(arguments), {name: item for name, item in named.items() if item is not None}
+    if len(arguments) > len(op.inputs) and op.input_at(len(arguments) - 1) is None:
+        arguments, given = arguments[: len(op.inputs)], {**given, **op.later_inputs(arguments)}
+    return list(arguments), {name: item for name, item in given.items() if item is not None} if given else {}
 
 
 def _finite(indices: object) -> object:
@@ -304,10 +303,11 @@ def _finite(indices: object) -> object:
 
 def _settle_rivals(op: Op, attributes: dict[str, ir.Attr], operands: Sequence[object], outputs: int) -> None:
     """ONNX allows only one of `auto_pad` and `pads`, and wants exactly one of Split's `split` and `num_outputs`."""
-    if all(name in attributes and not attributes[name].is_ref() for name in ("auto_pad", "pads")):
-        if attributes["auto_pad"].value in ("NOTSET", "VALID"):
+    automatic, pads = attributes.get("auto_pad"), attributes.get("pads")
+    if automatic and pads and not automatic.is_ref() and not pads.is_ref():
+        if automatic.value in ("NOTSET", "VALID"):
             del attributes["auto_pad"]
-        elif not any(attributes["pads"].value):
+        elif not any(pads.value):
             del attributes["pads"]
     if op.base == "Split" and "num_outputs" in op.attributes:
         attributes.pop("num_outputs", None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -118,7 +118,7 @@ def _numbered(builder: Builder, name: str) -> str:
     return next(each for each in names if not _is_taken(builder, each)) if "*" in name else name
 
 
-def add_new_inputs(builder: Builder, results: Sequence[ir.Value]) -> None:
+def add_new_inputs(builder: Builder, results: Container[ir.Value]) -> None:
     """Before the builder's nodes join the model."""
     for value in builder.new_inputs.values():
         if not value.is_graph_input() and (value.uses() or value in results):

@@ -22,6 +22,11 @@ from onnxrecipe.verification.models import Subject
 from onnxrecipe.verification.runtime import Feed, RunError, Runtime
 
 _NEAR = 32  # tensors
+_FOLLOWED = frozenset({*kernels.KERNELS, "Split"})  # the ops through which inference follows values
+
+
+def reads_shapes(model: Model) -> bool:
+    return model.has_op(("", "Shape")) or model.has_op(("", "Size")) or bool(model.declared)
 
 
 def may_be_inferred(value: ir.Value) -> bool:
@@ -31,7 +36,7 @@ def may_be_inferred(value: ir.Value) -> bool:
         node = each.producer()
         if node is not None and node.op_type in ("Shape", "Size"):
             return True
-        if node is not None and node.op_type in (*kernels.KERNELS, "Split") and len(ring) < _NEAR:
+        if node is not None and node.op_type in _FOLLOWED and len(ring) < _NEAR:
             ring += filter(None, node.inputs)
     return len(ring) >= _NEAR
 

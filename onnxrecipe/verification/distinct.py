@@ -50,16 +50,19 @@ class Distinct:
         self._seen += 1
         if len(self._kinds) >= _MOST_KINDS:
             return Effort.NONE
-        read, outline = _read_by(replacement.nodes), self._outline(replacement)
+        outline = self._outline(replacement)
         if outline in self._leaning:
+            read = _read_by(replacement.nodes)
             inputs = dict.fromkeys(value for value in read if value.producer() not in replacement.nodes)
             around = context.guarantees(self.model, inputs, ())
             outline = outline, self._described(list(walk.upstream(inputs, lambda each: each.producer() not in around)))
         if self._seen > _WITH_SHAPES:
-            is_new = outline not in self._variants
+            if outline in self._variants:
+                return Effort.NONE
             self._variants.add(outline)
-            self._kinds.update([outline] if is_new else [])
-            return Effort.SHORT if is_new else Effort.NONE
+            self._kinds.add(outline)
+            return Effort.SHORT
+        read = _read_by(replacement.nodes)
         facts = [shapes.fact(self.model, value) for value in read]
         kind = (outline, *map(self._kind_of_tensor, read, facts))
         weights = (value for value in read if self._operands.get(value) and shapes.fact(self.model, value).data is None)
@@ -77,13 +80,16 @@ class Distinct:
         return Effort.SHORT
 
     def _outline(self, replacement: Replacement) -> Hashable:
-        new = tuple(node.op_type for node in replacement.fragment.nodes)
+        new = tuple([node.op_type for node in replacement.fragment.nodes])
         return self._described([*replacement.nodes, *replacement.context]), new
 
     def _described(self, nodes: Sequence[ir.Node]) -> Hashable:
-        read = _read_by(nodes)
-        described = tuple((node.op_type, node.overload, self._attributes(node)) for node in nodes)
-        return described, tuple(map(read.index, read)), tuple(map(self._operand, read))
+        described: list[Hashable] = []
+        read: list[ir.Value] = []
+        for node in nodes:
+            described += node.op_type, node.overload, self._attributes(node) if node.attributes.data else ()
+            read += filter(None, node.inputs)
+        return tuple(described), tuple(map(read.index, read)), tuple(map(self._operand, read))
 
     def _kind_of_tensor(self, value: ir.Value, fact: Fact) -> Hashable:
         is_free_integer = fact.data is None and fact.dtype is not None and fact.dtype.is_integer()

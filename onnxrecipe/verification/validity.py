@@ -63,7 +63,7 @@ def explaining_crashes(model: Model) -> Iterator[None]:
     except Exception as error:
         try:
             complaint = _ask_checker(serialization.reopen(model, model.original))
-        except (ir.serde.SerdeError, TypeError):
+        except (ir.serde.SerdeError, TypeError, ValueError):
             complaint = "it holds names that are not text"
         if not complaint:
             raise

@@ -151,7 +151,7 @@ class Verifier:
             why = "it adds an input" if isinstance(effect, ChangedInterface) else "it says `changes_results: true`"
             self._add(Check(subject, False, f"{why}, so only the final model is run", "ran"))
             return
-        if replacement.basis is not Basis.IDENTITY and step.before is None:
+        if replacement.basis is not Basis.IDENTITY and step.before is None and audit.reads_shapes(self.model):
             self._audit(replacement)
         if replacement.basis in (Basis.CLAIM, Basis.DEFINITION):
             samplers = self._samplers[step.key]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
@@ -93,7 +93,9 @@ def remove_function(model: Model, key: ir.OperatorIdentifier) -> None:
 
 def take_over(model: Model, fragment: Fragment, takeover: Takeover, beside: ir.Node | None) -> None:
     own = set(fragment.nodes)
-    fresh = {*fragment.constants, *(value for node in own for value in node.outputs)}
+    fresh = set(fragment.constants)
+    for node in own:
+        fresh.update(node.outputs)
     _insert(model, fragment, beside)
     for old, new in takeover.items():
         if old.is_graph_output() or (new in fresh and not new.is_graph_output() and new.graph is old.graph):
@@ -112,27 +114,39 @@ def _insert(model: Model, fragment: Fragment, beside: ir.Node | None) -> None:
         return
     if beside is None:
         graph.extend(nodes)
-    elif any(value is not None and value.producer() is beside for node in nodes for value in node.inputs):
+    elif _any_reads(nodes, beside):
         graph.insert_after(beside, nodes)
     else:
         graph.insert_before(beside, nodes)
     root, origin = model.root_of(graph), fragment.origin or model.journal.place
-    for node in (each for outer in nodes for each in walk.with_inner_nodes(outer)):
+    for node in enter(model, nodes):
         if node.domain not in root.opset_imports or root is not model.graph:
             version = model.opset(node.domain) or ops.latest_opset(node.domain)
             root.opset_imports[node.domain] = model.graph.opset_imports[node.domain] = version
         if origin is not None:
             model.journal.origins[node] = origin
-    enter(model, nodes)
 
 
-def enter(model: Model, nodes: Collection[ir.Node]) -> None:
-    """Enter nodes that have just joined a graph in the index and the journal."""
-    model.index.untidy = True
+def _any_reads(nodes: Iterable[ir.Node], maker: ir.Node) -> bool:
+    results = maker.outputs
     for node in nodes:
-        model.index.add(node)
-        for each in walk.with_inner_nodes(node):
-            model.journal.record(Event.ADDED, each)
+        for value in node.inputs:
+            if value in results:
+                return True
+    return False
+
+
+def enter(model: Model, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+    """Enter nodes that have just joined a graph in the index and the journal. Returns them, with their inner ones."""
+    index, entered = model.index, []
+    index.untidy = True
+    for node in nodes:
+        index.add(node)
+        entered += walk.with_inner_nodes(node)
+    for node in entered:
+        index.unordered.add(ops.key_of(node))
+        model.journal.record(Event.ADDED, node)
+    return entered
 
 
 def _pass_on_name_and_annotation(model: Model, old: ir.Value, new: ir.Value) -> None:
@@ -165,8 +179,9 @@ def _redirect(model: Model, old: ir.Value, new: ir.Value, spare: Container[ir.No
 
 def _link(model: Model, node: ir.Node, index: int, value: ir.Value) -> None:
     if node.graph is not None:
-        model.index.uses[node.inputs[index]] -= 1
-        model.index.uses[value] += 1
+        uses = model.index.uses
+        uses[node.inputs[index]] -= 1
+        uses[value] = uses.get(value, 0) + 1
     node.replace_input_with(index, value)
     model.index.untidy = True
     model.journal.record(Event.CHANGED, node)
@@ -174,9 +189,11 @@ def _link(model: Model, node: ir.Node, index: int, value: ir.Value) -> None:
 
 def _remove(model: Model, node: ir.Node) -> list[ir.Value]:
     """Remove a node with all that its bodies hold, and return what they read."""
-    graph, freed = walk.home(node), []
-    for each in list(walk.with_inner_nodes(node)):
-        freed += leave(model, each)
+    graph = walk.home(node)
+    freed: list[ir.Value] = []
+    for each in walk.with_inner_nodes(node):
+        freed += filter(None, each.inputs)
+        leave(model, each)
         each.resize_inputs(0)
         walk.home(each).remove(each)
     if graph is not model.graph:  # a removed node no longer tells which body or function it was in
@@ -184,15 +201,10 @@ def _remove(model: Model, node: ir.Node) -> list[ir.Value]:
     return freed
 
 
-def leave(model: Model, node: ir.Node) -> list[ir.Value]:
-    """The reverse of `enter`, for one node. Returns what it reads."""
-    read = [value for value in node.inputs if value is not None]
-    for value in read:
-        model.index.uses[value] -= 1
-    for body in walk.bodies(node) if node.attributes.data else ():
-        del model.index.owners[body]
+def leave(model: Model, node: ir.Node) -> None:
+    """The reverse of `enter`, for one node."""
+    model.index.remove(node)
     model.journal.record(Event.REMOVED, node)
-    return read
 
 
 def _remove_weight(model: Model, value: ir.Value) -> None:

@@ -25,6 +25,7 @@ def sort(model: Model) -> None:
     for graph in model.roots():
         if not _is_sorted(graph, set()):
             graph.sort()
+            model.index.unordered.update(model.index.by_op)
             model.journal.record(Event.SORTED, graph)
 
 
