@@ -43,6 +43,7 @@ class Inference:
         self.known: dict[ir.Value, Fact] = dict(given or {})
         self.outcomes: dict[ir.Node, Outcome] = {}  # only those with a conflict or a gap
         self._memo: dict[Hashable, Outcome] = {}
+        self._tensors: dict[ir.TensorProtocol, Fact] = {}
         # Inside a function: the caller's attributes, the inputs that it left out, and how deep that is.
         self._attributes: Mapping[str, ir.Attr] | None = None
         self._absent: set[ir.Value] = set()
@@ -53,12 +54,13 @@ class Inference:
         if value not in known:
             if value.producer() is None:
                 known[value] = self._source(value)
-            for node in walk.upstream([value], known.__contains__):
-                self.record(node, self.infer(node, self.inputs_of(node)))
+            else:
+                for node in walk.upstream([value], known.__contains__):
+                    self.record(node, self.infer(node, self.inputs_of(node)))
         return known[value]
 
     def inputs_of(self, node: ir.Node) -> tuple[Fact | None, ...]:
-        return tuple(None if value is None or value in self._absent else self[value] for value in node.inputs)
+        return tuple([None if value is None or value in self._absent else self[value] for value in node.inputs])
 
     def outcome(self, node: ir.Node) -> Outcome:
         outputs = [self[value] for value in node.outputs]
@@ -119,10 +121,12 @@ class Inference:
         return Fact(dtypes.pop() if len(dtypes) == 1 else None, shape)
 
     def _of_tensor(self, tensor: ir.TensorProtocol) -> Fact:
-        shape = tuple(tensor.shape.numpy())
-        if facts.holds_data(tensor.dtype, shape) and not stash.is_sparse(tensor):
-            return facts.of_array(self.model.store.read(tensor))
-        return Fact(tensor.dtype, shape)
+        """A tensor is read once, though it may move from a Constant node to an initializer."""
+        if tensor not in self._tensors:
+            dtype, shape = tensor.dtype, tuple(tensor.shape.numpy())
+            is_read = facts.holds_data(dtype, shape) and not stash.is_sparse(tensor)
+            self._tensors[tensor] = facts.of_array(self.model.store.read(tensor)) if is_read else Fact(dtype, shape)
+        return self._tensors[tensor]
 
     def attributes_of(self, node: ir.Node) -> Mapping[str, ir.Attr]:
         """The node's attributes, with those that refer to the caller's filled in."""
@@ -137,7 +141,7 @@ class Inference:
 
     def _nested(self, given: Mapping[ir.Value, Fact]) -> Inference:
         inner = Inference(self.model, given)
-        inner._memo, inner._depth = self._memo, self._depth + 1
+        inner._memo, inner._tensors, inner._depth = self._memo, self._tensors, self._depth + 1
         return inner
 
     def inside(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Inference:
@@ -186,10 +190,11 @@ class Inference:
         present = tuple(value.name != "" for value in node.outputs)
         floats = [repr(fact.data) for fact in inputs if fact and fact.data and type(fact.data[0]) is float]
         memo_key = (op, tuple(key), tuple(inputs), present, *floats)  # == takes -0.0 for 0.0
-        if memo_key not in self._memo:
+        outcome = self._memo.get(memo_key)
+        if outcome is None:
             call = Call(op, attributes, lambda i: inputs[i] if i < len(inputs) else None, len(inputs), len(present))
-            self._memo[memo_key] = self._standard(call, inputs, present)
-        return _named(self._memo[memo_key])
+            outcome = self._memo[memo_key] = self._standard(call, inputs, present)
+        return _named(outcome)
 
     def _without_schema(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
         if node.op_identifier() in self.model.ir.functions and self._depth < _MAX_CALL_DEPTH:

@@ -37,6 +37,9 @@ def value_of(model: Model, node: ir.Node, keyword: str) -> Any:
     A small constant input that stands for a setting reads as a number or a list, just as it does in
     the opsets where it is an attribute. Any other input is the tensor itself.
     """
+    attribute = node.attributes.data.get(keyword)
+    if attribute is not None and not is_attribute(plain := ops.plain_attribute(attribute)):
+        return plain
     call = shapes.call_of(model, node)
     name = call.op.spelling(keyword) or keyword
     index = call.op.positions.get(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
 
 import onnx_ir as ir
 
@@ -64,7 +64,7 @@ class Model:
 
     def op(self, key: OpKey, opset: int | None = None) -> Op | None:
         """What the op is in this model; None if nothing is known of it."""
-        op = ops.standard(key, opset or self.opset(key[0]) or ops.latest_opset(key[0]))
+        op = ops.standard(key, opset or self._imports.get(key[0]) or self.opset(key[0]) or ops.latest_opset(key[0]))
         return op or (self.declared[key].op if key in self.declared else ops.contrib(key))
 
     def op_of(self, node: ir.Node) -> Op | None:
@@ -182,7 +182,8 @@ class Cache(ABC):
         elif cache._position != len(model.journal.entries):
             entries, cache._position = model.journal.since(cache._position), len(model.journal)
             cache.notice(entries)
-        return cast("Self", cache)
+        assert isinstance(cache, cls)
+        return cache
 
     @abstractmethod
     def notice(self, entries: Sequence[Entry]) -> None:

@@ -19,6 +19,8 @@ from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.builder import Builder
 
+_SIZED = (list, dict, str)
+
 
 class AbsentError(FitError):
     """Code used something that is not there: a None, or an index past the end. A guard takes that as "no"."""
@@ -112,23 +114,23 @@ class Env:
 
     def made(self, result: Value) -> Value:
         """Charge for a value that code has just made, and return it in the language's own types."""
-        if isinstance(result, np.ndarray):
+        if isinstance(result, int):
+            if result.bit_length() > limits.INTEGER_BITS:
+                raise FitError(f"this number has more than {limits.INTEGER_BITS} bits")
+        elif isinstance(result, np.ndarray):
             self.budget.spend(elements=result.size)
         elif isinstance(result, np.generic):
             return np.asarray(result)
-        elif isinstance(result, int):
-            if result.bit_length() > limits.INTEGER_BITS:
-                raise FitError(f"this number has more than {limits.INTEGER_BITS} bits")
-        elif isinstance(result, complex):
-            raise FitError("the result is not a real number")
-        elif isinstance(result, list | dict | str):
+        elif isinstance(result, _SIZED):
             pending: list[list[Value] | dict[Hashable, Value] | str] = [result]
             while pending:  # by its full size, however often its parts are shared
                 item = pending.pop()
                 self.budget.spend(len(item))
                 if not isinstance(item, str):
                     parts = item.values() if isinstance(item, dict) else item
-                    pending += [part for part in parts if isinstance(part, list | dict | str)]
+                    pending += [part for part in parts if isinstance(part, _SIZED)]
+        elif isinstance(result, complex):
+            raise FitError("the result is not a real number")
         return result
 
     def afford(self, elements: float) -> None:

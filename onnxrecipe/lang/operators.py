@@ -152,6 +152,8 @@ def equal(env: Env, a: Value, b: Value) -> bool | Array:
     """True or False; for an array against a number or an array, one answer for each element."""
     if a is None or b is None or (a is b and not isinstance(a, float | np.ndarray)):
         return a is b
+    if type(a) is int and type(b) is int:
+        return a == b
     if is_tensor(a) and is_tensor(b) and not all(constants.is_const(env.model, each) for each in (a, b)):
         return False
     if _is_array(a) or _is_array(b):
@@ -166,7 +168,7 @@ def equal(env: Env, a: Value, b: Value) -> bool | Array:
             return show(a).strip('"') == show(b).strip('"')
         if a == b or isinstance(a, list) or isinstance(b, list):
             return bool(a == b)
-        if any(dims.is_nonnegative(dims.tidy(x - y - 1)) for x, y in (_as_dims(a, b), _as_dims(b, a))):
+        if dims.is_less(*_as_dims(a, b)) or dims.is_less(*_as_dims(b, a)):
             return False
         raise _dynamic(a, b)
     return calls.same_setting(a, b)

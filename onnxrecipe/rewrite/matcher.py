@@ -25,6 +25,7 @@ from onnxrecipe.rewrite.binding import Binding, Test, UnfitError
 from onnxrecipe.spec import ops
 
 STEPS_PER_GUARD = 10
+_NO_NODE = ir.Node("", "matches", [])  # where a pattern is tried that begins at some values
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ class Matcher:
 
     def fit(self, given: dict[Symbol, Value]) -> list[ir.Node] | None:
         """The nodes of the first match of a pattern that begins at some values, and not at a node."""
-        search = _Search(self, ir.Node("", "matches", []))
+        search = _Search(self, _NO_NODE)
         fits = (
             each
             for plan in self.pattern.plans

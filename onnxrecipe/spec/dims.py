@@ -75,7 +75,7 @@ def resolve(spec: ShapeSpec, old: Shape | None, name: str) -> Shape:
 
 
 def is_symbolic(value: object) -> TypeGuard[Symbolic]:
-    return hasattr(value, "free_symbols")
+    return hasattr(value, "is_Symbol")  # every expression says whether it is one
 
 
 def symbols(dim: Dim) -> frozenset[Symbolic]:
@@ -155,16 +155,25 @@ def is_nonnegative(dim: Dim) -> bool:
     if not is_symbolic(dim):
         return bool(dim >= 0)
     expression: Symbolic = dim
+    free = list(symbols(dim))
+    least = {each: int(each.is_positive or 0) for each in free}
+    if any((evaluate(dim, sizes) or 0) < 0 for sizes in (least, dict.fromkeys(free, HUGE))):
+        return False  # sympy takes a hundred times as long to give up
     if expression.is_nonnegative is not None:
         return bool(expression.is_nonnegative)
     # sympy cannot see through floor. An expression that names each symbol once is monotonic in
     # each, so its extremes lie at the corners.
-    free = list(symbols(dim))
     if len(free) > 4 or expression.has(sympy.Mod) or any(expression.count(each) > 1 for each in free):
         return False
-    corners = itertools.product(*((int(each.is_positive or 0), HUGE) for each in free))
+    corners = itertools.product(*((least[each], HUGE) for each in free))
     sizes = (substitute(dim, dict(zip(free, corner, strict=True))) for corner in corners)
     return all(isinstance(size, int) and size >= 0 for size in sizes)
+
+
+@_cached
+def is_less(a: Dim, b: Dim) -> bool:
+    """Whether `a < b` whatever their symbols are."""
+    return is_nonnegative(tidy(b - a - 1))
 
 
 @_cached
@@ -237,18 +246,18 @@ _FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
 
 def evaluate(dim: Dim, sizes: Mapping[Symbolic, int]) -> Dim | None:
     """The number that a dim is at these sizes; None if they do not tell."""
-
-    def number(part: Symbolic) -> Fraction | int:
-        if part.is_Symbol:
-            return sizes[part]
-        return (
-            Fraction(part.p, part.q) if part.is_Rational else _FUNCTIONS[type(part).__name__](*map(number, part.args))
-        )
-
     if not is_symbolic(dim):
         return dim
     try:
-        result = number(dim)
+        result = _number(dim, sizes)
     except (KeyError, ZeroDivisionError):
         return None
     return int(result) if result == int(result) else float(result)
+
+
+def _number(part: Symbolic, sizes: Mapping[Symbolic, int]) -> Fraction | int:
+    if part.is_Symbol:
+        return sizes[part]
+    if part.is_Rational:
+        return Fraction(part.p, part.q) if part.q != 1 else int(part.p)
+    return _FUNCTIONS[type(part).__name__](*[_number(each, sizes) for each in part.args])

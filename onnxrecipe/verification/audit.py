@@ -98,11 +98,13 @@ class Auditor:
         except (RunError, UndecidedError):
             if all(isinstance(results, RunError) for _, results in runs):
                 raise
+        inferred = {value: shapes.fact(model, value) for value in tensors}
         for case, results in runs:
             if not isinstance(results, RunError):
                 sizes = tracing.sizes_in(model, {model.tensor(name): datum for name, datum in case.feed.items()})
-                for value in tensors:
-                    _require_equal(value, shapes.fact(model, value).at(sizes), results[str(value.name)], case)
+                at_sizes = {fact: fact.at(sizes) for fact in set(inferred.values())}  # many tensors are alike
+                for value, fact in inferred.items():
+                    _require_equal(value, at_sizes[fact], results[str(value.name)], case)
 
 
 def _require_equal(value: ir.Value, inferred: Fact, actual: Array, case: Case) -> None:

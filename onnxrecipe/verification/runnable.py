@@ -170,7 +170,7 @@ def cut_out(
     read = dict.fromkeys([*outputs, *(value for node in nodes for value in walk.reads(node))])
     weights = [value for value in read if value.const_value is not None and value not in inputs]
     inner = [each for node in nodes for each in walk.with_inner_nodes(node)]
-    calls = any(node.op_identifier() in model.ir.functions for node in inner)
+    calls = model.ir.functions and any(node.op_identifier() in model.ir.functions for node in inner)
     types = {fact.dtype for fact in inputs.values()} | constants.dtypes_of(inner, weights)
 
     def build(spell_out: bool) -> onnx.ModelProto:
@@ -181,12 +181,16 @@ def cut_out(
             type_ = fact.to_proto(lambda dim: dim if isinstance(dim, int) else None)
             proto.graph.input.add(name=str(value.name), type=type_)
         proto.graph.initializer.extend(map(lowering.tensor, weights))
+        made = {value for node in nodes if node.op_type != "Constant" for value in node.outputs}
         for index, value in enumerate(outputs):
             name, dtype = f"onnxrecipe result {index}", inference[value].dtype if types - dtypes.IN_NUMPY else None
-            if dtype is None or dtype in dtypes.IN_NUMPY:
-                proto.graph.node.add(op_type="Identity", input=[str(value.name)], output=[name])
-            else:
+            if dtype is not None and dtype not in dtypes.IN_NUMPY:
                 proto.graph.node.append(make_node("Cast", [str(value.name)], [name], to=onnx.TensorProto.FLOAT))
+            elif value in made:
+                made.remove(value)  # it can be an output only once
+                name = str(value.name)
+            else:
+                proto.graph.node.add(op_type="Identity", input=[str(value.name)], output=[name])
             proto.graph.output.add(name=name)
         for function in model.ir.functions.values() if calls else ():
             proto.functions.append(ir.serde.serialize_function(function))
@@ -214,7 +218,7 @@ def _empty_model(model: Model, nodes: Sequence[ir.Node]) -> onnx.ModelProto:
 def _serialised(node: ir.Node, inference: Inference) -> onnx.NodeProto:
     """In a function, with the attributes that its caller gives."""
     proto = ir.serde.serialize_node(node)
-    if any(attribute.is_ref() for attribute in node.attributes.values()):
+    if any(attribute.is_ref() for attribute in node.attributes.data.values()):
         proto.ClearField("attribute")
         proto.attribute.extend(map(ir.serde.serialize_attribute, inference.attributes_of(node).values()))
     return proto

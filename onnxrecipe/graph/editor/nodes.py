@@ -117,7 +117,8 @@ def _insert(model: Model, fragment: Fragment, beside: ir.Node | None) -> None:
     elif _any_reads(nodes, beside):
         graph.insert_after(beside, nodes)
     else:
-        graph.insert_before(beside, nodes)
+        for node in nodes:
+            graph.insert_before(beside, node)
     root, origin = model.root_of(graph), fragment.origin or model.journal.place
     for node in enter(model, nodes):
         if node.domain not in root.opset_imports or root is not model.graph:
