@@ -19,6 +19,7 @@ from onnxrecipe.files import protos, wire
 from onnxrecipe.files.sources import InputFile, Span, Spool
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.kinds import is_external
 
 Storage = Literal["inline", "external"]
 
@@ -109,7 +110,7 @@ class Store:
         """The data of a lazy tensor; None for any other."""
         if isinstance(tensor, onnx.TensorProto):
             return self._blobs.get(tensor.external_data[0].value) if tensor.external_data else None
-        return self._blobs.get(str(tensor.location)) if isinstance(tensor, ir.ExternalTensor) else None
+        return self._blobs.get(str(tensor.location)) if is_external(tensor) else None
 
     def read(self, tensor: ir.TensorProtocol) -> Array:
         """A tensor's values, read-only."""

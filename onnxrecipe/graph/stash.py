@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
 
 from onnxrecipe.files import protos
+from onnxrecipe.spec.kinds import is_external
 
 TYPE_KEY = "onnxrecipe.stashed_type"
 _SPARSE, _ATTRIBUTE = "#sparse:", "#attribute:"
@@ -68,11 +69,11 @@ def restore(model: ModelProto) -> None:
 
 def is_sparse(tensor: ir.TensorProtocol) -> bool:
     """Whether it is a disguise, and so cannot be read."""
-    return isinstance(tensor, ir.ExternalTensor) and str(tensor.location).startswith((_SPARSE, _ATTRIBUTE))
+    return is_external(tensor) and str(tensor.location).startswith((_SPARSE, _ATTRIBUTE))
 
 
 def is_hidden(attribute: ir.Attr) -> bool:
-    return isinstance(attribute.value, ir.ExternalTensor) and str(attribute.value.location).startswith(_ATTRIBUTE)
+    return is_external(attribute.value) and str(attribute.value.location).startswith(_ATTRIBUTE)
 
 
 def _value_infos(scopes: Iterable[GraphProto | FunctionProto]) -> Iterator[onnx.ValueInfoProto]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnx_ir import Attr, Graph, Node, Value
+from onnx_ir import Attr, ExternalTensor, Graph, Node, Value
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -28,3 +28,7 @@ def is_graph(item: object) -> TypeIs[Graph]:
 
 def is_attribute(item: object) -> TypeIs[Attr]:
     return type(item) is Attr
+
+
+def is_external(item: object) -> TypeIs[ExternalTensor]:
+    return type(item) is ExternalTensor

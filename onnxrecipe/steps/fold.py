@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from onnxrecipe.errors import count
-from onnxrecipe.graph.effects import (
-    Effect,
-)
+from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
@@ -29,6 +27,8 @@ class Fold(Step):
     merges_nodes: bool
 
     def run(self, model: Model, log: Log) -> Effect:
+        if self.merges_weights:
+            duplicates.merge_settings(model)  # first, which leaves far less to fold and to check
         effect = folding.fold(model, self.max_bytes)
         if self.merges_weights:
             duplicates.merge_weights(model)

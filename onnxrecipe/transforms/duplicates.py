@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -17,19 +17,30 @@ _HEAD = 256  # bytes
 
 
 def merge_weights(model: Model) -> None:
-    """A large weight is read whole only if another begins as it does."""
-    alike: dict[tuple[object, ...], list[tuple[ir.Value, ir.TensorProtocol]]] = defaultdict(list)
-    for value in model.graph.initializers.values():
+    _merge_constants(model, model.graph.initializers.values())
+
+
+def merge_settings(model: Model) -> None:
+    """An exporter may write a Constant node for each axis and index, so that most nodes are one of a few such."""
+    results = (node.outputs[0] for node in model.nodes_of([("", "Constant")]) if node.graph is model.graph)
+    _merge_constants(model, results, ir.DataType.INT64)
+
+
+def _merge_constants(model: Model, values: Iterable[ir.Value], only: ir.DataType | None = None) -> None:
+    """The first of each set stays. A large weight is read whole only if another begins as it does."""
+    alike: dict[tuple[ir.DataType, object, bytes], list[tuple[ir.Value, ir.TensorProtocol]]] = defaultdict(list)
+    for value in values:
         tensor = constants.stored(model, value)
-        if tensor is None or value.is_graph_output() or stash.is_sparse(tensor) or tensor.dtype == ir.DataType.STRING:
+        if tensor is None or value.is_graph_output() or stash.is_sparse(tensor):
             continue
-        blob = model.store.blob(tensor)
-        head = next(blob.chunks(_HEAD), b"") if blob else tensor.tobytes()
-        alike[tensor.dtype, tuple(tensor.shape), head[:_HEAD]].append((value, tensor))
-    for group in alike.values():
+        if (dtype := tensor.dtype) != ir.DataType.STRING and only in (None, dtype):
+            blob = model.store.blob(tensor)
+            head = next(blob.chunks(_HEAD), b"") if blob else tensor.tobytes()
+            alike[dtype, tuple(tensor.shape), head[:_HEAD]].append((value, tensor))
+    for (*_, head), group in alike.items():
         firsts: dict[bytes, ir.Value] = {}
         for value, tensor in group if len(group) > 1 else ():
-            first = firsts.setdefault(model.store.digest(tensor), value)
+            first = firsts.setdefault(head if len(head) < _HEAD else model.store.digest(tensor), value)
             if first is not value:
                 takeover = {value: first}
                 editor.replace(model, Replacement([], Fragment(model.graph), takeover, KeptResults(), Basis.IDENTITY))

@@ -16,7 +16,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 KEPT = 2  # models that stay loaded: a match before and after
 _PIPE_BYTES = 1 << 20  # the most that Linux allows by default
@@ -37,8 +37,9 @@ def main() -> None:
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     loaded: dict[int, Run] = {}
     while True:
-        pickle.dump(_answer(loaded, *requests.get()), replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        _serve(loaded, replies, *requests.get())
+        for old in list(loaded)[:-KEPT]:
+            del loaded[old]
 
 
 def _limit_memory() -> None:
@@ -71,30 +72,34 @@ def _listen(requests: queue.SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
-def _answer(
+def _serve(
     loaded: dict[int, Run],
+    replies: BinaryIO,
     key: int,
     model: bytes | str | None,
     weights: Mapping[str, Stored],
     engine: str,
     feeds: list[Any],
     peaks: list[int],
-) -> object:
+) -> None:
+    """The reply goes out before anything is freed, so the other process does not wait for that."""
     try:
-        if model is None:
-            run = loaded[key]
-        elif engine == "reference":
-            run = _reference(model)
-        else:
-            run = _onnxruntime(model, is_small=isinstance(model, bytes) and len(model) < _SMALL_MODEL and not weights)
+        run = loaded[key] if model is None else _load(model, engine, bool(weights))
         arrays = {name: _read(*stored) for name, stored in weights.items()} if feeds else {}
     except Exception as error:  # the engines' errors share no base class
-        return str(error) or type(error).__name__
-    if isinstance(model, bytes) and not weights:
-        loaded[key] = run
-        for old in list(loaded)[:-KEPT]:
-            del loaded[old]
-    return [_outputs(run, {**feed, **arrays}, peaks) for feed in feeds]
+        reply: object = str(error) or type(error).__name__
+    else:
+        if isinstance(model, bytes) and not weights:
+            loaded[key] = run
+        reply = [_outputs(run, {**feed, **arrays}, peaks) for feed in feeds]
+    pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+    replies.flush()
+
+
+def _load(model: bytes | str, engine: str, takes_weights: bool) -> Run:
+    if engine == "reference":
+        return _reference(model)
+    return _onnxruntime(model, is_small=isinstance(model, bytes) and len(model) < _SMALL_MODEL and not takes_weights)
 
 
 def _read(path: str, offset: int, dtype: str, shape: tuple[int, ...]) -> object:
