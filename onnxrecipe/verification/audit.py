@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, kernels, shapes
-from onnxrecipe.errors import NodeError, UndecidedError, count
+from onnxrecipe.errors import NodeError, Place, UndecidedError, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
-from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import tracing
 from onnxrecipe.verification.evidence import Check, Finding
 from onnxrecipe.verification.judging import Case, Results
 from onnxrecipe.verification.models import Subject
 from onnxrecipe.verification.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.seeds import Runs
 
 _NEAR = 32  # tensors
+_IN_BACKGROUND_FROM = 1000  # tensors; with fewer, the run is over before a second worker has started
 _FOLLOWED = frozenset({*kernels.KERNELS, "Split"})  # the ops through which inference follows values
 
 
@@ -46,12 +50,38 @@ def is_inferred(model: Model, value: ir.Value) -> bool:
     return shapes.fact(model, value).data is not None and not constants.is_const(model, value)
 
 
+@dataclass(frozen=True)
+class _Claims:
+    """What inference has said of some tensors. They may be gone from the model by the time that its runs are in."""
+
+    inputs: Mapping[str, Fact]
+    tensors: Mapping[str, tuple[ir.Node, Fact]]  # by name, each with the node that makes it
+    place: Place | None
+
+    def require(self, runs: Runs) -> None:
+        for case, results in runs:
+            sizes = tracing.sizes_in(self.inputs, case.feed)
+            at_sizes = {fact: fact.at(sizes) for fact in {fact for _, fact in self.tensors.values()}}  # many are alike
+            for name, (node, fact) in self.tensors.items():
+                inferred, actual = at_sizes[fact], results[name]
+                expected, found = list(inferred.data or ()), actual.ravel().tolist()
+                if inferred.shape != actual.shape or not all(map(_agree, expected, found)):
+                    inputs = ", ".join(f"{each} {dims.show(np.shape(datum))}" for each, datum in case.feed.items())
+                    raise NodeError(
+                        f"shape inference is wrong at node {walk.title(node)}",
+                        self.place,
+                        details=[f"it gives {expected}, and onnxruntime gives {found}, for {inputs or 'no inputs'}"],
+                        hint="What rests on it cannot be folded safely. This is a bug in onnxrecipe or in onnx.",
+                    )
+
+
 class Auditor:
     """One run of the model serves all such tensors that its main graph has by then."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         self._audited: set[ir.Value] = set()
+        self._pending: tuple[_Claims, Future[Runs]] | None = None
         self._compared = 0
         self._skipped: Counter[str] = Counter()
 
@@ -66,57 +96,72 @@ class Auditor:
         if not any(node.op_type in ("Shape", "Size") or not model.has_schema(node) for node in sources):
             self._audited.update(values)  # plain arithmetic on audited values
             return
-        made = (value for node in model.graph for value in node.outputs if value not in self._audited)
-        tensors = [value for value in made if is_inferred(model, value)]
+        self.settle()
+        made = ((value, node) for node in model.graph for value in node.outputs if value not in self._audited)
+        tensors = {value: node for value, node in made if is_inferred(model, value)}
         self._audited.update(tensors, values)
-        try:
-            if why := obstacle():
-                raise UndecidedError(why)
-            self._compare(tensors, real)
-            self._compared += len(tensors)
-        except UndecidedError as error:
-            self._skipped[error.message] += len(tensors)
-        except RunError as error:
-            self._skipped[f"onnxruntime cannot run the model: {error}"] += len(tensors)
+        if why := obstacle():
+            self._skipped[why] += len(tensors)
+            return
+        claims = _Claims(
+            {str(value.name): shapes.fact(model, value) for value in model.graph.inputs},
+            {str(value.name): (node, shapes.fact(model, value)) for value, node in tensors.items()},
+            model.journal.place,
+        )
+        if not real and (future := self._in_background(list(tensors))):
+            self._pending = claims, future
+        else:
+            self._judge(claims, partial(self._runs, list(tensors), real))
+
+    def settle(self) -> None:
+        """Wait for a run that is under way."""
+        if self._pending:
+            (claims, future), self._pending = self._pending, None
+            self._judge(claims, future.result)
 
     def checks(self) -> list[Check]:
+        self.settle()
         found = [Finding("none", f"{count(number, 'value')}: {why}") for why, number in self._skipped.most_common(1)]
         if self._compared:
             found.insert(0, Finding("same", f"{count(self._compared, 'value')} taken from them, as the model computes"))
         return [finding.about("inferred shapes") for finding in found]
 
-    def _compare(self, tensors: Sequence[ir.Value], real: Sequence[Case]) -> None:
-        model, subject = self.model, Subject(self.model, self.runtime)
+    def _judge(self, claims: _Claims, runs: Callable[[], Runs]) -> None:
+        try:
+            claims.require(runs())
+            self._compared += len(claims.tensors)
+        except UndecidedError as error:
+            self._skipped[error.message] += len(claims.tensors)
+        except RunError as error:
+            self._skipped[f"onnxruntime cannot run the model: {error}"] += len(claims.tensors)
+
+    def _runs(self, tensors: Sequence[ir.Value], real: Sequence[Case]) -> Runs:
+        subject = Subject(self.model, self.runtime)
 
         def run(given: Sequence[Feed]) -> list[Results | RunError]:
             traced = subject.tracer(given).get(tensors)
             return [each if isinstance(each, RunError) else {str(v.name): each[v] for v in each} for each in traced]
 
-        runs = list(zip(real, run([case.feed for case in real]) if real else (), strict=True))
+        tried = zip(real, run([case.feed for case in real]) if real else (), strict=True)
+        runs = [(case, results) for case, results in tried if not isinstance(results, RunError)]
         try:
-            runs += subject.seeded(run=run)
+            runs += subject.seeds().runs(run)
         except (RunError, UndecidedError):
-            if all(isinstance(results, RunError) for _, results in runs):
+            if not runs:
                 raise
-        inferred = {value: shapes.fact(model, value) for value in tensors}
-        for case, results in runs:
-            if not isinstance(results, RunError):
-                sizes = tracing.sizes_in(model, {model.tensor(name): datum for name, datum in case.feed.items()})
-                at_sizes = {fact: fact.at(sizes) for fact in set(inferred.values())}  # many tensors are alike
-                for value, fact in inferred.items():
-                    _require_equal(value, at_sizes[fact], results[str(value.name)], case)
+        return runs
 
-
-def _require_equal(value: ir.Value, inferred: Fact, actual: Array, case: Case) -> None:
-    node, expected, found = value.producer(), inferred.data or (), actual.ravel().tolist()
-    assert node is not None
-    if inferred.shape != actual.shape or not all(map(_agree, expected, found)):
-        inputs = ", ".join(f"{name} {dims.show(np.shape(datum))}" for name, datum in case.feed.items())
-        raise NodeError(
-            f"shape inference is wrong at node {walk.title(node)}",
-            details=[f"it gives {list(expected)}, and onnxruntime gives {found}, for {inputs or 'no inputs'}"],
-            hint="What rests on it cannot be folded safely. This is a bug in onnxrecipe or in onnx.",
-        )
+    def _in_background(self, tensors: Sequence[ir.Value]) -> Future[Runs] | None:
+        """None if that would not pay, or if the runs have to ask the model as they go."""
+        model, subject = self.model, Subject(self.model, self.runtime)
+        if len(tensors) < _IN_BACKGROUND_FROM or model.declared or subject.weight_bytes > tracing.PIECE_WEIGHTS:
+            return None
+        if (piece := tracing.in_one_piece(model, tensors)) is None:
+            return None
+        background = self.runtime.background()
+        piece.detach(background.runtime)
+        run = piece.runner(background.runtime, [str(value.name) for value in tensors], {})
+        return background.submit(partial(subject.seeds().runs, run))
 
 
 def _agree(inferred: object, actual: float) -> bool:

@@ -11,24 +11,18 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, input_dims, shapes
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verification import domains, feeds, judging, runnable, tracing
+from onnxrecipe.verification import judging, runnable, tracing
 from onnxrecipe.verification.compare import ACROSS_TYPES, MODEL, Difference, Tolerance
 from onnxrecipe.verification.evidence import ChangedError, Finding
-from onnxrecipe.verification.feeds import Input
 from onnxrecipe.verification.judging import Case, Judge, Results
 from onnxrecipe.verification.runtime import Feed, RunError, Runtime
-from onnxrecipe.verification.sizes import Sizer, Sizes
-
-Runs = list[tuple[Case, Results]]
-_FIRST_LENGTHS = (32, 64)
-_ONE_FEED_FROM = 1 << 18  # elements; a second run of a large input costs much and shows little
-_MOST_SIZES = 3  # beyond the first
+from onnxrecipe.verification.seeds import Runs, Seeds
 
 
 @dataclass(frozen=True)
@@ -118,69 +112,13 @@ class Subject:
         step = judging.quantization_step(self.model, self.outputs[name])
         return Tolerance(max(usual, self.usual), stated, step=step)
 
-    def seeded(
-        self,
-        facts: Mapping[str, Fact] | None = None,
-        run: judging.Run | None = None,
-        many: bool = True,
-        empty_caches: bool = False,
-    ) -> Runs:
-        """Seeded cases on which the model runs, with its results. RunError or UndecidedError if there are none.
-
-        With `many`, some have other sizes for the dynamic dims, such as 1, or 0 for a cache.
-        """
-        facts, run, inference = self.inputs if facts is None else facts, run or self.run, shapes.inference(self.model)
-        inputs = {
-            name: Input(fact, domains.of(self.model, self.model.tensor(name), inference, floats_too=True))
-            for name, fact in facts.items()
-        }
-        sizer = Sizer(facts.values(), input_dims.cache_names(self.model), empty_caches)
+    def seeds(self, facts: Mapping[str, Fact] | None = None, many: bool = True, empty_caches: bool = False) -> Seeds:
         is_heavy = self.weight_bytes > tracing.PIECE_WEIGHTS
-        style = feeds.SETTINGS_NEAR_1 if is_heavy else feeds.CAUTIOUS
+        return Seeds(self.model, self.inputs if facts is None else facts, is_heavy, many, empty_caches)
 
-        def case(sizes: Sizes, style: feeds.Style) -> Case:
-            return Case(feeds.make(inputs, sizes, style), "seeded inputs")
-
-        failure: Exception | None = None
-        for relation, sizes in sizer.starts(_FIRST_LENGTHS):
-            try:
-                needed = [case(sizes, style)]
-                if inputs and not is_heavy and sizer.elements(sizes) < _ONE_FEED_FROM:
-                    needed.append(case(sizes, feeds.CAUTIOUS_POSITIVE))
-                if not (many and sizer.symbols):
-                    return _runs(needed, [], run)
-                if failure:  # these sizes may not run either, which is quicker to find out than others are to choose
-                    _runs(needed, [], run)
-                made = (inference[value] for node in self.model.graph for value in node.outputs)
-                others = []
-                with suppress(UndecidedError):
-                    others = [case(each, style) for each in sizer.aimed(relation, sizes, (), made)[:_MOST_SIZES]]
-                return _runs(needed, others, run)
-            except (RunError, UndecidedError) as error:
-                failure = failure or error
-                if isinstance(error, RunError) and error.is_final:
-                    break
-        assert failure is not None
-        raise failure
-
-
-def _runs(needed: Sequence[Case], others: Sequence[Case], run: judging.Run) -> Runs:
-    """The cases that run. Raises RunError if none of the needed ones does.
-
-    All go at once, since a large model takes longer to load than to run.
-    """
-    cases = [*needed, *others]
-    try:
-        results = run([case.feed for case in cases])
-    except RunError as error:
-        if others and not error.loading:  # it may be one of those that has crashed the engine, or never ends
-            with suppress(RunError):
-                return _runs(needed, [], run)
-        raise
-    failures = [each for each in results[: len(needed)] if isinstance(each, RunError)]
-    if len(failures) == len(needed):
-        raise failures[0]
-    return [(case, each) for case, each in zip(cases, results, strict=True) if not isinstance(each, RunError)]
+    def seeded(self, facts: Mapping[str, Fact] | None = None, many: bool = True, empty_caches: bool = False) -> Runs:
+        """Seeded cases on which the model runs, with its results. RunError or UndecidedError if there are none."""
+        return self.seeds(facts, many, empty_caches).runs(self.run)
 
 
 @dataclass(frozen=True)

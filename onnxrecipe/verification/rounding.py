@@ -40,7 +40,7 @@ def peaks(subject: Subject, real: Sequence[Case]) -> dict[str, float]:
     try:
         results = [each for each in run([case.feed for case in real]) if not isinstance(each, RunError)] if real else []
         try:
-            results += [each for _, each in subject.seeded(run=run, many=False)]
+            results += [each for _, each in subject.seeds(many=False).runs(run)]
         except (RunError, UndecidedError):
             if not results:
                 raise

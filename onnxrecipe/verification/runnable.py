@@ -21,6 +21,7 @@ from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.spec import dtypes, ops, opsets
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import lowering
+from onnxrecipe.verification.judging import Results, Run
 from onnxrecipe.verification.lowering import Lowering
 from onnxrecipe.verification.runtime import Datum, Engine, Feed, Job, RunError, Runtime, Source
 from onnxrecipe.verification.worker import Stored
@@ -41,10 +42,16 @@ class Runnable:
         self._plugins = [each.op.name for each in declared if each.facts]
         self._inputs = {info.name for info in self._build(False).graph.input}
         self._job: Job | None = None  # that has loaded
+        self._source: Source | None = None
 
     @property
     def engine(self) -> Engine | None:
         return self._job.engine if self._job else None
+
+    def detach(self, runtime: Runtime) -> None:
+        """Make now what an engine is to get, so that running needs nothing more of the model."""
+        assert not self._has_declared_ops
+        self._source = _source(self._build, self._store, runtime, False)
 
     def run(self, runtime: Runtime, feeds: Sequence[Feed], peaks: Sequence[int] = ()) -> list[list[Datum] | RunError]:
         fed = [self._own_part(feed) for feed in feeds]
@@ -68,6 +75,15 @@ class Runnable:
         assert failure is not None
         raise failure
 
+    def runner(self, runtime: Runtime, names: Sequence[str], fixed: Feed) -> Run:
+        """`run`, with the outputs under these names, and with some inputs that every feed gets."""
+
+        def run(given: Sequence[Feed]) -> list[Results | RunError]:
+            results = self.run(runtime, [{**feed, **fixed} for feed in given])
+            return [each if isinstance(each, RunError) else dict(zip(names, each, strict=True)) for each in results]
+
+        return run
+
     def in_reference(self, runtime: Runtime, feed: Feed) -> list[Datum] | RunError:
         try:
             return runtime.run([*self._jobs(runtime)][-1], [self._own_part(feed)])[0]
@@ -75,7 +91,11 @@ class Runnable:
             return error
 
     def _jobs(self, runtime: Runtime) -> Iterator[Job]:
-        source = partial(_source, self._build, self._store, runtime)  # no method, so a job and its owner form no cycle
+        build, store, made = self._build, self._store, self._source  # no `self`, so a job and its owner form no cycle
+
+        def source(spell_out: bool) -> Source:
+            return made or _source(build, store, runtime, spell_out)
+
         yield Job(partial(source, False), "onnxruntime")
         if self._has_declared_ops:
             yield Job(partial(source, True), "onnxruntime")

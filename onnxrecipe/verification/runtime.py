@@ -14,10 +14,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, gist
@@ -26,6 +27,7 @@ from onnxrecipe.verification import worker
 Engine = Literal["onnxruntime", "reference"]
 Datum = Any  # what an engine takes and gives for one input or output: an array, a list or a map of them, or None
 Feed = Mapping[str, Datum]
+Result = TypeVar("Result")
 
 MISSING = "onnxruntime is not installed (it comes with the extra `verify`)"
 _WORKER = Path(worker.__file__)
@@ -100,14 +102,28 @@ class Runtime:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._loaded: deque[int] = deque(maxlen=worker.KEPT)
         self._timeouts = 0
+        self._others: list[Background] = []
 
     def __enter__(self) -> Runtime:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for other in self._others:
+            other.abandon()
         self._stop()
         if self._folder:
             self._folder.cleanup()
+
+    def background(self) -> Background:
+        """It ends with this runtime, at the latest."""
+        self._others.append(Background())
+        return self._others[-1]
+
+    def interrupt(self) -> None:
+        """From another thread: let the request that is under way fail at once, and every later one."""
+        self.available = False
+        if process := self._worker:
+            process.kill()
 
     @property
     def folder(self) -> Path:
@@ -177,6 +193,25 @@ class Runtime:
             self._worker.kill()
             with suppress(OSError), self._worker:  # closes the pipes, and waits
                 self._worker = None
+
+
+class Background:
+    """A second worker for one long check, and a thread that waits for it while this one goes on editing."""
+
+    def __init__(self) -> None:
+        self.runtime = Runtime()
+        self.runtime.start()
+        self._thread = ThreadPoolExecutor(1)
+
+    def submit(self, check: Callable[[], Result]) -> Future[Result]:
+        future = self._thread.submit(check)
+        self._thread.submit(self.runtime.__exit__)
+        return future
+
+    def abandon(self) -> None:
+        self.runtime.interrupt()
+        self._thread.shutdown()
+        self.runtime.__exit__()
 
 
 def _tidy(message: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -27,8 +27,7 @@ from onnxrecipe.verification.distinct import Effort
 from onnxrecipe.verification.evidence import ChangedError
 from onnxrecipe.verification.feeds import Input, Style
 from onnxrecipe.verification.judging import Case, Judge, Results
-from onnxrecipe.verification.runnable import Runnable
-from onnxrecipe.verification.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.runtime import RunError, Runtime
 from onnxrecipe.verification.sizes import Relation, Sizer, Sizes
 
 _MOST_WEIGHT_BYTES = 128 << 20
@@ -90,7 +89,7 @@ class Trial:
         tolerances = {name: replace(tolerance, step=step) for name, step in zip(names, steps, strict=True)}
         # No closure here may hold `self`: a cycle would keep the new weights in memory until the next collection.
         self._run_before, self._run_after = (
-            _runner(runtime, side, self._fixed, names) for side in (self.before, self.after)
+            side.runner(runtime, names, self._fixed) for side in (self.before, self.after)
         )
         self._judge = Judge(self._run_before, tolerances)
         self.largest = 0.0  # difference, on inputs of ordinary size
@@ -245,16 +244,6 @@ class _NoRunError(UndecidedError):
     def __init__(self, error: RunError) -> None:
         super().__init__(f"onnxruntime cannot run the match as it was: {error}")
         self.is_final = error.is_final
-
-
-def _runner(
-    runtime: Runtime, side: Runnable, fixed: Feed, names: Sequence[str]
-) -> Callable[[Sequence[Feed]], list[Results | RunError]]:
-    def run(given: Sequence[Feed]) -> list[Results | RunError]:
-        results = side.run(runtime, [{**feed, **fixed} for feed in given])
-        return [each if isinstance(each, RunError) else dict(zip(names, each, strict=True)) for each in results]
-
-    return run
 
 
 def _is_degenerate(case: Case, results: Results) -> bool:

@@ -18,6 +18,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import runnable
+from onnxrecipe.verification.runnable import Runnable
 from onnxrecipe.verification.runtime import Datum, Feed, RunError, Runtime
 
 PIECE_WEIGHTS = 64 << 20  # bytes
@@ -37,7 +38,8 @@ class Tracer:
         self._known = [{value: feed[str(value.name)] for value in fed} for feed in feeds]
         self._ready = set(fed)
         self._done: set[ir.Node] = set()
-        self._sizes = [sizes_in(model, known) for known in self._known]
+        facts = {str(value.name): shapes.fact(model, value) for value in fed}
+        self._sizes = [sizes_in(facts, feed) for feed in feeds]
 
     def get(self, values: Collection[ir.Value], peaks: bool = False) -> list[dict[ir.Value, Datum] | RunError]:
         """For each feed, the tensors, or only their largest finite magnitudes. Raises RunError if no feed can run."""
@@ -131,9 +133,18 @@ def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
     return pieces
 
 
-def sizes_in(model: Model, feed: Mapping[ir.Value, Datum]) -> dict[dims.Symbolic, int]:
-    arrays = {value: datum for value, datum in feed.items() if isinstance(datum, np.ndarray)}
-    pairs = (zip(shapes.fact(model, value).shape or (), array.shape, strict=False) for value, array in arrays.items())
+def in_one_piece(model: Model, values: Sequence[ir.Value]) -> Runnable | None:
+    """What computes some tensors from the model's inputs; None if that has too many weights to run at once."""
+    nodes = list(walk.upstream(values))
+    if len(_pieces(model, nodes)) > 1:
+        return None
+    inputs = {value: Fact(shapes.fact(model, value).dtype) for value in model.inputs}
+    return runnable.cut_out(model, nodes, inputs, values, shapes.inference(model))
+
+
+def sizes_in(inputs: Mapping[str, Fact], feed: Feed) -> dict[dims.Symbolic, int]:
+    arrays = {name: datum for name, datum in feed.items() if name in inputs and isinstance(datum, np.ndarray)}
+    pairs = (zip(inputs[name].shape or (), array.shape, strict=False) for name, array in arrays.items())
     return {dim: size for each in pairs for dim, size in each if dims.is_symbolic(dim)}
 
 

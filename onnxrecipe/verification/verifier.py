@@ -184,7 +184,8 @@ class Verifier:
         if effect.tolerance is not None and own and all(check.evidence == "none" for check in own):
             hint = "Without `tolerance`, or with --verify off, the step would pass unchecked."
             raise FitError("the stated `tolerance` could not be tested", details=[own[-1].line], hint=hint)
-        self._require_strong([*own, *self._auditor.checks()], step.strict)
+        if step.strict:  # otherwise, the auditor may take its time
+            _require_strong([*own, *self._auditor.checks()])
         self._changed, self._strict_at_end = True, self._strict_at_end or step.strict
         self._tolerance = _larger(self._tolerance, effect.tolerance)
         if self._stretch:
@@ -196,13 +197,15 @@ class Verifier:
 
     def finish(self) -> None:
         mode, first_new = self.options.mode, len(self._found)
+        self._auditor.settle()
         if mode == "off" and self._changed and self._strict_at_end:
             self._add(Finding("none", "--verify is off").about("the results"))
         elif mode != "off":
             self._check_final_model()
         for expected in self.options.expected:
             self._check_expected(expected)
-        self._require_strong([each for each in self._found[first_new:] if isinstance(each, Check)], self._strict_at_end)
+        if self._strict_at_end:
+            _require_strong([each for each in self._found[first_new:] if isinstance(each, Check)])
 
     # The checks
 
@@ -331,11 +334,6 @@ class Verifier:
             self._found.append(check)
         return check
 
-    def _require_strong(self, checks: Sequence[Check], strict: bool) -> None:
-        if strict and (weak := [check.line for check in checks if check.is_weak]):
-            hint = "Settle this, or run without --strict and without `strict: true`."
-            raise FitError("the run is strict, and not all was shown to be right", details=weak, hint=hint)
-
     def _follow_inputs(self, effect: Effect) -> None:
         """The user's inputs go on under new names, as long as the model's inputs mean the same and they fit."""
         if not self._real:
@@ -355,6 +353,12 @@ class Verifier:
             self._stretch.real = [
                 case for case in self._stretch.real if case.text in {each.text for each in self._real}
             ]
+
+
+def _require_strong(checks: Sequence[Check]) -> None:
+    if weak := [check.line for check in checks if check.is_weak]:
+        hint = "Settle this, or run without --strict and without `strict: true`."
+        raise FitError("the run is strict, and not all was shown to be right", details=weak, hint=hint)
 
 
 def _renamed(effect: Effect) -> Mapping[str, str]:
