@@ -187,7 +187,7 @@ class Inference:
             return _named(Outcome(results, conflicts[0] if conflicts and all(conflicts) else ""))
         if op.base == "Range":  # runtimes take a list of one for a scalar here, and exporters rely on it
             inputs = [fact._replace(shape=()) if fact and fact.shape == (1,) else fact for fact in inputs]
-        present = tuple(value.name != "" for value in node.outputs)
+        present = tuple([value.name != "" for value in node.outputs])
         floats = [repr(fact.data) for fact in inputs if fact and fact.data and type(fact.data[0]) is float]
         memo_key = (op, tuple(key), tuple(inputs), present, *floats)  # == takes -0.0 for 0.0
         outcome = self._memo.get(memo_key)
@@ -307,7 +307,8 @@ def _gap(inputs: Sequence[Fact | None], results: Sequence[Fact]) -> str:
 
 def _named(outcome: Outcome) -> Outcome:
     """Give each unknown an identity of its own. Outcomes are shared between nodes; unknowns must not be."""
-    if not any(None in (fact.shape or ()) or None in (fact.data or ()) for fact in outcome.outputs):
+    items = (item for fact in outcome.outputs for item in (*(fact.shape or ()), *(fact.data or ())))
+    if all(item is not None for item in items):  # `None in` would ask sympy
         return outcome
 
     def name(fact: Fact) -> Fact:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -94,8 +94,11 @@ def _run(lines: Sequence[Statement], env: Env) -> Guard | None:
 
 
 def _holds(test: Expression, env: Env) -> bool:
+    answer = evaluate(test, env)
+    if isinstance(answer, bool):
+        return answer
     with at(test.place):
-        return operators.truth(env, evaluate(test, env))
+        return operators.truth(env, answer)
 
 
 def _run_for(loop: tree.For, env: Env) -> Guard | None:
@@ -124,7 +127,10 @@ def _run_assignment(line: tree.Assignment, env: Env) -> None:
 def _enter(routine: Routine, arguments: Sequence[Value], keywords: Mapping[str, Value], env: Env) -> Guard:
     """Run a routine up to its `return`."""
     env.budget.spend(routine.cost)
-    given = routine.signature.bind(*arguments, **keywords).arguments
+    if keywords or len(arguments) != len(routine.parameters):
+        given = routine.signature.bind(*arguments, **keywords).arguments
+    else:
+        given = dict(zip(routine.parameters, arguments, strict=True))
     for symbol in routine.variables:
         env.variables.pop(symbol, None)
     for name, symbol in routine.parameters.items():
@@ -135,30 +141,31 @@ def _enter(routine: Routine, arguments: Sequence[Value], keywords: Mapping[str, 
     return ending
 
 
-@contextmanager
-def _used_at(routine: Routine, place: Place) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        error.place = error.place.within(routine.name, place) if error.place and routine.name else error.place
-        raise
+def _note_use(error: Error, routine: Routine, place: Place) -> None:
+    if error.place and routine.name:
+        error.place = error.place.within(routine.name, place)
 
 
 def _call(call: tree.RoutineCall, env: Env) -> Value:
     arguments, keywords = _members(call.arguments, env), _keywords(call.keywords, env)
-    with _used_at(call.routine, call.place):
+    try:
         result = _enter(call.routine, arguments, keywords, env).test
         if call.outputs and isinstance(result.root, tree.NodeCall | tree.RoutineCall):
             result = replace(result, root=replace(result.root, outputs=call.outputs))
         return evaluate(result, env)
+    except Error as error:
+        _note_use(error, call.routine, call.place)
+        raise
 
 
 def _run_body(routine: Routine, place: Place, env: Env, builder: Builder, inputs: Sequence[ir.Value]) -> list[Value]:
     """Its results, with its nodes in `builder`."""
     outer, env.builder = env.builder, builder
     try:
-        with _used_at(routine, place):
-            result = evaluate(_enter(routine, inputs, {}, env).test, env)
+        result = evaluate(_enter(routine, inputs, {}, env).test, env)
+    except Error as error:
+        _note_use(error, routine, place)
+        raise
     finally:
         env.builder = outer
     return result if isinstance(result, list) else [result]

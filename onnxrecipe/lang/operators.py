@@ -37,6 +37,7 @@ _ORDER: dict[type, Callable[..., Value]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_PLAIN = (int, str)
 
 
 def _is_array(item: Value) -> bool:
@@ -45,7 +46,7 @@ def _is_array(item: Value) -> bool:
 
 def _dynamic(*items: Value) -> UndecidedError:
     dim = next(filter(dims.is_symbolic, items))
-    return UndecidedError("a dim is not known" if dims.is_unknown(dim) else f"the dim {dim} is dynamic")
+    return UndecidedError("a dim is not known" if dims.is_unknown(dim) else f"the dim {dims.plain(dim)} is dynamic")
 
 
 def _as_dims(a: Value, b: Value) -> tuple[Dim, Dim]:
@@ -103,6 +104,8 @@ def negate(env: Env, item: Value) -> Value:
 
 def truth(env: Env, item: Value) -> bool:
     """A tensor counts as true, so that `if b` asks whether an optional input is there."""
+    if isinstance(item, bool):
+        return item
     if isinstance(item, np.ndarray):
         if item.size != 1:
             raise FitError(
@@ -152,7 +155,7 @@ def equal(env: Env, a: Value, b: Value) -> bool | Array:
     """True or False; for an array against a number or an array, one answer for each element."""
     if a is None or b is None or (a is b and not isinstance(a, float | np.ndarray)):
         return a is b
-    if type(a) is int and type(b) is int:
+    if type(a) is type(b) and isinstance(a, _PLAIN):
         return a == b
     if is_tensor(a) and is_tensor(b) and not all(constants.is_const(env.model, each) for each in (a, b)):
         return False

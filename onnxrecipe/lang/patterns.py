@@ -104,6 +104,10 @@ class Plan:
     symbols: Sequence[Symbol]  # all that its code may read; those that stay unbound are None
 
     @cached_property
+    def unbound(self) -> dict[Symbol, None]:
+        return dict.fromkeys(self.symbols)
+
+    @cached_property
     def root(self) -> NodePattern:
         """Of a whole pattern: its last node, at which it is tried."""
         assert isinstance(self.steps[0], NodePattern)

@@ -80,17 +80,16 @@ class Matcher:
                     yield fit
                 else:
                     steps, nodes = zip(*fit.placed, strict=True)
-                    yield Match(nodes, steps, dict.fromkeys(plan.symbols) | fit.values, plan, search.consulted)
+                    yield Match(nodes, steps, plan.unbound | fit.values, plan, search.consulted)
 
     def fit(self, given: dict[Symbol, Value]) -> list[ir.Node] | None:
         """The nodes of the first match of a pattern that begins at some values, and not at a node."""
         search = _Search(self, _NO_NODE)
-        fits = (
-            each
-            for plan in self.pattern.plans
-            for each in search.extend(plan, 0, Binding(self.model, self.pattern, given, [], {}))
-        )
-        return next(([node for _, node in each.placed] for each in fits if not isinstance(each, Miss)), None)
+        for plan in self.pattern.plans:
+            for fit in search.extend(plan, 0, Binding(self.model, self.pattern, given, [], {})):
+                if not isinstance(fit, Miss):
+                    return [node for _, node in fit.placed]
+        return None
 
 
 class _Search:
@@ -219,7 +218,7 @@ class _Search:
     def _test(self, plan: Plan, binding: Binding) -> Binding | Miss:
         """The constants of the pattern, and then the `assert`s of its definitions."""
         matcher, total = self._matcher, len(binding.tests) + len(plan.asserts)
-        env = Env(matcher.model, dict.fromkeys(plan.symbols) | binding.values, Budget(parent=matcher.budget))
+        env = Env(matcher.model, plan.unbound | binding.values, Budget(parent=matcher.budget))
         for passed, test in enumerate(binding.tests):
             if (why := _objection(test, env)) is not None:
                 subject = test.keyword or f"input {show(test.found)}"

@@ -65,14 +65,33 @@ def redirect(model: Model, old: ir.Value, new: ir.Value) -> None:
 def remove_dead(model: Model, values: Iterable[ir.Value]) -> None:
     """Remove what produces `values`, and so on upstream, as far as nothing else needs it."""
     stack = list(values)
+    dead: dict[ir.Node, None] = {}
     while stack:
         value = stack.pop()
         node = value.producer()
+        if model.is_used(value) or node in dead:
+            continue
         if node is None:
-            if value.is_initializer() and not model.is_used(value):
+            if value.is_initializer():
                 _remove_weight(model, value)
-        elif node.graph is not None and not any(map(model.is_used, node.outputs)):
-            stack += _remove(model, node)
+        elif node.graph is not None and (len(node.outputs) == 1 or not any(map(model.is_used, node.outputs))):
+            for each in walk.with_inner_nodes(node):
+                dead[each] = None
+                stack += filter(None, each.inputs)
+                leave(model, each)
+                each.resize_inputs(0)
+    _take_out(model, dead)
+
+
+def _take_out(model: Model, nodes: Iterable[ir.Node]) -> None:
+    """All of a graph's at once, since onnx-ir goes through its outputs each time."""
+    by_graph: dict[ir.Graph, list[ir.Node]] = {}
+    for node in nodes:
+        by_graph.setdefault(walk.home(node), []).append(node)
+    for graph, own in by_graph.items():
+        graph.remove(own)
+        if graph is not model.graph:  # a removed node no longer tells which body or function it was in
+            model.journal.record(Event.CHANGED, graph)
 
 
 def remove_all_dead(model: Model) -> None:
@@ -186,20 +205,6 @@ def _link(model: Model, node: ir.Node, index: int, value: ir.Value) -> None:
     node.replace_input_with(index, value)
     model.index.untidy = True
     model.journal.record(Event.CHANGED, node)
-
-
-def _remove(model: Model, node: ir.Node) -> list[ir.Value]:
-    """Remove a node with all that its bodies hold, and return what they read."""
-    graph = walk.home(node)
-    freed: list[ir.Value] = []
-    for each in walk.with_inner_nodes(node):
-        freed += filter(None, each.inputs)
-        leave(model, each)
-        each.resize_inputs(0)
-        walk.home(each).remove(each)
-    if graph is not model.graph:  # a removed node no longer tells which body or function it was in
-        model.journal.record(Event.CHANGED, graph)
-    return freed
 
 
 def leave(model: Model, node: ir.Node) -> None:
