@@ -16,7 +16,14 @@ METHODS = """replace_input_with resize_inputs resize_outputs replace_all_uses_wi
 COLLECTIONS = "graph inputs outputs initializers attributes opset_imports functions metadata_props meta".split()
 COLLECTION_METHODS = "add append extend insert remove pop clear sort update setdefault".split()
 # The editor, the fragments that are not yet part of a model, and the code that opens one or works on protos.
-MAY_EDIT = ("graph/editor/", "graph/fragment.py", "graph/serialization.py", "graph/stash.py", "graph/header.py")
+MAY_EDIT = (
+    "graph/editor/",
+    "graph/fragment.py",
+    "graph/serde.py",
+    "graph/serialization.py",
+    "graph/stash.py",
+    "graph/header.py",
+)
 PROTOS = re.compile(r"proto|^context$")  # what protobuf messages and the checker's context are called
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_helper
@@ -24,20 +25,26 @@ def to_array(tensor: TensorProto) -> Array:
     return ir.serde.deserialize_tensor(tensor).numpy()
 
 
-def parts(model: ModelProto) -> tuple[list[GraphProto | FunctionProto], list[AttributeProto]]:
-    """Every graph, body and function of a model, and every attribute that holds tensors."""
+class Parts(NamedTuple):
+    scopes: list[GraphProto | FunctionProto]  # the main graph, and then every function and body
+    attributes: list[AttributeProto]  # those that may hold tensors
+
+
+def parts(model: ModelProto) -> Parts:
     scopes: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     attributes = [attribute for function in model.functions for attribute in function.attribute_proto]
     plain = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING}
     for scope in scopes:  # grows as bodies are found
         for node in scope.node:
-            for attribute in node.attribute or ():  # asking is several times cheaper than iterating over nothing
+            for attribute in node.attribute[:]:  # a slice takes half as long as the container's own iterator
+                if attribute.type in plain:
+                    continue
                 if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
                     scopes.append(attribute.g)
-                elif attribute.type not in plain:
+                else:
                     scopes += attribute.graphs
                     attributes.append(attribute)
-    return scopes, attributes
+    return Parts(scopes, attributes)
 
 
 def tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -35,7 +35,7 @@ def title(source: Path | onnx.ModelProto) -> str:
     return str(source) if isinstance(source, Path) else "the ModelProto"
 
 
-def read(source: Path | onnx.ModelProto, store: Store) -> onnx.ModelProto:
+def read(source: Path | onnx.ModelProto, store: Store) -> tuple[onnx.ModelProto, protos.Parts]:
     """The model's skeleton, with its weights entered in `store`. `source` is never changed."""
     if isinstance(source, Path):
         proto = _read(source, store)
@@ -52,10 +52,11 @@ def read(source: Path | onnx.ModelProto, store: Store) -> onnx.ModelProto:
         raise InputError(f"{label} is not an ONNX model: it holds no graph")
     if not proto.opset_import and proto.ir_version >= 3:
         raise InputError(f"{label} is truncated or damaged: it imports no opset")
-    for tensor in protos.tensors(proto):
+    parts = protos.parts(proto)
+    for tensor in protos.tensors_in(*parts):
         if tensor.data_location == onnx.TensorProto.EXTERNAL and store.blob(tensor) is None:
             store.mark(tensor, _external(tensor, source, store))
-    return proto
+    return proto, parts
 
 
 def skeleton(data: wire.Buffer, source: InputFile | bytes, store: Store) -> onnx.ModelProto:

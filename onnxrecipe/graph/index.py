@@ -51,7 +51,7 @@ class Index:
         for value in node.inputs:
             self.uses[value] -= 1
         del self.by_op[node.domain, node.op_type][node]
-        if node.attributes.data:
+        if self.owners:
             for body in walk.bodies(node):
                 del self.owners[body]
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
 
 import onnx
 import onnx_ir as ir
 
 from onnxrecipe.errors import InputError, gist
-from onnxrecipe.files import reading
+from onnxrecipe.files import protos, reading
 from onnxrecipe.files.store import Store
-from onnxrecipe.graph import editor, stash, walk
+from onnxrecipe.graph import editor, serde, stash, walk
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.journal import Entry
 from onnxrecipe.graph.model import Cache, Declaration, Model
@@ -31,9 +29,9 @@ def load(
 ) -> Model:
     """Open a model. `source` is never changed."""
     store = store or Store()
-    proto = reading.read(source, store)
+    proto, parts = reading.read(source, store)
     try:
-        return _from_skeleton(proto, store, declared or {})
+        return _from_skeleton(proto, parts, store, declared or {})
     except (ir.serde.SerdeError, ValueError, TypeError) as error:
         cause: BaseException = error
         while cause.__cause__:
@@ -43,13 +41,17 @@ def load(
 
 def reopen(model: Model, earlier: bytes) -> Model:
     """A new model from a skeleton that this one had."""
-    return _from_skeleton(onnx.ModelProto.FromString(earlier), model.store, model.declared)
+    proto = onnx.ModelProto.FromString(earlier)
+    return _from_skeleton(proto, protos.parts(proto), model.store, model.declared)
 
 
-def _from_skeleton(proto: onnx.ModelProto, store: Store, declared: Mapping[OpKey, Declaration]) -> Model:
+def _from_skeleton(
+    proto: onnx.ModelProto, parts: protos.Parts, store: Store, declared: Mapping[OpKey, Declaration]
+) -> Model:
     original, header = proto.SerializeToString(), Header(proto)
-    references, annotated = References(proto), stash.hide(proto)
-    model = Model(ir.serde.deserialize_model(proto), header, references, store, original, declared)
+    references, annotated = References(proto), stash.hide(parts)
+    flat = serde.from_flat_proto(proto) if len(parts.scopes) == 1 else None
+    model = Model(flat or ir.serde.deserialize_model(proto), header, references, store, original, declared)
     references.resolve(model.graph)
     imports = model.graph.opset_imports
     if "ai.onnx" in imports:  # the default domain's other name
@@ -60,7 +62,8 @@ def _from_skeleton(proto: onnx.ModelProto, store: Store, declared: Mapping[OpKey
         for name, weight in graph.initializers.items():
             if name not in annotated and not weight.is_graph_input() and not weight.is_graph_output():
                 weight.type = weight.shape = None  # or onnx-ir would add an annotation for it
-    editor.sort(model)
+    if flat is None:  # or else its nodes were in order
+        editor.sort(model)
     return model
 
 
@@ -69,54 +72,12 @@ def skeleton(model: Model) -> bytes:
     editor.tidy(model)
     cache = _Skeleton.of(model)
     if cache.data is None:
-        proto = _to_proto(model.ir)
+        proto = serde.to_proto(model.ir)
         stash.restore(proto)
         model.references.restore(proto, model.graph)
         model.header.restore(proto)
         cache.data = proto.SerializeToString()
     return cache.data
-
-
-def _to_proto(model: ir.Model) -> onnx.ModelProto:
-    """As `ir.serde.serialize_model`, which takes twice as long over the many nodes that are only an op and names."""
-    graph, shell = model.graph, copy.copy(model)
-    without_nodes = ir.GraphView(
-        graph.inputs,
-        graph.outputs,
-        nodes=(),
-        initializers=list(graph.initializers.values()),
-        doc_string=graph.doc_string,
-        opset_imports=graph.opset_imports,
-        name=graph.name,
-        metadata_props=graph.metadata_props,
-    )
-    shell.graph = cast("ir.Graph", without_nodes)
-    proto = ir.serde.serialize_model(shell)
-    add_node, add_info = proto.graph.node.add, proto.graph.value_info.add
-    for node in graph:
-        outputs = []
-        for value in node.outputs:
-            outputs.append(value.name or "")
-            is_annotated = value.type or value.shape is not None or value.doc_string or value.metadata_props
-            if is_annotated and value.name and not value.is_graph_output():
-                ir.serde.serialize_value_into(add_info(), value)
-        if "" in outputs or _has_details(node):
-            ir.serde.serialize_node_into(add_node(), node, model_ir_version=model.ir_version)
-        else:
-            inputs = ["" if value is None else value.name for value in node.inputs]
-            add_node(op_type=node.op_type, name=node.name or None, input=inputs, output=outputs)
-    return proto
-
-
-def _has_details(node: ir.Node) -> bool:
-    return bool(
-        node.attributes.data
-        or node.domain
-        or node.overload
-        or node.doc_string
-        or node.metadata_props
-        or node.device_configurations
-    )
 
 
 class _Skeleton(Cache):

@@ -19,9 +19,9 @@ TYPE_KEY = "onnxrecipe.stashed_type"
 _SPARSE, _ATTRIBUTE = "#sparse:", "#attribute:"
 
 
-def hide(model: ModelProto) -> set[str]:
+def hide(parts: protos.Parts) -> set[str]:
     """Returns the names of the tensors that have an annotation."""
-    scopes, attributes = protos.parts(model)
+    scopes, attributes = parts
     for info in _value_infos(scopes):
         if _is_foreign(info.type):
             info.metadata_props.add(key=TYPE_KEY, value=info.type.SerializeToString().hex())

@@ -26,15 +26,15 @@ def add(
 ) -> Sequence[ir.Value]:
     """`taken` is how many outputs the assignment takes; 0 if it does not say."""
     assert env.builder is not None
-    env.budget.spend(_STEPS_PER_NODE)
     operands = [_as_one_array(env, item) if isinstance(item, list) else item for item in arguments]
     if its_bodies:
+        env.budget.spend(_STEPS_PER_NODE)
         return bodies.add(env.builder, key, operands, keywords, its_bodies)
     op = env.model.op(key)
     if keywords and not taken:
         taken = _parts(keywords, env)
     outputs = max(taken, op.least_outputs if op else 1, 1)
-    env.budget.spend(_STEPS_PER_OUTPUT * outputs)
+    env.budget.spend(_STEPS_PER_NODE + _STEPS_PER_OUTPUT * outputs)
     return env.builder.add(key, operands, keywords, outputs)
 
 

@@ -20,12 +20,12 @@ _ABOVE_ROUNDING = 1e-6  # to float32
 
 def objection(model: Model, node: ir.Node, found: Value, wanted: Value, tolerance: float | None) -> str | None:
     """None if `found` is what the pattern wants; or else the end of a sentence about it."""
+    if _is_plainly_equal(found, wanted, tolerance):
+        return None
     if found is None or wanted is None or is_attribute(found):
         return None if found is wanted else f"is {'absent' if found is None else show(found)}, not {show(wanted)}"
     if isinstance(wanted, str) and isinstance(found, int):  # a type, as in Cast(x, to="float32")
         wanted = int(dtypes.BY_NAME[wanted]) if wanted in dtypes.BY_NAME else wanted
-    if _is_plainly_equal(found, wanted, tolerance):
-        return None
     if isinstance(wanted, list) and any(map(dims.is_symbolic, wanted)):
         return f"is not {show(wanted)}"
     expected = literals.as_array(constants.read(model, wanted) if is_tensor(wanted) else wanted)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -101,18 +101,20 @@ class _Search:
         self._matcher, self._first, self._tries = matcher, first, 0
         self.consulted: list[ir.Node] = []
 
-    def extend(self, plan: Plan, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
+    def extend(self, plan: Plan, index: int, earlier: Binding) -> Iterable[Binding | Miss]:
         """Each way to fit the steps from `index` on."""
-        if index == len(plan.steps):
-            yield self._test(plan, earlier) if earlier.tests or plan.asserts else earlier
-            return
+        if index < len(plan.steps):
+            return self._from_step(plan, index, earlier)
+        return [self._test(plan, earlier) if earlier.tests or plan.asserts else earlier]
+
+    def _from_step(self, plan: Plan, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
         step = plan.steps[index]
         if isinstance(step, NodePattern):
             fits = self._node(step, index, earlier)
+        elif isinstance(step, Through):
+            fits = self._through(step, index, earlier)
         else:
-            fits = (
-                self._through(step, index, earlier) if isinstance(step, Through) else self._each(step, index, earlier)
-            )
+            fits = self._each(step, index, earlier)
         for fit in fits:
             if isinstance(fit, Miss):
                 yield fit

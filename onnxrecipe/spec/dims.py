@@ -156,7 +156,7 @@ def is_nonnegative(dim: Dim) -> bool:
         return bool(dim >= 0)
     expression: Symbolic = dim
     free = list(symbols(dim))
-    least = {each: int(each.is_positive or 0) for each in free}
+    least = {each: 1 if each.is_positive else 0 if each.is_nonnegative else -HUGE for each in free}
     if any((evaluate(dim, sizes) or 0) < 0 for sizes in (least, dict.fromkeys(free, HUGE))):
         return False  # sympy takes a hundred times as long to give up
     if expression.is_nonnegative is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -213,13 +213,15 @@ def _default(proto: onnx.AttributeProto) -> Any:
 
 def plain_attribute(attribute: ir.Attr) -> Any:
     """A number, a string or a list of them. An attribute of any other kind stays as it is."""
-    kind, value = attribute.type, attribute.value
-    if value is None:
-        return attribute
-    if kind in (ir.AttributeType.INT, ir.AttributeType.STRING):
-        return value
-    if kind in (ir.AttributeType.INTS, ir.AttributeType.STRINGS):
-        return list(value)
-    if kind == ir.AttributeType.FLOAT:
-        return shortest(value)
-    return [shortest(item) for item in value] if kind == ir.AttributeType.FLOATS else attribute
+    value, convert = attribute.value, _TO_PLAIN.get(attribute.type)
+    return attribute if value is None or convert is None else convert(value)
+
+
+_TO_PLAIN: dict[ir.AttributeType, Callable[[Any], object]] = {
+    ir.AttributeType.INT: int,
+    ir.AttributeType.STRING: lambda text: text,
+    ir.AttributeType.FLOAT: shortest,
+    ir.AttributeType.INTS: list,
+    ir.AttributeType.STRINGS: list,
+    ir.AttributeType.FLOATS: lambda items: list(map(shortest, items)),
+}

@@ -22,6 +22,7 @@ _MOST_VARIANTS = 128  # that differ from an earlier one only in sizes, or in the
 _VARIANT_ELEMENTS = 1 << 22  # in the inputs and the weights of all those
 _READ_BYTES = 256 << 20  # of weights, to tell their kind
 _WITH_SHAPES = 2000  # replacements; on a huge graph, the shapes of later ones are not worth inferring
+_PLAIN = (int, float, str)
 
 
 class Effort(Enum):
@@ -99,11 +100,13 @@ class Distinct:
     def _attributes(self, node: ir.Node) -> Hashable:
         found: list[object] = []
         for name, attribute in node.attributes.data.items():
-            if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+            value = attribute.value
+            if isinstance(value, _PLAIN):
+                found += name, value
+            elif attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
                 found += name, constants.fingerprint(self.model, literals.tensor_of(attribute))
             else:
-                is_plain = isinstance(attribute.value, Hashable)
-                found += name, attribute.ref_attr_name, attribute.value if is_plain else repr(attribute.value)
+                found += name, attribute.ref_attr_name, value if isinstance(value, Hashable) else repr(value)
         return tuple(found)
 
     def _operand(self, value: ir.Value) -> Hashable:

@@ -26,6 +26,13 @@ def test_an_expression_gives_what_numbers_give(steps, size):
     assert dims.substitute(dim, {dims.symbol("N"): size}) == expected
 
 
+def test_a_sign_is_known_only_if_it_holds_at_every_size():
+    n, empty = dims.symbol("N"), dims.symbol("P", may_be_empty=True)
+    known = [n - 1, empty, dims.floor_div(n + 2, 3) - 1, 8 - dims.minimum(n, 8)]
+    open_ = [n - 2, empty - 1, 100 - n, n - empty, dims.any_integer()]
+    assert [dim for dim in known + open_ if dims.is_nonnegative(dim)] == known
+
+
 @pytest.mark.parametrize("declared", [None, "", "?", "None", -1])
 def test_an_unknown_dim_equals_only_itself(declared):
     first, second = dims.parse(declared), dims.parse(declared)

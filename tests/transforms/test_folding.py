@@ -36,6 +36,16 @@ def test_fold_takes_a_known_branch_and_merges_equal_weights():
     assert_same(model, result)
 
 
+def test_equal_constant_nodes_become_one_weight_and_outputs_stay():
+    model = graph("""g (float[2,3] x) => (float[A,B,C,D] y, int64[1] axis, float[3] row) {
+        first = Constant<value=int64[1] {0}>() second = Constant<value_ints=[0]>() scalar = Constant<value_int=0>()
+        axis = Constant<value=int64[1] {0}>() a = Unsqueeze(x, first) y = Unsqueeze(a, second)
+        row = Gather(x, scalar) }""")
+    result = apply("- fold: {deduplicate: true}", model)
+    assert [list(node.input[1:]) for node in result.graph.node] == [[], ["first"], ["first"], ["scalar"]]
+    assert_same(model, result)
+
+
 def test_folding_does_not_bloat():
     model = graph("""g (float[4096,4096] x) => (float[4096,4096] y) <float[1,1] c = {1}, int64[2] n = {4096, 4096}> {
         t = Tile(c, n) y = Add(x, t) }""")

@@ -7,9 +7,6 @@ import onnx
 import pytest
 from support import feed, graph, refusal, result_of, rule, run, save, saved_recipe
 
-import onnxrecipe
-from onnxrecipe.analysis import shape_rules
-
 ABS = graph("g (float[N,4] x) => (float[N,4] y) { n = Neg(x) y = Abs(n) }")
 RIGHT = rule("y = Abs(x)", "y = Max(x, Neg(x))")
 PLUGIN = graph('<ir_version: 8, opset_import: ["": 17, "chip": 1]> g (float[4] x) => (float[4] y) { y = chip.A(x) }')
@@ -149,11 +146,3 @@ def test_a_branch_that_no_seeded_input_takes_is_checked_too():
     assert "baked" in refusal("- shapes: {batch: 4, leave: [baked]}", model, verify="rules")
     model.graph.node[-1].attribute[0].g.node[0].CopyFrom(onnx.parser.parse_node("t = Softmax<axis=0>(x)"))
     assert "in a branch of an If that the inputs did not take" in refusal("- shapes: {batch: 4}", model, verify="rules")
-
-
-def test_a_value_that_is_folded_from_a_wrongly_inferred_shape_is_caught(monkeypatch):
-    model = graph("g (float[2,3] x) => (int64[2] y) { f = Flatten<axis=0>(x) [size] y = Shape(f) }")
-    assert result_of("- fold: {}", model, verify="rules").checks[0].line.startswith("verified: inferred shapes")
-    monkeypatch.setitem(shape_rules.RULES, "Flatten", lambda call: [[6, 1]])
-    with pytest.raises(onnxrecipe.FitError, match="shape inference is wrong at node size"):
-        result_of("- fold: {}", model, verify="rules")

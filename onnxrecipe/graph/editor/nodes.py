@@ -75,7 +75,7 @@ def remove_dead(model: Model, values: Iterable[ir.Value]) -> None:
             if value.is_initializer():
                 _remove_weight(model, value)
         elif node.graph is not None and (len(node.outputs) == 1 or not any(map(model.is_used, node.outputs))):
-            for each in walk.with_inner_nodes(node):
+            for each in walk.with_inner_nodes(node) if model.owners else [node]:
                 dead[each] = None
                 stack += filter(None, each.inputs)
                 leave(model, each)
@@ -175,16 +175,19 @@ def _pass_on_name_and_annotation(model: Model, old: ir.Value, new: ir.Value) -> 
         spare = model.index.fresh_name("replaced")
     set_name(model, old, spare)
     set_name(model, new, name)
+    if old.type is None:
+        if old.metadata_props:
+            new.metadata_props.update(old.metadata_props)
+            model.journal.record(Event.CHANGED, new)
+        return
     maker = new.producer()
     is_opaque = maker is not None and new.type is not None and not model.has_schema(maker)
     keeps_its_own = is_opaque and not old.is_graph_output()  # which is all that inference will know of it
-    if old.type is not None and not keeps_its_own and not new.is_initializer():
+    if not keeps_its_own and not new.is_initializer():
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
         new.meta.update(old.meta)
         model.journal.record(Event.CHANGED, new)
-    elif old.type is None and old.metadata_props:
-        model.journal.record(Event.CHANGED, new)
-    if old.type is None or old.is_graph_output():
+    if old.is_graph_output():
         new.metadata_props.update(old.metadata_props)
 
 

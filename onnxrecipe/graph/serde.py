@@ -1,0 +1,108 @@
+"""A shorter way through onnx-ir's reading and writing, for the nodes of a model without bodies or functions.
+
+Over each node, onnx-ir spends a third of its reading and half of its writing on what few nodes have. Anything unusual
+is still left to it, and a test holds both ways to the same result.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from typing import Any, cast
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import Message
+from onnx_ir import serde
+
+_READ_HERE = "onnxrecipe.read_here"  # in a model's `meta`
+
+
+def from_flat_proto(proto: onnx.ModelProto) -> ir.Model | None:
+    """None if the nodes are out of order or assigned to devices, or if anything is amiss with the names."""
+    try:
+        without_nodes = onnx.GraphProto(**_fields_but(proto.graph, "node", "output"))
+        model = serde.deserialize_model(onnx.ModelProto(graph=without_nodes, **_fields_but(proto, "graph")))
+        _add_nodes(model.graph, proto.graph)
+    except (KeyError, TypeError, ValueError):
+        return None
+    model.meta[_READ_HERE] = True
+    return model
+
+
+def _fields_but(message: Message, *left_out: str) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name not in left_out}
+
+
+def _add_nodes(graph: ir.Graph, graph_proto: onnx.GraphProto) -> None:
+    tensors = {value.name: value for value in (*graph.inputs, *graph.initializers.values())}
+    infos = {info.name: info for info in graph_proto.value_info}
+    nodes = []
+    for proto in graph_proto.node:
+        if proto.device_configurations:
+            raise ValueError("the node is assigned to devices")
+        inputs = [tensors[name] if name else None for name in proto.input[:]]
+        outputs = []
+        for name in proto.output[:]:
+            outputs.append(value := ir.Value(name=name))
+            if name and tensors.setdefault(name, value) is not value:
+                raise ValueError("the tensor is made twice")
+            if name and name in infos:
+                serde.deserialize_value_info_proto(infos[name], value)
+        node = ir.Node(
+            proto.domain,
+            sys.intern(proto.op_type),
+            inputs,
+            map(serde.deserialize_attribute, proto.attribute[:]),
+            overload=proto.overload,
+            outputs=outputs,
+            name=proto.name,
+            doc_string=proto.doc_string or None,
+            metadata_props=serde.deserialize_metadata_props(proto.metadata_props),
+        )
+        nodes.append(node)
+    graph.extend(nodes)
+    graph.outputs.extend(serde.deserialize_value_info_proto(info, tensors[info.name]) for info in graph_proto.output)
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    if _READ_HERE not in model.meta:
+        return serde.serialize_model(model)
+    graph, shell = model.graph, copy.copy(model)
+    without_nodes = ir.GraphView(
+        graph.inputs,
+        graph.outputs,
+        nodes=(),
+        initializers=list(graph.initializers.values()),
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name,
+        metadata_props=graph.metadata_props,
+    )
+    shell.graph = cast("ir.Graph", without_nodes)
+    proto = serde.serialize_model(shell)
+    add_node, add_info = proto.graph.node.add, proto.graph.value_info.add
+    for node in graph:
+        outputs = []
+        for value in node.outputs:
+            outputs.append(value.name or "")
+            is_annotated = value.type or value.shape is not None or value.doc_string or value.metadata_props
+            if is_annotated and value.name and not value.is_graph_output():
+                serde.serialize_value_into(add_info(), value)
+        if "" in outputs or _has_details(node):
+            serde.serialize_node_into(add_node(), node, model_ir_version=model.ir_version)
+        else:
+            inputs = ["" if value is None else value.name for value in node.inputs]
+            add_node(op_type=node.op_type, name=node.name or None, input=inputs, output=outputs)
+    return proto
+
+
+def _has_details(node: ir.Node) -> bool:
+    return bool(
+        node.attributes.data
+        or node.domain
+        or node.overload
+        or node.doc_string
+        or node.metadata_props
+        or node.device_configurations
+    )

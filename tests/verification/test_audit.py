@@ -1,0 +1,71 @@
+"""Values that are taken from inferred shapes are held against a run, at once or beside the editing."""
+
+import threading
+
+import pytest
+from support import graph, recipe_text, refusal, result_of
+
+import onnxrecipe
+from onnxrecipe import limits
+from onnxrecipe.analysis import shape_rules
+from onnxrecipe.verification import audit, runtime
+
+FLATTENED = graph("g (float[2,3] x) => (int64[2] y) { f = Flatten<axis=0>(x) [size] y = Shape(f) }")
+ENDLESS = graph("""g (float[2] x) => (int64[1] y) <bool yes = {1}> {
+    n = Loop( , yes, x) <body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
+      on = Identity(go) w = Neg(v) }>
+    y = Shape(n) }""")
+
+
+@pytest.fixture
+def backgrounds(monkeypatch):
+    """Sends every audit to the background, and lists the workers that this starts."""
+    workers, start = [], runtime.Background.__init__
+
+    def noted(self):
+        start(self)
+        workers.append(self.runtime._worker)
+
+    monkeypatch.setattr(audit, "_IN_BACKGROUND_FROM", 1)
+    monkeypatch.setattr(runtime.Background, "__init__", noted)
+    return workers
+
+
+@pytest.fixture(params=["at once", "in the background"])
+def either_way(request):
+    workers = request.getfixturevalue("backgrounds") if request.param == "in the background" else None
+    yield
+    assert workers is None or (workers and all(each.returncode is not None for each in workers))
+
+
+def test_a_rightly_inferred_shape_is_verified(either_way):
+    [check] = result_of("- fold: {}", FLATTENED, verify="rules").checks
+    assert check.line == "verified: inferred shapes: 1 value taken from them, as the model computes"
+
+
+def test_a_wrongly_inferred_shape_is_blamed_on_the_step_that_folded_it(either_way, monkeypatch, tmp_path):
+    monkeypatch.setitem(shape_rules.RULES, "Flatten", lambda call: [[6, 1]])
+    (recipe := tmp_path / "r.yaml").write_text(text := recipe_text("- fold: {}\n- rename: {y: z}"))
+    with pytest.raises(onnxrecipe.FitError, match="shape inference is wrong at node size") as caught:
+        onnxrecipe.apply(recipe, FLATTENED, output=tmp_path / "out.onnx")
+    assert "fold" in text.splitlines()[caught.value.place.line - 1]
+    assert not (tmp_path / "out.onnx").exists()
+
+
+def test_other_sizes_are_tried_until_the_model_runs(either_way):
+    model = graph("""g (float[N] x) => (int64[1] y) <int64[1] all = {224}> {
+        r = Reshape(x, all) n = Neg(r) y = Shape(n) }""")
+    assert result_of("- fold: {}", model, verify="rules").checks[0].verified
+
+
+def test_a_run_that_never_ends_is_no_evidence(either_way, monkeypatch):
+    monkeypatch.setattr(limits, "RUNTIME_SECONDS", 2)
+    assert "took over 2 s" in refusal("- fold: {}", ENDLESS, verify="rules", strict=True)
+
+
+def test_a_later_failure_does_not_wait_for_the_background(backgrounds, monkeypatch):
+    monkeypatch.setattr(limits, "RUNTIME_SECONDS", 10**6)
+    threads = set(threading.enumerate())
+    assert 'no tensor "absent"' in refusal("- fold: {}\n- rename: {absent: z}", ENDLESS, verify="rules")
+    assert [each.returncode is not None for each in backgrounds] == [True]
+    assert set(threading.enumerate()) <= threads
