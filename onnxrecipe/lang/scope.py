@@ -115,6 +115,9 @@ class Scope:
             )
         if hint := did_you_mean(key[1], siblings):
             raise InputError(f'unknown op "{name}"', place, hint=f"{hint} If not, declare it under `ops` too.")
+        is_unlisted = key[0] == ops.CONTRIB_DOMAIN and ops.contrib(key) is None  # a later onnxruntime may have it
+        if is_unlisted and (hint := did_you_mean(key[1], ops.names(key[0]))):
+            self.warnings.append(f'{place}: no op "{name}" is known. {hint} If not, declare it under `ops`')
         return key
 
     def keywords(self, keys: Collection[OpKey]) -> list[str] | None:

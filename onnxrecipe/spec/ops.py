@@ -184,6 +184,8 @@ def history(key: OpKey) -> tuple[Op, ...]:
 
 
 def names(domain: str) -> list[str]:
+    if domain == CONTRIB_DOMAIN:
+        return list(_contrib_ops())
     return [schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == domain]
 
 

@@ -1,7 +1,7 @@
 """Recipes as people save them, and their mistakes."""
 
 import pytest
-from support import apply, dims, graph, names, ops, recipe_text, refusal, rule
+from support import apply, dims, graph, names, ops, recipe_text, refusal, result_of, rule
 
 import onnxrecipe
 from onnxrecipe.runner.applying import load_recipe
@@ -143,3 +143,12 @@ def test_use_takes_a_path_relative_to_the_file(tmp_path):
     )
     result = onnxrecipe.apply(tmp_path / "sub/r.yaml", MODEL, verify="off").model
     assert (dims(result.graph.input[0]), result.opset_import[0].version) == ([5, 4], 17)
+
+
+def test_a_misspelt_op_of_onnxruntime_gets_a_suggestion_and_no_refusal():
+    def warnings(op):
+        model = graph("g (float[4] x) => (float[4] y) { y = Neg(x) }")
+        return " ".join(result_of(rule(f"y = com.microsoft.{op}(x)", "y = x"), model).warnings)
+
+    assert 'Did you mean "FastGelu"?' in warnings("FastGleu")
+    assert "Did you mean" not in warnings("FastGelu")
