@@ -20,12 +20,14 @@ class Index:
         # quadratic over a weight that thousands of nodes share.
         self.uses: dict[ir.Value | None, int] = {}
         self.by_op: dict[OpKey, dict[ir.Node, None]] = defaultdict(dict)
+        self.unordered: set[OpKey] = set()  # ops whose nodes `by_op` may list in another order than `nodes` does
         self.untidy = False  # an edit may have broken the order of nodes, or hidden a name from a body
         self._suffixes: Counter[str] = Counter()
         for graph in self.roots():
             for node in graph:
                 self.add(node)
-        self.unordered = set(self.by_op) if self.owners else set()  # ops that `by_op` may list in another order
+        if not self.owners:
+            self.unordered.clear()
 
     def roots(self) -> list[ir.Graph]:
         return [self._model.graph, *(function.graph for function in self._model.functions.values())]
@@ -39,7 +41,9 @@ class Index:
         uses = self.uses
         for value in node.inputs:
             uses[value] = uses.get(value, 0) + 1
-        self.by_op[node.domain, node.op_type][node] = None
+        key = node.domain, node.op_type
+        self.by_op[key][node] = None
+        self.unordered.add(key)
         if node.attributes.data:
             for body in walk.bodies(node):
                 self.owners[body] = node

@@ -158,7 +158,8 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     model = session.model
     never_used = editor.unused_domains(model)
     float_layers = quantization.float_layers(model) if quantization.has_quantized_activations(model) else None
-    session.run(recipe.entries)
+    with session.verifier.auditor:
+        session.run(recipe.entries)
     editor.drop_imports(model, editor.unused_domains(model) - never_used)
     warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
     if (opset := model.opset() or 0) > ops.latest_opset():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, kernels, shapes
-from onnxrecipe.errors import NodeError, Place, UndecidedError, count
+from onnxrecipe.errors import FitError, NodeError, Place, UndecidedError, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
@@ -21,7 +22,7 @@ from onnxrecipe.verification import tracing
 from onnxrecipe.verification.evidence import Check, Finding
 from onnxrecipe.verification.judging import Case, Results
 from onnxrecipe.verification.models import Subject
-from onnxrecipe.verification.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.runtime import Background, Feed, RunError, Runtime
 from onnxrecipe.verification.seeds import Runs
 
 _NEAR = 32  # tensors
@@ -55,7 +56,7 @@ class _Claims:
     """What inference has said of some tensors. They may be gone from the model by the time that its runs are in."""
 
     inputs: Mapping[str, Fact]
-    tensors: Mapping[str, tuple[ir.Node, Fact]]  # by name, each with the node that makes it
+    tensors: Mapping[str, tuple[str, Fact]]  # by name, each with the title of the node that makes it
     place: Place | None
 
     def require(self, runs: Runs) -> None:
@@ -68,7 +69,7 @@ class _Claims:
                 if inferred.shape != actual.shape or not all(map(_agree, expected, found)):
                     inputs = ", ".join(f"{each} {dims.show(np.shape(datum))}" for each, datum in case.feed.items())
                     raise NodeError(
-                        f"shape inference is wrong at node {walk.title(node)}",
+                        f"shape inference is wrong at node {node}",
                         self.place,
                         details=[f"it gives {expected}, and onnxruntime gives {found}, for {inputs or 'no inputs'}"],
                         hint="What rests on it cannot be folded safely. This is a bug in onnxrecipe or in onnx.",
@@ -76,14 +77,26 @@ class _Claims:
 
 
 class Auditor:
-    """One run of the model serves all such tensors that its main graph has by then."""
+    """One run of the model serves all such tensors that its main graph has by then.
+
+    A long run goes on beside the editing. Its result is in, at the latest, when the auditor's `with` block ends.
+    """
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
         self._audited: set[ir.Value] = set()
         self._pending: tuple[_Claims, Future[Runs]] | None = None
+        self._workers = ExitStack()
         self._compared = 0
         self._skipped: Counter[str] = Counter()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._workers:
+            if error is None or isinstance(error, FitError):  # a wrong shape may be what made a later step fail
+                self._settle()
 
     def forget(self) -> None:
         """After the inputs have changed."""
@@ -96,7 +109,7 @@ class Auditor:
         if not any(node.op_type in ("Shape", "Size") or not model.has_schema(node) for node in sources):
             self._audited.update(values)  # plain arithmetic on audited values
             return
-        self.settle()
+        self._settle()
         made = ((value, node) for node in model.graph for value in node.outputs if value not in self._audited)
         tensors = {value: node for value, node in made if is_inferred(model, value)}
         self._audited.update(tensors, values)
@@ -105,7 +118,7 @@ class Auditor:
             return
         claims = _Claims(
             {str(value.name): shapes.fact(model, value) for value in model.graph.inputs},
-            {str(value.name): (node, shapes.fact(model, value)) for value, node in tensors.items()},
+            {str(value.name): (walk.title(node), shapes.fact(model, value)) for value, node in tensors.items()},
             model.journal.place,
         )
         if not real and (future := self._in_background(list(tensors))):
@@ -113,18 +126,18 @@ class Auditor:
         else:
             self._judge(claims, partial(self._runs, list(tensors), real))
 
-    def settle(self) -> None:
-        """Wait for a run that is under way."""
-        if self._pending:
-            (claims, future), self._pending = self._pending, None
-            self._judge(claims, future.result)
-
     def checks(self) -> list[Check]:
-        self.settle()
+        self._settle()
         found = [Finding("none", f"{count(number, 'value')}: {why}") for why, number in self._skipped.most_common(1)]
         if self._compared:
             found.insert(0, Finding("same", f"{count(self._compared, 'value')} taken from them, as the model computes"))
         return [finding.about("inferred shapes") for finding in found]
+
+    def _settle(self) -> None:
+        """Wait for a run that is under way."""
+        if self._pending:
+            (claims, future), self._pending = self._pending, None
+            self._judge(claims, future.result)
 
     def _judge(self, claims: _Claims, runs: Callable[[], Runs]) -> None:
         try:
@@ -158,7 +171,7 @@ class Auditor:
             return None
         if (piece := tracing.in_one_piece(model, tensors)) is None:
             return None
-        background = self.runtime.background()
+        background = self._workers.enter_context(closing(Background()))
         piece.detach(background.runtime)
         run = piece.runner(background.runtime, [str(value.name) for value in tensors], {})
         return background.submit(partial(subject.seeds().runs, run))

@@ -102,22 +102,14 @@ class Runtime:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._loaded: deque[int] = deque(maxlen=worker.KEPT)
         self._timeouts = 0
-        self._others: list[Background] = []
 
     def __enter__(self) -> Runtime:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for other in self._others:
-            other.abandon()
         self._stop()
         if self._folder:
             self._folder.cleanup()
-
-    def background(self) -> Background:
-        """It ends with this runtime, at the latest."""
-        self._others.append(Background())
-        return self._others[-1]
 
     def interrupt(self) -> None:
         """From another thread: let the request that is under way fail at once, and every later one."""
@@ -205,10 +197,11 @@ class Background:
 
     def submit(self, check: Callable[[], Result]) -> Future[Result]:
         future = self._thread.submit(check)
-        self._thread.submit(self.runtime.__exit__)
+        self._thread.submit(self.runtime.__exit__)  # so that an idle worker holds no memory
         return future
 
-    def abandon(self) -> None:
+    def close(self) -> None:
+        """A check that is still under way fails."""
         self.runtime.interrupt()
         self._thread.shutdown()
         self.runtime.__exit__()

@@ -138,7 +138,8 @@ def in_one_piece(model: Model, values: Sequence[ir.Value]) -> Runnable | None:
     nodes = list(walk.upstream(values))
     if len(_pieces(model, nodes)) > 1:
         return None
-    inputs = {value: Fact(shapes.fact(model, value).dtype) for value in model.inputs}
+    read = {value for node in nodes for value in walk.reads(node)}
+    inputs = {value: Fact(shapes.fact(model, value).dtype) for value in model.inputs if value in read}
     return runnable.cut_out(model, nodes, inputs, values, shapes.inference(model))
 
 

@@ -92,7 +92,7 @@ class Verifier:
         self._real = [each.case(inputs) for each in options.inputs]
         self._found: list[Check | Sampler | audit.Auditor] = []
         self._samplers: dict[Hashable, dict[str, Sampler]] = defaultdict(dict)  # by step, and then by rule
-        self._auditor = audit.Auditor(model, runtime)
+        self.auditor = audit.Auditor(model, runtime)
         self._step = _Step(None, "", options.strict, 0, {})
         self._stretch: _Moment | None = None
         self._unproven: Place | None = None  # the last step that changed the results on purpose
@@ -185,7 +185,7 @@ class Verifier:
             hint = "Without `tolerance`, or with --verify off, the step would pass unchecked."
             raise FitError("the stated `tolerance` could not be tested", details=[own[-1].line], hint=hint)
         if step.strict:  # otherwise, the auditor may take its time
-            _require_strong([*own, *self._auditor.checks()])
+            _require_strong([*own, *self.auditor.checks()])
         self._changed, self._strict_at_end = True, self._strict_at_end or step.strict
         self._tolerance = _larger(self._tolerance, effect.tolerance)
         if self._stretch:
@@ -197,7 +197,6 @@ class Verifier:
 
     def finish(self) -> None:
         mode, first_new = self.options.mode, len(self._found)
-        self._auditor.settle()
         if mode == "off" and self._changed and self._strict_at_end:
             self._add(Finding("none", "--verify is off").about("the results"))
         elif mode != "off":
@@ -218,13 +217,13 @@ class Verifier:
         if any(value.graph is not model.graph for value in inferred):
             self.before_other_edit()  # a tensor in a body cannot be looked at, so the outputs have to tell
         elif inferred:
-            if self._auditor not in self._found:
-                self._found.append(self._auditor)
-            self._auditor.consider(inferred, self._real, partial(self._obstacle, model))
+            if self.auditor not in self._found:
+                self._found.append(self.auditor)
+            self.auditor.consider(inferred, self._real, partial(self._obstacle, model))
 
     def _check_whole(self, effect: Effect, before: _Moment) -> None:
         if not isinstance(effect, KeptResults):
-            self._auditor.forget()
+            self.auditor.forget()
             if not (isinstance(effect, ChangedSizes) and effect.only_pinned):
                 self._end_stretch(before.skeleton)
         before.renamed = dict(_renamed(effect))

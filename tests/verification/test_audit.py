@@ -9,6 +9,7 @@ import onnxrecipe
 from onnxrecipe import limits
 from onnxrecipe.analysis import shape_rules
 from onnxrecipe.verification import audit, runtime
+from onnxrecipe.verification.verifier import Verifier
 
 FLATTENED = graph("g (float[2,3] x) => (int64[2] y) { f = Flatten<axis=0>(x) [size] y = Shape(f) }")
 ENDLESS = graph("""g (float[2] x) => (int64[1] y) <bool yes = {1}> {
@@ -63,9 +64,26 @@ def test_a_run_that_never_ends_is_no_evidence(either_way, monkeypatch):
     assert "took over 2 s" in refusal("- fold: {}", ENDLESS, verify="rules", strict=True)
 
 
-def test_a_later_failure_does_not_wait_for_the_background(backgrounds, monkeypatch):
+def test_a_wrong_shape_is_named_before_the_later_failure_that_it_causes(either_way, monkeypatch):
+    monkeypatch.setitem(shape_rules.RULES, "Flatten", lambda call: [[6, 1]])
+    model = graph("g (float[2,3] x) => (int64[2] y) { f = Flatten<axis=0>(x) s = Shape(f) y = Abs(s) }")
+    message = refusal("- fold: {}\n- require: values(tensor('y')) == [1, 6]", model, verify="rules")
+    assert 'shape inference is wrong at node Shape -> "s"' in message
+
+
+def test_an_input_that_no_shape_depends_on_does_not_have_to_run(either_way):
+    model = graph("g (float[2] x, complex64[2] unread) => (int64[1] y) { n = Neg(x) y = Shape(n) }")
+    assert result_of("- fold: {}", model, verify="rules").checks[0].verified
+
+
+def test_an_interrupt_does_not_wait_for_the_background(backgrounds, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     monkeypatch.setattr(limits, "RUNTIME_SECONDS", 10**6)
+    monkeypatch.setattr(Verifier, "end", interrupt)
     threads = set(threading.enumerate())
-    assert 'no tensor "absent"' in refusal("- fold: {}\n- rename: {absent: z}", ENDLESS, verify="rules")
+    with pytest.raises(KeyboardInterrupt):
+        result_of("- fold: {}", ENDLESS, verify="rules")
     assert [each.returncode is not None for each in backgrounds] == [True]
     assert set(threading.enumerate()) <= threads

@@ -164,7 +164,6 @@ def enter(model: Model, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         index.add(node)
         entered += walk.with_inner_nodes(node)
     for node in entered:
-        index.unordered.add(ops.key_of(node))
         model.journal.record(Event.ADDED, node)
     return entered
 
