@@ -28,7 +28,7 @@ class Fold(Step):
 
     def run(self, model: Model, log: Log) -> Effect:
         if self.merges_weights:
-            duplicates.merge_settings(model)  # first, which leaves far less to fold and to check
+            duplicates.merge_indices(model)
         effect = folding.fold(model, self.max_bytes)
         if self.merges_weights:
             duplicates.merge_weights(model)

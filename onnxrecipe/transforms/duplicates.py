@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 import onnx_ir as ir
 
@@ -12,38 +12,60 @@ from onnxrecipe.graph import editor, stash, walk
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.graph.fragment import Basis, Fragment, Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import facts
 
 _HEAD = 256  # bytes
+_CONSTANT = ("", "Constant")
 
 
 def merge_weights(model: Model) -> None:
-    _merge_constants(model, model.graph.initializers.values())
-
-
-def merge_settings(model: Model) -> None:
-    """An exporter may write a Constant node for each axis and index, so that most nodes are one of a few such."""
-    results = (node.outputs[0] for node in model.nodes_of([("", "Constant")]) if node.graph is model.graph)
-    _merge_constants(model, results, ir.DataType.INT64)
-
-
-def _merge_constants(model: Model, values: Iterable[ir.Value], only: ir.DataType | None = None) -> None:
     """The first of each set stays. A large weight is read whole only if another begins as it does."""
     alike: dict[tuple[ir.DataType, object, bytes], list[tuple[ir.Value, ir.TensorProtocol]]] = defaultdict(list)
-    for value in values:
-        tensor = constants.stored(model, value)
-        if tensor is None or value.is_graph_output() or stash.is_sparse(tensor):
-            continue
-        if (dtype := tensor.dtype) != ir.DataType.STRING and only in (None, dtype):
+    for value in model.graph.initializers.values():
+        if (tensor := _mergeable(model, value)) is not None and tensor.dtype != ir.DataType.STRING:
             blob = model.store.blob(tensor)
             head = next(blob.chunks(_HEAD), b"") if blob else tensor.tobytes()
-            alike[dtype, tuple(tensor.shape), head[:_HEAD]].append((value, tensor))
+            alike[tensor.dtype, tuple(tensor.shape), head[:_HEAD]].append((value, tensor))
     for (*_, head), group in alike.items():
         firsts: dict[bytes, ir.Value] = {}
         for value, tensor in group if len(group) > 1 else ():
             first = firsts.setdefault(head if len(head) < _HEAD else model.store.digest(tensor), value)
             if first is not value:
-                takeover = {value: first}
-                editor.replace(model, Replacement([], Fragment(model.graph), takeover, KeptResults(), Basis.IDENTITY))
+                _merge(model, value, first)
+
+
+def merge_indices(model: Model) -> None:
+    """An exporter may write a Constant node for each axis and index, so merging those first spares a fold much work.
+
+    They are merged only into one that the fold cannot remove, so that the same name stays as after `merge_weights`.
+    """
+    if not model.has_op(_CONSTANT):
+        return
+    editor.remove_all_dead(model)
+    unfoldable = {value.producer() for value in constants.depending_on_values(model)}
+    staying: dict[Hashable, ir.Value] = {}
+    for value in [each for node in model.nodes_of([_CONSTANT]) if node.graph is model.graph for each in node.outputs]:
+        tensor = _mergeable(model, value)
+        if (
+            tensor is None
+            or tensor.dtype != ir.DataType.INT64
+            or not facts.holds_data(tensor.dtype, tensor.shape.numpy())
+        ):
+            continue
+        key = constants.fingerprint(model, tensor)
+        if key in staying:
+            _merge(model, value, staying[key])
+        elif not unfoldable.isdisjoint(value.consumers()):
+            staying[key] = value
+
+
+def _mergeable(model: Model, value: ir.Value) -> ir.TensorProtocol | None:
+    tensor = constants.stored(model, value)
+    return None if tensor is None or value.is_graph_output() or stash.is_sparse(tensor) else tensor
+
+
+def _merge(model: Model, value: ir.Value, equal: ir.Value) -> None:
+    editor.replace(model, Replacement([], Fragment(model.graph), {value: equal}, KeptResults(), Basis.IDENTITY))
 
 
 def merge_nodes(model: Model, only: Container[ir.Node] | None = None, subject: str = "") -> int:

@@ -46,6 +46,16 @@ def test_equal_constant_nodes_become_one_weight_and_outputs_stay():
     assert_same(model, result)
 
 
+def test_of_equal_constants_the_first_that_outlives_the_fold_keeps_its_name():
+    model = graph("""g (int64[2] x) => (int64[2] y) {
+        dead = Constant<value_ints=[1,2]>() folded = Constant<value_ints=[1,2]>() negated = Neg(folded)
+        bias = Constant<value_ints=[1,2]>() again = Constant<value_ints=[1,2]>()
+        a = Mul(x, negated) b = Add(a, bias) y = Sub(b, again) }""")
+    result = apply("- fold: {deduplicate: true}", model)
+    assert [node.input[1] for node in result.graph.node] == ["negated", "bias", "bias"]
+    assert_same(model, result)
+
+
 def test_folding_does_not_bloat():
     model = graph("""g (float[4096,4096] x) => (float[4096,4096] y) <float[1,1] c = {1}, int64[2] n = {4096, 4096}> {
         t = Tile(c, n) y = Add(x, t) }""")
