@@ -156,7 +156,7 @@ def nodes(folder, _):
                 "onnxrecipe": [OURS, "apply", path, model, "-o", out],
                 "onnxscript": [*PEER, "onnxscript", name, model, out],
             }
-            show(f"{name}, {size:,} nodes", measure(commands, 3))
+            show(f"{name}, {size:,} nodes", measure(commands, 11))
 
 
 def targets(folder, _):
@@ -187,7 +187,7 @@ def simplify(folder, extra):
         command = [OURS, "apply", "simplify", path, "-o", ours]
         commands = {"simplify": command, "off": [*command, "--verify", "off"], "onnxslim": [SLIM, path, theirs]}
         try:
-            seconds = [each for each, _ in measure(commands, 3).values()]
+            seconds = [each for each, _ in measure(commands, 5).values()]
         except SystemExit as failure:
             print(f"| {name} | {failure} |")
             continue

@@ -51,7 +51,7 @@ def propose(
         builder.overloads = {ops.key_of(node): node.overload for node in reversed(match.nodes)}
     try:
         takeover = _build(rule, found, builder)
-    except BaseException:
+    except BaseException:  # as `discarded_on_error` does, which would add to the cost of each match
         builder.discard()
         raise
     if isinstance(takeover, Error):
