@@ -12,9 +12,9 @@ from onnxrecipe.graph import editor, stash, walk
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.graph.fragment import Basis, Fragment, Replacement
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import facts
 
 _HEAD = 256  # bytes
+_MOST_INDICES = 64  # in one constant; whether what reads a larger one is folded depends on who shares it
 _CONSTANT = ("", "Constant")
 
 
@@ -46,11 +46,7 @@ def merge_indices(model: Model) -> None:
     staying: dict[Hashable, ir.Value] = {}
     for value in [each for node in model.nodes_of([_CONSTANT]) if node.graph is model.graph for each in node.outputs]:
         tensor = _mergeable(model, value)
-        if (
-            tensor is None
-            or tensor.dtype != ir.DataType.INT64
-            or not facts.holds_data(tensor.dtype, tensor.shape.numpy())
-        ):
+        if tensor is None or tensor.dtype != ir.DataType.INT64 or tensor.size > _MOST_INDICES:
             continue
         key = constants.fingerprint(model, tensor)
         if key in staying:
