@@ -166,15 +166,15 @@ class Auditor:
 
     def _in_background(self, tensors: Sequence[ir.Value]) -> Future[Runs] | None:
         """None if that would not pay, or if the runs have to ask the model as they go."""
-        model, subject = self.model, Subject(self.model, self.runtime)
-        if len(tensors) < _IN_BACKGROUND_FROM or model.declared or subject.weight_bytes > tracing.PIECE_WEIGHTS:
+        model = self.model
+        if len(tensors) < _IN_BACKGROUND_FROM or model.declared:
             return None
         if (piece := tracing.in_one_piece(model, tensors)) is None:
             return None
         background = self._workers.enter_context(closing(Background()))
         piece.detach(background.runtime)
         run = piece.runner(background.runtime, [str(value.name) for value in tensors], {})
-        return background.submit(partial(subject.seeds().runs, run))
+        return background.submit(partial(Subject(model, self.runtime).seeds().runs, run))
 
 
 def _agree(inferred: object, actual: float) -> bool:

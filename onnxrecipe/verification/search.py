@@ -18,7 +18,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims, ops
+from onnxrecipe.spec import dims, dtypes, ops
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import domains, feeds, judging, marks, runnable
 from onnxrecipe.verification.compare import FLOAT16, MATCH, MODEL, Tolerance, compare
@@ -27,7 +27,7 @@ from onnxrecipe.verification.distinct import Effort
 from onnxrecipe.verification.evidence import ChangedError
 from onnxrecipe.verification.feeds import Input, Style
 from onnxrecipe.verification.judging import Case, Judge, Results
-from onnxrecipe.verification.runtime import RunError, Runtime
+from onnxrecipe.verification.runtime import Feed, RunError, Runtime
 from onnxrecipe.verification.sizes import Relation, Sizer, Sizes
 
 _MOST_WEIGHT_BYTES = 128 << 20
@@ -91,6 +91,9 @@ class Trial:
         self._run_before, self._run_after = (
             side.runner(runtime, names, self._fixed) for side in (self.before, self.after)
         )
+        if all(_is_fed_as_it_is(self.inputs.get(value)) for value in results[1]):
+            sources = {name: str(value.name) for name, value in zip(names, results[1], strict=True)}
+            self._run_after = partial(_passed_through, sources, self._fixed)
         self._judge = Judge(self._run_before, tolerances)
         self.largest = 0.0  # difference, on inputs of ordinary size
         with_trap = partial(runnable.cut_out, model, self.nodes[1], self.inputs, results[1], inference, None)
@@ -233,7 +236,7 @@ class Trial:
 
     def _require_engines_agree(self, case: Case, from_onnxruntime: Results) -> None:
         """If the two sides ran in different engines, the difference may be one between those."""
-        if self.before.engine != self.after.engine:
+        if self.after.engine not in (None, self.before.engine):
             side = self.before if self.before.engine == "onnxruntime" else self.after
             again = side.in_reference(self.runtime, {**case.feed, **self._fixed})
             if not isinstance(again, RunError) and not compare([*from_onnxruntime.values()], again, Tolerance()).same:
@@ -261,6 +264,15 @@ def _with_ranks(facts: Mapping[ir.Value, Fact]) -> Iterator[dict[ir.Value, Fact]
     for rank in (2, 3, 4, 1) if unranked else (0,):
         shape = tuple(dims.unknown() for _ in range(rank))
         yield {**facts, **{value: facts[value]._replace(shape=shape) for value in unranked}}
+
+
+def _is_fed_as_it_is(fact: Fact | None) -> bool:
+    return fact is not None and fact.container is None and fact.dtype in dtypes.IN_NUMPY
+
+
+def _passed_through(sources: Mapping[str, str], fixed: Feed, given: Sequence[Feed]) -> list[Results | RunError]:
+    """The results of a replacement that only hands on its inputs, as `y = x` does. That needs no engine."""
+    return [{name: {**feed, **fixed}[source] for name, source in sources.items()} for feed in given]
 
 
 def _grouped(cases: Iterable[Case]) -> Iterator[list[Case]]:

@@ -117,14 +117,19 @@ def _constant_makers(model: Model, nodes: Iterable[ir.Node]) -> list[ir.Node]:
     return list(walk.upstream([value for value in read if constants.is_const(model, value)]))
 
 
+def _weight_bytes(model: Model, nodes: Sequence[ir.Node]) -> int:
+    """Of the stored weights that some nodes need, and of the constants that are computed from those."""
+    makers = _constant_makers(model, nodes)
+    computed = (shapes.fact(model, value) for each in makers if each.inputs for value in each.outputs)
+    size = constants.weight_bytes(model, dict.fromkeys([*makers, *nodes]))
+    return size + sum(int(fact.nbytes) for fact in computed if fact.is_static and fact.dtype)
+
+
 def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
     pieces: list[list[ir.Node]] = []
     total = 0
     for node in nodes:
-        makers = _constant_makers(model, [node])
-        computed = (shapes.fact(model, value) for each in makers if each.inputs for value in each.outputs)
-        size = constants.weight_bytes(model, [*makers, node])
-        size += sum(int(fact.nbytes) for fact in computed if fact.is_static and fact.dtype)
+        size = _weight_bytes(model, [node])
         if not pieces or (size and total and total + size > PIECE_WEIGHTS):
             pieces.append([])
             total = 0
@@ -136,7 +141,7 @@ def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
 def in_one_piece(model: Model, values: Sequence[ir.Value]) -> Runnable | None:
     """What computes some tensors from the model's inputs; None if that has too many weights to run at once."""
     nodes = list(walk.upstream(values))
-    if len(_pieces(model, nodes)) > 1:
+    if _weight_bytes(model, nodes) > PIECE_WEIGHTS:
         return None
     read = {value for node in nodes for value in walk.reads(node)}
     inputs = {value: Fact(shapes.fact(model, value).dtype) for value in model.inputs if value in read}

@@ -133,3 +133,17 @@ def test_a_checked_match_does_not_keep_its_new_weight_in_memory(tmp_path):
 
     weights_at_peak("rules")  # pays for the imports
     assert weights_at_peak("rules") < weights_at_peak("off") + 2
+
+
+@pytest.mark.parametrize(
+    ("node", "result", "complaint"),
+    [
+        ("Abs(x)", "float[2,3]", "largest difference"),
+        ("Transpose(x)", "float[3,2]", "shape"),
+        ("Cast<to=11>(x)", "double[2,3]", "the type was float64 and is float32"),
+    ],
+)
+def test_handing_on_an_input_is_compared_like_any_other_replacement(node, result, complaint):
+    model = graph(f"g (float[2,3] x) => ({result} z) {{ y = {node} z = Neg(y) }}")
+    message = refusal(rule("y = (Abs | Transpose | Cast)(x, **_)", "y = x"), model, verify="rules")
+    assert "changed the result" in message and complaint in message
