@@ -49,16 +49,17 @@ def _add_nodes(graph: ir.Graph, graph_proto: onnx.GraphProto) -> None:
                 raise ValueError("the tensor is made twice")
             if name and name in infos:
                 serde.deserialize_value_info_proto(infos[name], value)
+        attributes, metadata = proto.attribute, proto.metadata_props
         node = ir.Node(
             proto.domain,
             sys.intern(proto.op_type),
             inputs,
-            map(serde.deserialize_attribute, proto.attribute[:]),
+            map(serde.deserialize_attribute, attributes[:]) if attributes else (),
             overload=proto.overload,
             outputs=outputs,
             name=proto.name,
             doc_string=proto.doc_string or None,
-            metadata_props=serde.deserialize_metadata_props(proto.metadata_props),
+            metadata_props=serde.deserialize_metadata_props(metadata) if metadata else None,
         )
         nodes.append(node)
     graph.extend(nodes)

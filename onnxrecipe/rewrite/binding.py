@@ -73,15 +73,16 @@ class Binding:
     values: dict[Symbol, Value]
     tests: list[Test]
     sources: Mapping[Symbol, ir.Value]  # the tensor of each keyword that may have captured a plain list
-    placed: Sequence[tuple[Step, ir.Node]] = ()
+    nodes: Sequence[ir.Node] = ()
+    steps: Sequence[Step] = ()  # the place in the pattern of each of those
 
     def tensors(self, symbol: Symbol) -> list[ir.Value]:
         return tensors_in(self.sources.get(symbol) or self.values.get(symbol))
 
     def plus(self, step: NodePattern, node: ir.Node, inputs: Sequence[ir.Value | None]) -> Binding:
         """A new binding in which `node`, with its inputs in this order, is `step`."""
-        placed = (*self.placed, (step, node))
-        new = Binding(self.model, self.pattern, self.values.copy(), self.tests.copy(), self.sources, placed)
+        nodes, steps = (*self.nodes, node), (*self.steps, step)
+        new = Binding(self.model, self.pattern, self.values.copy(), self.tests.copy(), self.sources, nodes, steps)
         op = self.model.op_of(node)
         form = _form(step, op)
         if step.op_symbol:
@@ -104,7 +105,7 @@ class Binding:
         """A new binding in which these nodes lie between the two; None if either name stands for something else."""
         new = self.with_values({step.source: source, step.result: result})
         if new:
-            new.placed = (*self.placed, *((step, node) for node in chain))
+            new.nodes, new.steps = (*self.nodes, *chain), (*self.steps, *[step] * len(chain))
         return new
 
     def with_values(self, values: Mapping[Symbol, Value]) -> Binding | None:

@@ -79,8 +79,7 @@ class Matcher:
                 if isinstance(fit, Miss):
                     yield fit
                 else:
-                    steps, nodes = zip(*fit.placed, strict=True)
-                    yield Match(nodes, steps, plan.unbound | fit.values, plan, search.consulted)
+                    yield Match(fit.nodes, fit.steps, plan.unbound | fit.values, plan, search.consulted)
 
     def fit(self, given: dict[Symbol, Value]) -> list[ir.Node] | None:
         """The nodes of the first match of a pattern that begins at some values, and not at a node."""
@@ -88,7 +87,7 @@ class Matcher:
         for plan in self.pattern.plans:
             for fit in search.extend(plan, 0, Binding(self.model, self.pattern, given, [], {})):
                 if not isinstance(fit, Miss):
-                    return [node for _, node in fit.placed]
+                    return list(fit.nodes)
         return None
 
 
@@ -122,7 +121,7 @@ class _Search:
                 yield from self.extend(plan, index + 1, fit)
 
     def _node(self, step: NodePattern, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
-        choices = _choices(step, earlier) if earlier.values or earlier.placed else [self._first]
+        choices = _choices(step, earlier) if earlier.values or earlier.nodes else [self._first]
         if isinstance(choices, str):
             yield Miss(self._first, index, step.place, choices)
             return
@@ -189,7 +188,7 @@ class _Search:
             if isinstance(fit, Miss):
                 misses.append(fit)
                 continue
-            self._count_tries(1 + len(fit.placed) // 16)
+            self._count_tries(1 + len(fit.nodes) // 16)
             shared = {symbol: value for symbol, value in fit.values.items() if symbol not in step.own}
             sources = {symbol: value for symbol, value in fit.sources.items() if symbol not in step.own}
             new = tuple((symbol, _identity(value)) for symbol, value in shared.items() if symbol not in start.values)
