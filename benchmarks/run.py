@@ -108,7 +108,7 @@ def weights(folder, _):
             "GraphSurgeon": [*PEER, "graphsurgeon", model, out],
             "cp": ["cp", model, out],
         }
-        show(f"One edit to {model.stat().st_size / 1e9:.1f} GB in {number} weights", measure(commands, 3, out))
+        show(f"One edit to {model.stat().st_size / 1e9:.1f} GB in {number} weights", measure(commands, 5, out))
 
 
 def memory(folder, extra):

@@ -38,8 +38,6 @@ def main() -> None:
     loaded: dict[int, Run] = {}
     while True:
         _serve(loaded, replies, *requests.get())
-        for old in list(loaded)[:-KEPT]:
-            del loaded[old]
 
 
 def _limit_memory() -> None:
@@ -82,7 +80,7 @@ def _serve(
     feeds: list[Any],
     peaks: list[int],
 ) -> None:
-    """The reply goes out before anything is freed, so the other process does not wait for that."""
+    """The reply goes out before the feeds and the results are freed, so the other process does not wait for that."""
     try:
         run = loaded[key] if model is None else _load(model, engine, bool(weights))
         arrays = {name: _read(*stored) for name, stored in weights.items()} if feeds else {}
@@ -91,6 +89,8 @@ def _serve(
     else:
         if isinstance(model, bytes) and not weights:
             loaded[key] = run
+            for old in list(loaded)[:-KEPT]:  # before the run, which can then use their memory
+                del loaded[old]
         reply = [_outputs(run, {**feed, **arrays}, peaks) for feed in feeds]
     pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
     replies.flush()
