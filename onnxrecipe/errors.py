@@ -21,6 +21,9 @@ class Place:
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
 
+    def moved(self, lines: int, columns: int) -> Place:
+        return Place(self.file, self.line + lines, self.column + columns, self.uses)
+
     def within(self, definition: str, use: Place) -> Place:
         """This place in a definition, as it is reached from one use of that."""
         return replace(self, uses=(*self.uses, f"in {definition}, used at {use}", *use.uses))

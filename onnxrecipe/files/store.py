@@ -6,13 +6,14 @@ import hashlib
 import math
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, gist
 from onnxrecipe.files import protos, wire
@@ -26,8 +27,7 @@ Storage = Literal["inline", "external"]
 _CHUNK = 1 << 20  # small enough to stay in the processor's cache between the read and the write
 
 
-@dataclass(frozen=True)
-class Blob:
+class Blob(Struct, frozen=True):
     """A tensor's data: a range of a file, or of bytes in memory."""
 
     source: InputFile | Spool | bytes

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.spec.dims import Shape
 from onnxrecipe.spec.dtypes import Array
@@ -21,8 +21,7 @@ class Assumption(NamedTuple):
     is_testable: bool = False  # results that the user expects at a new size settle it
 
 
-@dataclass(frozen=True, kw_only=True)
-class Effect:
+class Effect(Struct, frozen=True, kw_only=True):
     subject: str = ""  # what a check calls the change; by default, the step's key
     notes: Sequence[str] = ()  # for the report
     assumptions: Sequence[Assumption] = ()
@@ -30,22 +29,19 @@ class Effect:
     hint: str = ""  # what to try if a check finds other results
 
 
-@dataclass(frozen=True, kw_only=True)
-class KeptResults(Effect):
+class KeptResults(Effect, frozen=True, kw_only=True):
     """The same inputs give the same outputs."""
 
-    renamed: Mapping[str, str] = field(default_factory=dict)  # inputs and outputs
+    renamed: Mapping[str, str] = {}  # inputs and outputs
 
 
-@dataclass(frozen=True, kw_only=True)
-class FrozeInputs(Effect):
+class FrozeInputs(Effect, frozen=True, kw_only=True):
     """The results are those that the old model gives for certain values of inputs that are gone now."""
 
     values: Mapping[str, Array]  # one without axes fills an input of any shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChangedSizes(Effect):
+class ChangedSizes(Effect, frozen=True, kw_only=True):
     """The inputs have other shapes."""
 
     only_pinned: bool  # every dim that changed was dynamic, so the results are still those of the original
@@ -54,24 +50,20 @@ class ChangedSizes(Effect):
     remarks: Sequence[str] = ()  # for the report, beside the notes, which are repairs
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChangedPrecision(Effect):
+class ChangedPrecision(Effect, frozen=True, kw_only=True):
     """The results are rounded otherwise."""
 
     dtype: ir.DataType
     narrowed: Sequence[str]  # the tensors that now have a smaller range
 
 
-@dataclass(frozen=True, kw_only=True)
-class MovedResults(Effect):
+class MovedResults(Effect, frozen=True, kw_only=True):
     """The results differ a little, on purpose, as they do when weights are quantized."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChangedInterface(Effect):
+class ChangedInterface(Effect, frozen=True, kw_only=True):
     """The inputs or the outputs stand for something else, so there is nothing to compare with."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChangedResults(Effect):
+class ChangedResults(Effect, frozen=True, kw_only=True):
     """The results differ, on purpose."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import Place
 from onnxrecipe.graph import walk
@@ -139,8 +139,7 @@ class Basis(Enum):
     INFERENCE = auto()  # inferred shapes say so, which running the replaced nodes alone cannot test
 
 
-@dataclass(slots=True)
-class Replacement:
+class Replacement(Struct):
     """One local change. It is checked by itself, just before it is made."""
 
     nodes: Sequence[ir.Node]  # those that it is about; messages name the first

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import FitError, one_of
 from onnxrecipe.files.store import Store
@@ -23,8 +23,7 @@ from onnxrecipe.spec.kinds import is_node, is_tensor
 from onnxrecipe.spec.ops import Op, OpKey
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(Struct, frozen=True):
     """An op without a schema, as a recipe describes it."""
 
     op: Op

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import graphlib
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.errors import Error, InputError, Mistakes

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe import limits
 from onnxrecipe.analysis import constants
@@ -26,14 +26,13 @@ class AbsentError(FitError):
     """Code used something that is not there: a None, or an index past the end. A guard takes that as "no"."""
 
 
-@dataclass(slots=True)
-class Budget:
+class Budget(Struct):
     """What code may still spend. That of one match draws on that of the whole step."""
 
     steps: int = limits.EXPRESSION_STEPS
     elements: int = limits.ARRAY_ELEMENTS
     parent: Budget | None = None
-    _read: set[Hashable] = field(default_factory=set)
+    _read: set[Hashable] = set()
 
     @classmethod
     def for_step(cls, model: Model) -> Budget:
@@ -60,8 +59,7 @@ class Budget:
             self.parent.spend(steps, elements)
 
 
-@dataclass(slots=True)
-class Env:
+class Env(Struct):
     """It serves one match, one record or one step, and is good until the next edit."""
 
     model: Model
@@ -69,8 +67,8 @@ class Env:
     budget: Budget
     builder: Builder | None = None  # where capitalised calls put their nodes
     consulted: list[ir.Node] | None = None  # gets each node that `producer` returns
-    lines_run: dict[Let, int] = field(default_factory=dict)
-    chosen: set[ir.Value] = field(default_factory=set)  # as by `m = Less(a, b) if c else None`, for a later `if m`
+    lines_run: dict[Let, int] = {}
+    chosen: set[ir.Value] = set()  # as by `m = Less(a, b) if c else None`, for a later `if m`
 
     @classmethod
     def for_step(cls, model: Model, variables: dict[Symbol, Value] | None = None) -> Env:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
 import numpy as np
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.errors import Error, FitError, Place, UndecidedError, at, count, gist
 from onnxrecipe.lang import building, operators, tree

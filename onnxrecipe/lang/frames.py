@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.errors import Mistakes
 from onnxrecipe.lang import tree
@@ -19,12 +21,11 @@ ANYTHING = "_"
 _WRAPPERS = ("optional", "through", "normal", "each")
 
 
-@dataclass
-class Frame:
+class Frame(Struct):
     source: Source
     scope: Scope  # of its constants and conditions
     mistakes: Mistakes
-    operands: dict[str, Operand] = field(default_factory=dict)
+    operands: dict[str, Operand] = {}
     op_names: frozenset[str] = frozenset()  # that capture an op
     listed: frozenset[str] = frozenset()  # by `each`, inside the pattern for one operand
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from onnxrecipe.errors import InputError, Place
 from onnxrecipe.lang.tree import Expression, Guard, Symbol
@@ -14,8 +15,7 @@ from onnxrecipe.spec.ops import OpKey, full_name
 IGNORED = Symbol("_")  # what `**_` binds
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(Struct, frozen=True):
     """An input, an output or a keyword: a symbol to bind, a constant to test, or neither for `_`."""
 
     symbol: Symbol | None = None  # one without a name links a nested call to the one around it
@@ -25,8 +25,7 @@ class Operand:
     starred: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class NodePattern:
+class NodePattern(Struct, frozen=True, eq=False, dict=True):
     ops: tuple[OpKey, ...]  # empty for any op
     op_symbol: Symbol | None  # that captures the op
     inputs: tuple[Operand, ...]
@@ -53,8 +52,7 @@ class NodePattern:
         return [each.symbol for each in self.outputs if each.symbol]
 
 
-@dataclass(frozen=True, eq=False)
-class Through:
+class Through(Struct, frozen=True, eq=False):
     """`result` is `source` behind any number of some ops. With no ops, they are two names for one thing."""
 
     ops: tuple[OpKey, ...]
@@ -71,8 +69,7 @@ class Through:
         return [self.result]
 
 
-@dataclass(frozen=True, eq=False)
-class Each:
+class Each(Struct, frozen=True, eq=False, dict=True):
     """A pattern for each of a list of operands."""
 
     operands: Symbol
@@ -95,8 +92,7 @@ class Each:
 Step: TypeAlias = "NodePattern | Through | Each"
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True, dict=True):
     """One choice among the alternatives. Each step after the first is linked to one before."""
 
     steps: tuple[Step, ...]
@@ -127,8 +123,7 @@ class Plan:
                 yield from plan.all_steps()
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(Struct, frozen=True, dict=True):
     plans: tuple[Plan, ...]
     symbols: Mapping[str, Symbol]  # all that the block itself names
     results: Mapping[str, Symbol]  # those of them that it assigns

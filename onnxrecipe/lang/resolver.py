@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, did_you_mean, gist, one_of
 from onnxrecipe.lang import arrayfiles, operators, syntax, tree

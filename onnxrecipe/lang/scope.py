@@ -6,10 +6,12 @@ import ast
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, Place, count, did_you_mean, one_of
 from onnxrecipe.graph.model import Declaration
@@ -34,8 +36,7 @@ class Origin(Enum):
     STAND_IN = auto()  # `check` made it up
 
 
-@dataclass(frozen=True, eq=False)
-class Definition:
+class Definition(Struct, frozen=True, eq=False):
     """A `def`. A pattern writes its syntax out at each use; other code calls its routine."""
 
     syntax: ast.FunctionDef
@@ -73,26 +74,25 @@ class Definition:
             raise source.error(call, f"wrong call of {self.name}: {error}", hint) from None
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(Struct, frozen=True):
     """A name is a variable, or else one of the recipe's own `let`, or else a parameter, or else built in.
 
     Each pattern, block, definition and comprehension has variables of its own, which hide those of the scopes around
     it. What is called is a definition, or else a function or an op.
     """
 
-    params: Mapping[str, Value] = field(default_factory=dict)
-    origins: Mapping[str, Origin | Path] = field(default_factory=dict)  # of parameters; a path is a recipe's folder
-    recipe_lets: dict[str, Name] = field(default_factory=dict)  # grows with each line of that block
-    definitions: Mapping[str, Definition] = field(default_factory=dict)
-    variables: Mapping[str, Variable] = field(default_factory=dict)
-    declared: dict[OpKey, Declaration] = field(default_factory=dict)  # grows with each entry of `ops`
+    params: Mapping[str, Value] = {}
+    origins: Mapping[str, Origin | Path] = {}  # of parameters; a path is a recipe's folder
+    recipe_lets: dict[str, Name] = {}  # grows with each line of that block
+    definitions: Mapping[str, Definition] = {}
+    variables: Mapping[str, Variable] = {}
+    declared: dict[OpKey, Declaration] = {}  # grows with each entry of `ops`
     builds: bool = False  # whether capitalised calls may make nodes
     spells_patterns: bool = False  # it is a definition that `match` may use too
     matches: Callable[[Expr, ast.expr, Source, Scope], Matches] | None = None  # resolves that function
     folder: Path = Path()
-    files: list[Path] = field(default_factory=list)  # grows with each file that the recipe reads
-    warnings: list[str] = field(default_factory=list)
+    files: list[Path] = []  # grows with each file that the recipe reads
+    warnings: list[str] = []
 
     def plus(self, symbols: Iterable[Symbol], fields: Collection[str] | None = None, let: Let | None = None) -> Scope:
         new = {symbol.name: Variable(Name(symbol, let), fields) for symbol in symbols}

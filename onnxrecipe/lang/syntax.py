@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import inspect
 import warnings
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeGuard
+
+from msgspec import Struct
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, Place
@@ -18,8 +19,7 @@ _PYTHON_MODULES = ("np", "numpy", "math", "os")  # a call into one of these is a
 _SYNTAX_PER_STEP = 4  # parts of an expression that count as one step of the budget
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True, dict=True):
     text: str
     place: Place  # of the first character; every line begins in this column
 
@@ -30,7 +30,7 @@ class Source:
     def place_of(self, node: ast.AST) -> Place:
         line = getattr(node, "lineno", 1)
         before = self._lines[line - 1].encode()[: getattr(node, "col_offset", 0)]
-        return replace(self.place, line=self.place.line + line - 1, column=self.place.column + len(before.decode()))
+        return self.place.moved(line - 1, len(before.decode()))
 
     def error(self, node: ast.AST, message: str, hint: str = "") -> InputError:
         return InputError(message, self.place_of(node), hint=hint)
@@ -40,11 +40,7 @@ class Source:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(self.text)
         except SyntaxError as error:
-            place = replace(
-                self.place,
-                line=self.place.line + (error.lineno or 1) - 1,
-                column=self.place.column + max(error.offset or 1, 1) - 1,
-            )
+            place = self.place.moved((error.lineno or 1) - 1, max(error.offset or 1, 1) - 1)
             raise InputError(f"this is not valid code: {error.msg}", place, hint=self._syntax_hint()) from None
         except (RecursionError, MemoryError, ValueError):
             raise InputError("this code is nested too deeply, or is not text", self.place) from None

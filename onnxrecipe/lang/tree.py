@@ -5,150 +5,129 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from onnxrecipe.errors import Place
 from onnxrecipe.lang.values import Value
 from onnxrecipe.spec.ops import OpKey
 
 
-@dataclass(frozen=True, eq=False)
-class Symbol:
+class Symbol(Struct, frozen=True, eq=False):
     """A variable. Two of one name, in two scopes, have nothing to do with each other."""
 
     name: str
 
 
-@dataclass(frozen=True)
-class Literal:
+class Literal(Struct, frozen=True):
     value: Value
 
 
-@dataclass(frozen=True, eq=False)
-class Loaded:
+class Loaded(Struct, frozen=True, eq=False):
     """What `load` has opened: an array, or an archive of them."""
 
     content: Value
 
 
-@dataclass(frozen=True)
-class Name:
+class Name(Struct, frozen=True):
     symbol: Symbol
-    let: Let | None = field(default=None, repr=False)  # that gives it its value, and may not have run yet
+    let: Let | None = None  # that gives it its value, and may not have run yet
 
 
-@dataclass(frozen=True)
-class Spread:
+class Spread(Struct, frozen=True):
     """`*items`, in a list or a call."""
 
     items: Expr
 
 
-@dataclass(frozen=True)
-class ListOf:
+class ListOf(Struct, frozen=True):
     members: Sequence[Expr | Spread]
 
 
-@dataclass(frozen=True)
-class MapOf:
+class MapOf(Struct, frozen=True):
     entries: Sequence[tuple[Expr | None, Expr]]  # without a key, the value is a map to merge in
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Struct, frozen=True):
     """An f-string."""
 
     parts: Sequence[Expr]
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(Struct, frozen=True):
     operator: type[ast.operator]
     left: Expr
     right: Expr
 
 
-@dataclass(frozen=True)
-class Negation:
+class Negation(Struct, frozen=True):
     operand: Expr
 
 
-@dataclass(frozen=True)
-class Not:
+class Not(Struct, frozen=True):
     operand: Expr
 
 
-@dataclass(frozen=True)
-class Logical:
+class Logical(Struct, frozen=True):
     is_or: bool
     operands: Sequence[Expr]
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     first: Expr
     links: Sequence[tuple[type[ast.cmpop], Expr]]
 
 
-@dataclass(frozen=True)
-class Conditional:
+class Conditional(Struct, frozen=True):
     test: Expr
     then: Expr
     otherwise: Expr
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Struct, frozen=True):
     """`start:stop:step`, in a subscript."""
 
     parts: Sequence[Expr | None]
 
 
-@dataclass(frozen=True)
-class Subscript:
+class Subscript(Struct, frozen=True):
     container: Expr
     key: Expr | Span | tuple[Expr | Span, ...]
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     owner: Expr
     name: str
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Struct, frozen=True):
     target: Target
     source: Expr
     tests: Sequence[Expr]
 
 
-@dataclass(frozen=True)
-class Comprehension:
+class Comprehension(Struct, frozen=True):
     loops: Sequence[Loop]
     key: Expr | None  # for a map
     member: Expr
     cost: int  # of one round, in steps
 
 
-@dataclass(frozen=True)
-class FunctionCall:
+class FunctionCall(Struct, frozen=True):
     name: str
     arguments: ListOf
     keywords: MapOf
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(Struct, frozen=True):
     """`matches(x, PATTERN)`. The matcher lies in the room above, so this holds it as a function."""
 
     given: Mapping[Symbol, Expr]  # the tensor to test, and the variables that the pattern mentions
     test: Callable[..., bool]  # of an Env, and values for those
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(Struct, frozen=True):
     """How many outputs the left side of an assignment takes."""
 
     single: int
@@ -156,18 +135,16 @@ class Outputs:
     matched: Name | None  # what the starred name stood for so far. If that is a list, it takes as many again.
 
 
-@dataclass(frozen=True)
-class NodeCall:
+class NodeCall(Struct, frozen=True):
     op: OpKey | Name  # a name, if a pattern captured the op
     arguments: ListOf
     keywords: MapOf
     place: Place
     outputs: Outputs | None = None  # without, its value is its first output
-    bodies: Mapping[str, Routine] = field(default_factory=dict)
+    bodies: Mapping[str, Routine] = {}
 
 
-@dataclass(frozen=True)
-class RoutineCall:
+class RoutineCall(Struct, frozen=True):
     routine: Routine
     arguments: ListOf
     keywords: MapOf
@@ -181,8 +158,7 @@ Expr: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
-class Unpacking:
+class Unpacking(Struct, frozen=True):
     parts: Sequence[Target]
     star: int | None
 
@@ -190,18 +166,16 @@ class Unpacking:
 Target: TypeAlias = "Symbol | Unpacking"
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(Struct, frozen=True):
     """A whole expression, which is what a message points to."""
 
     text: str
     place: Place
     reads: frozenset[Symbol]
-    root: Expr = field(repr=False)
+    root: Expr
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(Struct, frozen=True):
     """A condition, with the parts whose values explain a "no"."""
 
     test: Expression
@@ -210,43 +184,37 @@ class Guard:
     offenders: Expression | None = None  # of an `all` or a `not any`, the items that make it false
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(Struct, frozen=True):
     target: Target
     symbols: Sequence[Symbol]  # all of the target
     value: Expression
 
 
-@dataclass(frozen=True)
-class For:
+class For(Struct, frozen=True):
     target: Target
     source: Expression
     lines: Sequence[Statement]
     cost: int  # of one round, in steps
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(Struct, frozen=True):
     test: Expression
     then: Sequence[Statement]
     otherwise: Sequence[Statement]
 
 
-@dataclass(frozen=True)
-class Assertion:
+class Assertion(Struct, frozen=True):
     guard: Guard
 
 
-@dataclass(frozen=True)
-class Return:
+class Return(Struct, frozen=True):
     result: Guard  # since a caller may take it for a condition
 
 
 Statement: TypeAlias = "Assignment | For | Branch | Assertion | Return"
 
 
-@dataclass(frozen=True, eq=False)
-class Routine:
+class Routine(Struct, frozen=True, eq=False):
     """A definition or a lambda. None runs twice at once, so its variables can lie beside those of its caller."""
 
     name: str
@@ -259,21 +227,19 @@ class Routine:
     cost: int  # of one call, in steps
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
     """Statements that run at once, in order."""
 
     lines: Sequence[Statement] = ()
-    assigns: Mapping[str, Symbol] = field(default_factory=dict)
+    assigns: Mapping[str, Symbol] = {}
     reads: frozenset[Symbol] = frozenset()
 
 
-@dataclass(eq=False)
-class Let:
+class Let(Struct, eq=False):
     """Statements that run in order, but only as far as their names are needed. A recipe that extends it adds lines."""
 
-    lines: list[Statement] = field(default_factory=list)
-    needs: dict[Symbol, int] = field(default_factory=dict)  # how many lines give each name its last value
+    lines: list[Statement] = []
+    needs: dict[Symbol, int] = {}  # how many lines give each name its last value
 
     def add(self, line: Statement) -> None:
         self.lines.append(line)

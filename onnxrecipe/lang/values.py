@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import normal_form, settings
 from onnxrecipe.errors import FitError, one_of
@@ -30,13 +30,14 @@ Value: TypeAlias = (
 )
 
 
-class View(ABC):
+class View:
+    __slots__ = ()
+
     @abstractmethod
     def field(self, name: str) -> Value: ...
 
 
-@dataclass(frozen=True)
-class AttributeView(View):
+class AttributeView(View, Struct, frozen=True):
     """`node.attr`: attributes and inputs by name, with their defaults."""
 
     model: Model
@@ -66,8 +67,7 @@ class Archive(ABC):
     def read(self, key: str) -> Array: ...
 
 
-@dataclass(frozen=True)
-class NodeView(View):
+class NodeView(View, Struct, frozen=True):
     model: Model
     node: ir.Node
 

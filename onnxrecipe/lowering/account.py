@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
+from msgspec import Struct, field
 
 from onnxrecipe.errors import FitError, Place, count, some
 from onnxrecipe.graph import walk
@@ -15,16 +15,15 @@ from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.spec import ops
 
 
-@dataclass(eq=False)
-class Group:
+class Group(Struct, eq=False):
     """The nodes of one op that fail one condition; or the inputs that do."""
 
     subject: str
     cause: str  # for the first of them
-    names: list[str] = field(default_factory=list)
+    names: list[str] = []
     noun: str = "node"
     remedies: Counter[str] = field(default_factory=Counter)  # how many of them each way did away with
-    nearest: list[str] = field(default_factory=list)  # for those that are left: what each way lacked
+    nearest: list[str] = []  # for those that are left: what each way lacked
 
     @property
     def heading(self) -> str:
@@ -42,8 +41,7 @@ class Group:
         return parts[0][1] if len(parts) == 1 else ", ".join(f"{number:,} {what}" for number, what in parts)
 
 
-@dataclass(eq=False)
-class Use:
+class Use(Struct, eq=False):
     """All that one way has done."""
 
     name: str
@@ -53,12 +51,11 @@ class Use:
     growth: int = 0  # in nodes
 
 
-@dataclass
-class Account:
+class Account(Struct):
     nodes: int = 0  # that were judged at first
-    found: list[Group] = field(default_factory=list)
-    left: list[Group] = field(default_factory=list)
-    uses: list[Use] = field(default_factory=list)
+    found: list[Group] = []
+    left: list[Group] = []
+    uses: list[Use] = []
 
     @property
     def summary(self) -> str:

@@ -13,10 +13,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.analysis import shapes
@@ -60,8 +61,7 @@ class Rank(NamedTuple):
     changes: int
 
 
-@dataclass(frozen=True)
-class Lineage:
+class Lineage(Struct, frozen=True):
     """What a new node comes from. No way leads back to one of these, so rules may be each other's inverses."""
 
     states: tuple[Hashable, ...] = ()
@@ -72,8 +72,7 @@ class Lineage:
         return move not in self.moves or move == self.moves[-1] or len(option.nodes) + len(option.consulted) > 1
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     way: Way
     rank: Rank
     lineage: Lineage  # of the nodes that it builds
@@ -83,15 +82,14 @@ class Plan:
     change: Change | None = None  # its first, if that was kept
 
 
-@dataclass(frozen=True)
-class _Setting:
+class _Setting(Struct, frozen=True):
     """Where in a search a node lies."""
 
     graph: ir.Graph
     lineage: Lineage
     is_exact: bool
     gone: frozenset[ir.Node] = frozenset()  # by the changes that lead here
-    originals: Mapping[ir.Value, ir.Value] = field(default_factory=dict)  # see `Judge.cause`
+    originals: Mapping[ir.Value, ir.Value] = {}  # see `Judge.cause`
 
 
 class _Effort(NamedTuple):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
+from msgspec import Struct, field
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, Place, UndecidedError
@@ -36,8 +36,7 @@ class Cause(NamedTuple):
 NO_ENTRY = Cause(None, "the table has no entry for this op")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     """One form of an op that a table accepts, or refuses."""
 
     place: Place
@@ -74,8 +73,7 @@ class Offer(NamedTuple):
     opset: int  # the least that it needs
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     ops: Mapping[OpKey, Sequence[Row]] | None = None  # None for any op
     tensors: tuple[Guard, ...] = ()
     least_opset: int | None = None

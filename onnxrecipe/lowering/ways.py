@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.errors import Error, FitError, Place
 from onnxrecipe.graph import editor, walk
@@ -55,8 +56,7 @@ class Change(NamedTuple):
     make: Callable[[], None]
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     """One place at which a way may be applied."""
 
     way: Way

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, settings, shapes
 from onnxrecipe.errors import InputError, Mistakes, UndecidedError, one_of

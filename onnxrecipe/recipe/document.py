@@ -12,12 +12,13 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import yaml
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, Mistakes, Place
@@ -40,8 +41,7 @@ Loaded = TypeVar("Loaded")
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     """A scalar, a list of items or a map of items."""
 
     value: Any
@@ -219,7 +219,7 @@ class _Reader:
             indent = len(line := next(body, "")) - len(line.lstrip(" "))
             return Item(value, place, text, Place(self.file, place.line + 1, indent + 1))
         if event.style or event.tag:
-            return Item(value, place, text, replace(place, column=place.column + 1))
+            return Item(value, place, text, place.moved(0, 1))
         if text in _WORDS:
             value = _WORDS[text]
         elif _INTEGER.fullmatch(text):

@@ -6,8 +6,10 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe import bundle, limits
 from onnxrecipe.errors import InputError, Mistakes, at, did_you_mean, one_of
@@ -28,15 +30,14 @@ _UNSAVED = Path("recipe")  # where such a recipe is taken to lie
 _compiled: dict[str, Recipe] = {}
 
 
-@dataclass
-class Context:
+class Context(Struct):
     """What a step is given when it is loaded."""
 
     loader: Loader
     scope: Scope
     is_trusted: bool  # a bundled recipe as its tests have it, so there is no mistake to find in it
-    used: list[Recipe] = field(default_factory=list)
-    pins: set[Pin] = field(default_factory=set)
+    used: list[Recipe] = []
+    pins: set[Pin] = set()
 
     def use(self, item: Item) -> Recipe:
         """The recipe that `item` names, as `name` or `{recipe, with, git, rev}`. Its ops come into scope."""

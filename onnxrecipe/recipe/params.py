@@ -6,7 +6,9 @@ import json
 import keyword
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, Place, gist, one_of
 from onnxrecipe.lang.scope import Origin
@@ -27,8 +29,7 @@ _SYNONYMS = {"string": "str", "integer": "int", "number": "float", "boolean": "b
 _REFERENCE = re.compile(r"\$(\w+)")
 
 
-@dataclass(frozen=True)
-class Param:
+class Param(Struct, frozen=True):
     name: str
     type: str
     help: str

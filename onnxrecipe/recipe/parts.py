@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from onnxrecipe.errors import FitError, InputError, Mistakes, Place, count
 from onnxrecipe.graph.effects import ChangedResults, Effect, KeptResults, MovedResults
@@ -79,8 +80,7 @@ def query(item: Item, scope: Scope, mistakes: Mistakes, pattern: Pattern | None 
     return Query(pattern, where, computed) if pattern else None, scope
 
 
-@dataclass(frozen=True)
-class Expectation:
+class Expectation(Struct, frozen=True):
     least: int
     most: int | None
     place: Place

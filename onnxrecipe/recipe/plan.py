@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from onnxrecipe.errors import InputError, Place
 from onnxrecipe.graph.effects import Effect
@@ -22,13 +23,12 @@ from onnxrecipe.rewrite.engine import Attempts
 from onnxrecipe.spec.ops import OpKey
 
 
-@dataclass
-class Log:
+class Log(Struct):
     """What passes between a step and the session, beyond the effect. It lasts over the rounds of a repeating step."""
 
     explain: bool  # `explain` is running, and wants to know of every miss
     measure: Callable[[], Mapping[str, float]]  # how large each float tensor gets; empty if the model is not run
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     matches: int | None = None
     attempts: Attempts | None = None
     account: Account | None = None  # of a lowering
@@ -36,7 +36,7 @@ class Log:
     document: Json = None
 
 
-class Step(ABC):
+class Step(Struct, frozen=True):
     @abstractmethod
     def run(self, model: Model, log: Log) -> Effect:
         """Raises FitError if the model does not fit."""
@@ -50,8 +50,7 @@ class Step(ABC):
 Part: TypeAlias = "Step | Entry"
 
 
-@dataclass(frozen=True, eq=False)
-class Entry:
+class Entry(Struct, frozen=True, eq=False):
     """Its parts run in order. The steps among them make one line of the report."""
 
     key: str
@@ -75,8 +74,7 @@ def final_export(parts: Sequence[Part]) -> tuple[Entry, str] | None:
     return final_export(entry.parts)
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Struct, frozen=True):
     name: str
     path: Path
     description: str

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+from msgspec import Struct
 
 from onnxrecipe.errors import InputError, gist
 from onnxrecipe.lang.scope import Origin
@@ -23,8 +23,7 @@ def _cache() -> Path:
     return (platformdirs.user_cache_path("onnxrecipe", appauthor=False) / "git").resolve()
 
 
-@dataclass(frozen=True, order=True)
-class Pin:
+class Pin(Struct, frozen=True, order=True):
     """A repository at one revision."""
 
     url: str

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from html import escape
 from statistics import fmean
+
+from msgspec import Struct
 
 from onnxrecipe.errors import count
 from onnxrecipe.report.terminal import safe
@@ -16,13 +17,12 @@ _WIDTH, _HEIGHT, _LANE, _GAP, _ROW = 148, 38, 8, 12, 62  # pixels
 _LETTERS = 23  # that fit into a box
 
 
-@dataclass(eq=False)
-class _Slot:
+class _Slot(Struct, eq=False):
     """A node, a tensor at either end, or a lane."""
 
     kind: str
     layer: int
-    parents: list[_Slot] = field(default_factory=list)
+    parents: list[_Slot] = []
     title: str = ""
     detail: str = ""
     x: float = 0

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import normal_form, settings
 from onnxrecipe.analysis.settings import Stated
@@ -64,8 +65,7 @@ class _Form(NamedTuple):
     outputs: _Row
 
 
-@dataclass(slots=True)
-class Binding:
+class Binding(Struct):
     """What the symbols of a pattern stand for so far."""
 
     model: Model

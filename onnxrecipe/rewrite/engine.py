@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe import limits
 from onnxrecipe.errors import Error, FitError, NodeError
@@ -22,18 +21,15 @@ from onnxrecipe.transforms import duplicates
 _WIDELY_SHARED = 32  # one reader more or less of such a tensor opens no new match
 
 
-@dataclass
-class Attempts:
+class Attempts(Struct):
     """Where a rule matched and missed, over all its rounds."""
 
     last_ops: str  # that the pattern ends in
     lists_matches: bool  # either takes time
     lists_misses: bool
-    matched: list[str] = field(default_factory=list)
-    misses: dict[str, Miss] = field(default_factory=dict)
-    skipped: dict[ir.Node, Error] = field(
-        default_factory=dict
-    )  # all conditions held, yet the replacement was undecided
+    matched: list[str] = []
+    misses: dict[str, Miss] = {}
+    skipped: dict[ir.Node, Error] = {}  # all conditions held, yet the replacement was undecided
     picture: Picture | None = None  # of the first match
     changed_interface: bool = False
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.analysis import normal_form
@@ -28,8 +29,7 @@ STEPS_PER_GUARD = 10
 _NO_NODE = ir.Node("", "matches", [])  # where a pattern is tried that begins at some values
 
 
-@dataclass(slots=True)
-class Match:
+class Match(Struct):
     nodes: Sequence[ir.Node]  # the first is where it was tried
     steps: Sequence[Step]  # the place in the pattern of each of those
     bindings: dict[Symbol, Value]
@@ -37,8 +37,7 @@ class Match:
     consulted: list[ir.Node]  # by its `assert`s
 
 
-@dataclass(slots=True)
-class Miss:
+class Miss(Struct):
     node: ir.Node  # where the pattern was tried
     progress: float  # how many steps of the pattern, and then how many guards, did fit
     place: Place

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
@@ -13,8 +13,7 @@ from onnxrecipe.spec import ops
 from onnxrecipe.spec.facts import Fact
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(Struct, frozen=True):
     """A node of a picture."""
 
     op: str
@@ -23,8 +22,7 @@ class Box:
     outputs: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(Struct, frozen=True):
     before: tuple[Box, ...]
     after: tuple[Box, ...]
     results: Mapping[str, str]  # the old name of each result, and the tensor that gives it now

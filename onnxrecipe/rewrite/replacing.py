@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import Error, FitError, UndecidedError
@@ -28,8 +28,7 @@ from onnxrecipe.transforms import annotating, interface
 from onnxrecipe.transforms.builder import Builder
 
 
-@dataclass(slots=True)
-class Proposal:
+class Proposal(Struct):
     rule: Rule
     match: Match
     builder: Builder

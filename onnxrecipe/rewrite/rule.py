@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import Error, Place
 from onnxrecipe.graph import walk
@@ -19,8 +19,7 @@ from onnxrecipe.lang.tree import Block, Guard, Let, Symbol
 from onnxrecipe.rewrite.matcher import STEPS_PER_GUARD, Match, Matcher, Miss
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     """A pattern with its guards, and the `let` that they may use."""
 
     pattern: Pattern
@@ -28,8 +27,7 @@ class Query:
     let: Let
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True, dict=True):
     id: str
     place: Place
     query: Query
@@ -53,8 +51,7 @@ class Rule:
         return {symbol: assigns[name] for name, symbol in self.query.pattern.results.items() if name in assigns}
 
 
-@dataclass(slots=True)
-class Found:
+class Found(Struct):
     """A match whose guards hold."""
 
     match: Match

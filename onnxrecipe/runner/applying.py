@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import quantization
 from onnxrecipe.errors import Error, InputError, at, count, some

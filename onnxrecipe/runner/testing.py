@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import onnx
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.analysis import shapes
@@ -37,8 +39,7 @@ _DEFAULT_OPSET = 17
 _DOCUMENT, _RANDOM = Symbol("document"), Symbol("random")
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True):
     reference: str  # its recipe, as the user has named it
     name: str
     item: Item

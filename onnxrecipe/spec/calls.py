@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.spec import dims, ops
@@ -44,8 +44,7 @@ _STATED_IN_PROSE: dict[tuple[str, str], object] = {
 }
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """An op with its attributes, and what is known of its inputs."""
 
     op: Op

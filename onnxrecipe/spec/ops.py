@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import FitError
 
@@ -44,8 +44,7 @@ _RENAMED = {
 }
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(Struct, frozen=True):
     """One input or output of an op."""
 
     name: str
@@ -55,15 +54,13 @@ class Slot:
     dtypes: frozenset[ir.DataType] = frozenset()  # empty if any will do
 
 
-@dataclass(frozen=True)
-class Attribute:
+class Attribute(Struct, frozen=True):
     type: ir.AttributeType | None  # None if any will do
     default: Any = None
     required: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Op:
+class Op(Struct, frozen=True, eq=False, dict=True):
     """One version of an op: from onnx's schema, or as a recipe declares it."""
 
     domain: str
@@ -73,7 +70,7 @@ class Op:
     outputs: tuple[Slot, ...]
     version: int = 1
     base: str = ""  # the standard op whose implied defaults it has
-    schema: onnx.defs.OpSchema | None = field(default=None, repr=False)
+    schema: onnx.defs.OpSchema | None = None
     is_open: bool = False  # it may have any attributes
     writes_defaults: bool = False  # its runtime does not know them, so a new node has to have each attribute
 

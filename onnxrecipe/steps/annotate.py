@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import Place, at
 from onnxrecipe.graph import walk
@@ -37,16 +37,14 @@ def load(item: Item, context: Context) -> Step:
     )
 
 
-@dataclass(frozen=True)
-class _Statement:
+class _Statement(Struct, frozen=True):
     name: str
     dtype: ir.DataType | None
     shape: dims.ShapeSpec | None
     place: Place
 
 
-@dataclass(frozen=True)
-class Annotate(Step):
+class Annotate(Step, frozen=True):
     statements: Sequence[_Statement]
 
     def run(self, model: Model, log: Log) -> Effect:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -58,8 +57,7 @@ def load(item: Item, context: Context) -> Step:
     )
 
 
-@dataclass(frozen=True)
-class Append(Step):
+class Append(Step, frozen=True):
     output: str | list[str] | None
     where: Sequence[Guard]
     results: Sequence[str]  # names of the code that become outputs; none for the plain `y`

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnxrecipe.graph.effects import (
     Effect,
 )
@@ -19,8 +17,7 @@ def load(item: Item, context: Context) -> Step:
     return Expose(Selection.load(item, context.scope))
 
 
-@dataclass(frozen=True)
-class Expose(Step):
+class Expose(Step, frozen=True):
     tensors: Selection
 
     def run(self, model: Model, log: Log) -> Effect:

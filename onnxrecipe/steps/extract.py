@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnxrecipe.graph.effects import (
     Effect,
 )
@@ -25,8 +23,7 @@ def load(item: Item, context: Context) -> Step:
     return Extract(inputs, outputs)
 
 
-@dataclass(frozen=True)
-class Extract(Step):
+class Extract(Step, frozen=True):
     inputs: Selection | None
     outputs: Selection | None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from msgspec.structs import replace
 
 from onnxrecipe.errors import count
 from onnxrecipe.graph.effects import Effect
@@ -20,8 +20,7 @@ def load(item: Item, context: Context) -> Step:
     )
 
 
-@dataclass(frozen=True)
-class Fold(Step):
+class Fold(Step, frozen=True):
     max_bytes: int
     merges_weights: bool
     merges_nodes: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from onnxrecipe.errors import at
 from onnxrecipe.graph.effects import Effect, KeptResults
@@ -19,8 +18,7 @@ def load(item: Item, context: Context) -> Step:
     return Freeze(item.entries())
 
 
-@dataclass(frozen=True)
-class Freeze(Step):
+class Freeze(Step, frozen=True):
     values: Mapping[str, Item]
 
     def run(self, model: Model, log: Log) -> Effect:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
@@ -28,8 +27,7 @@ def _key(item: Item, scope: Scope) -> OpKey:
     return key
 
 
-@dataclass(frozen=True)
-class Inline(Step):
+class Inline(Step, frozen=True):
     ops: Sequence[OpKey] | None
 
     def run(self, model: Model, log: Log) -> Effect:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from onnxrecipe.errors import at
@@ -36,8 +35,7 @@ def load(item: Item, context: Context) -> Step:
     return Merge(path, connect, item.option("position") == "before", item.name("prefix") or f"{path.stem}/")
 
 
-@dataclass(frozen=True)
-class Merge(Step):
+class Merge(Step, frozen=True):
     path: Path
     connect: Mapping[str, str] | None
     before: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, gist
 from onnxrecipe.graph import editor
@@ -35,8 +34,7 @@ def load(item: Item, context: Context) -> Step:
     return Metadata(fields, props)
 
 
-@dataclass(frozen=True)
-class Metadata(Step):
+class Metadata(Step, frozen=True):
     fields: Mapping[str, int | str]
     props: Mapping[str, str | None] | Expression
 

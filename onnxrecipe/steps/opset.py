@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnxrecipe.errors import Place, at
 from onnxrecipe.graph.effects import (
     Effect,
@@ -30,8 +28,7 @@ def version(item: Item, is_least: bool = False) -> int:
     return int(item.value)
 
 
-@dataclass(frozen=True)
-class Opset(Step):
+class Opset(Step, frozen=True):
     version: int
     only_if_older: bool
     place: Place

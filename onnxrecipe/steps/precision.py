@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import Effect
@@ -26,8 +26,7 @@ def load(item: Item, context: Context) -> Step:
     )
 
 
-@dataclass(frozen=True)
-class Precision(Step):
+class Precision(Step, frozen=True):
     target: ir.DataType
     keep_io: bool
     except_ops: frozenset[ops.OpKey]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -70,8 +69,7 @@ def _dtype(item: Item, scope: Scope) -> ir.DataType | Expression:
     return blocks.expression(item.source, scope)
 
 
-@dataclass(frozen=True)
-class Prepend(Step):
+class Prepend(Step, frozen=True):
     input: str | None
     where: Sequence[Guard]
     name: str | None

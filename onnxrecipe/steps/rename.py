@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -29,8 +28,7 @@ def load(item: Item, context: Context) -> Step:
     return Rename(item.entries())
 
 
-@dataclass(frozen=True)
-class Rename(Step):
+class Rename(Step, frozen=True):
     names: Mapping[str, Item]
 
     def run(self, model: Model, log: Log) -> Effect:

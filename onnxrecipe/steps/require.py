@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import walk
@@ -32,8 +31,7 @@ def load(item: Item, context: Context) -> Step:
     return Require(parts.guards(conditions, context.scope), allowed, message, item.option("otherwise") == "warn")
 
 
-@dataclass(frozen=True)
-class Require(Step):
+class Require(Step, frozen=True):
     where: Sequence[Guard]
     allowed: frozenset[ops.OpKey]  # empty for any op
     message: str | Expression

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, count, gist, one_of
 from onnxrecipe.graph.effects import (
@@ -91,8 +92,7 @@ def _rule(item: Item, scope: Scope, pattern: Pattern | None) -> Rule:
     )
 
 
-@dataclass(frozen=True)
-class _ConvertFor(Step):
+class _ConvertFor(Step, frozen=True):
     """Converts the model to the opset that a rule needs, if the rule has a match."""
 
     compiled: _Compiled
@@ -105,8 +105,7 @@ class _ConvertFor(Step):
         return KeptResults()
 
 
-@dataclass(frozen=True)
-class Rewrite(Step):
+class Rewrite(Step, frozen=True):
     compiled: _Compiled
     expect: parts.Expectation | None
     least_opset: int

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.errors import FitError, Mistakes, Place, at, count, one_of
 from onnxrecipe.graph import walk
@@ -32,15 +32,13 @@ def node_names(model: Model, patterns: Sequence[str]) -> list[str]:
     return names
 
 
-@dataclass
-class Selected:
-    tensors: list[ir.Value] = field(default_factory=list)
-    names: dict[ir.Value, str] = field(default_factory=dict)  # that some are to get
-    by_wildcard: set[ir.Value] = field(default_factory=set)
+class Selected(Struct):
+    tensors: list[ir.Value] = []
+    names: dict[ir.Value, str] = {}  # that some are to get
+    by_wildcard: set[ir.Value] = set()
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """A list of names and of patterns."""
 
     members: Sequence[Item | _Picks]
@@ -65,8 +63,7 @@ class Selection:
         return found
 
 
-@dataclass(frozen=True)
-class _Picks:
+class _Picks(Struct, frozen=True):
     """`{match, where, pick}`."""
 
     query: Query

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from onnxrecipe.graph.effects import (
     ChangedSizes,
@@ -31,8 +32,7 @@ def load(item: Item, context: Context) -> Step:
     return Shapes(request, item.names("leave"), item.option("changes_results", False), item.option("tolerance"))
 
 
-@dataclass(frozen=True)
-class Shapes(Step):
+class Shapes(Step, frozen=True):
     request: Request
     leave: Sequence[str]
     samples_mix: bool

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from onnxrecipe import bundle
 from onnxrecipe.errors import Mistakes
@@ -107,8 +108,7 @@ def _ops(
     return rows
 
 
-@dataclass(frozen=True)
-class Lower(Step):
+class Lower(Step, frozen=True):
     target: Target
 
     def run(self, model: Model, log: Log) -> Effect:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
@@ -16,8 +14,7 @@ def load(item: Item, context: Context) -> Step:
     return Unroll(item.option("max_length"))
 
 
-@dataclass(frozen=True)
-class Unroll(Step):
+class Unroll(Step, frozen=True):
     max_length: int | None
 
     def run(self, model: Model, log: Log) -> Effect:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import Error, FitError, Mistakes, Place
@@ -45,8 +45,7 @@ def load(item: Item, context: Context) -> Sequence[Step]:
     return [NewWeights(where, nodes, item["nodes"].source.place, parts.effect(item, "the new weights")), *steps]
 
 
-@dataclass(frozen=True)
-class NewWeights(Step):
+class NewWeights(Step, frozen=True):
     where: Sequence[Guard]
     nodes: Block
     place: Place
@@ -87,8 +86,7 @@ def _size(length: int) -> str:
     return f"{length / 1e6:,.1f} MB" if length >= 1e6 else f"{length / 1e3:.1f} kB"
 
 
-@dataclass(frozen=True)
-class Weights(Step):
+class Weights(Step, frozen=True):
     storage: Storage | None
     as_inputs: bool | None
 

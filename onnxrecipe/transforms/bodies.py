@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import control_flow, shapes
 from onnxrecipe.errors import FitError, count
@@ -27,8 +27,7 @@ class Body(NamedTuple):
     build: Callable[[Builder, Sequence[ir.Value]], Sequence[object]]  # from its inputs, its results
 
 
-@dataclass
-class _Built:
+class _Built(Struct):
     builder: Builder
     inputs: Sequence[ir.Value]
     results: Sequence[object]  # tensors, or literals that have no type yet
@@ -75,8 +74,7 @@ def _fact(builder: Builder, value: ir.Value | None) -> Fact:
     return Fact() if value is None else shapes.fact(builder.model, value)._replace(data=None)
 
 
-@dataclass
-class _Maker:
+class _Maker(Struct):
     outer: Builder
     op: str
     on_failure: ExitStack

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, Place, UndecidedError

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import control_flow, shapes
 from onnxrecipe.errors import FitError
@@ -18,12 +18,11 @@ from onnxrecipe.transforms.builder import Builder
 _Copies = dict[ir.Value, ir.Value | None]
 
 
-@dataclass
-class Copier:
+class Copier(Struct):
     attributes: Mapping[str, ir.Attr] | None = None  # of the call, if it is a function that is copied
     opset: int | None = None  # that the nodes are written in, if it is not the model's
     folds: bool = False  # whether to work out what is known, as ONNX's very general definitions need
-    constants: dict[ir.Value, ir.Value] = field(default_factory=dict)  # that several copies can share
+    constants: dict[ir.Value, ir.Value] = {}  # that several copies can share
 
     def copy(self, builder: Builder, graph: ir.Graph, inputs: Sequence[ir.Value | None]) -> list[ir.Value]:
         """What the outputs of `graph` are for these inputs. It may read the tensors around it."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.errors import FitError, NodeError, count, some

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import onnx_ir as ir
 import sympy
+from msgspec import Struct
 
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError
@@ -17,8 +17,7 @@ from onnxrecipe.spec.dims import Dim
 from onnxrecipe.transforms.builder import Builder
 
 
-@dataclass(frozen=True)
-class Yardstick:
+class Yardstick(Struct, frozen=True):
     source: Callable[[Dim], tuple[ir.Value, int] | None]  # a tensor that has the dim, and the axis
     size: Callable[[Dim], Dim] = lambda dim: dim  # what a dim is going to be
 

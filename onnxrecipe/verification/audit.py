@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import constants, kernels, shapes
 from onnxrecipe.errors import FitError, NodeError, Place, UndecidedError, count
@@ -51,8 +51,7 @@ def is_inferred(model: Model, value: ir.Value) -> bool:
     return shapes.fact(model, value).data is not None and not constants.is_const(model, value)
 
 
-@dataclass(frozen=True)
-class _Claims:
+class _Claims(Struct, frozen=True):
     """What inference has said of some tensors. They may be gone from the model by the time that its runs are in."""
 
     inputs: Mapping[str, Fact]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import UndecidedError
@@ -22,8 +22,7 @@ from onnxrecipe.verification.runtime import Datum, Feed, RunError
 _DYNAMIC_BATCH = 3
 
 
-@dataclass(frozen=True)
-class _Batching:
+class _Batching(Struct, frozen=True):
     axes: Mapping[str, int]  # of the batch, in each input that has one
     size: int
     group: int  # the samples that the old model takes at once

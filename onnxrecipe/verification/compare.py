@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.verification.runtime import Datum
@@ -20,8 +20,7 @@ _CHANNEL = 16  # values; fewer say too little of their typical size
 _STEP_SHARE = 0.1  # of the values may be one quantization step off. A wrong zero point or rounding moves half or all.
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(Struct, frozen=True):
     """A value may be off by the tolerance times the sum of its own size and the typical size of its channel."""
 
     usual: float = MATCH
@@ -32,8 +31,7 @@ class Tolerance:
     rare: float = 0  # the share of whole numbers that may differ, as at near ties
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(Struct, frozen=True):
     same: bool
     largest: float
     text: str

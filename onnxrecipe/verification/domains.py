@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.graph import value_info, walk
@@ -20,8 +21,7 @@ _MOST_ROUNDS = 1 << 10  # of a Loop whose count is not known
 _MOST_READERS = 1000
 
 
-@dataclass(frozen=True)
-class Domain:
+class Domain(Struct, frozen=True):
     bounds: tuple[int, int] | None = None  # from, and up to
     from_the_end: bool = False  # it is an index, so the negative ones are as good
     is_mask: bool = False  # 1 for each token, and 0 for the padding behind them

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe import limits
 from onnxrecipe.errors import UndecidedError
@@ -24,8 +25,7 @@ _MOST_ROUNDS = 24  # through the values around the marks, for inputs too small t
 _MOST_SCALES = 8
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(Struct, frozen=True):
     text: str
     floats: Callable[[Array, int], Array]  # from flat standard noise, and the position of the input
     integers: Callable[[Array, int], Array]
@@ -111,8 +111,7 @@ def noise(size: int, seed: int) -> Array:
     return np.take(_noise(), np.arange(start, start + min(size, _NOISE)), mode="wrap")
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Struct, frozen=True):
     fact: Fact
     domain: Domain
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from onnxrecipe.errors import FitError, InputError, gist, some
 from onnxrecipe.spec import dims, literals
@@ -24,8 +24,7 @@ from onnxrecipe.verification.runtime import RunError
 Source = str | os.PathLike[str] | Mapping[str, object]
 
 
-@dataclass(frozen=True)
-class Arrays:
+class Arrays(Struct, frozen=True):
     """Arrays by name."""
 
     title: str

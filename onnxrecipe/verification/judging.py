@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
@@ -29,19 +30,17 @@ _NEAR_TIES = 0.005  # the share of indices and truth values that rounding may fl
 _SHOWN = 8
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True):
     feed: Feed
     text: str  # how its values were chosen
     reach: float = feeds.USUAL_REACH
     source: str = ""  # its file, if it is the user's
 
 
-@dataclass
-class Judge:
+class Judge(Struct):
     original: Run
     tolerances: Mapping[str, Tolerance]  # by output
-    _known_sizes: dict[str, float] = field(default_factory=dict)
+    _known_sizes: dict[str, float] = {}
 
     def differences(self, case: Case, expected: Results, actual: Results) -> dict[str, Difference]:
         """The first case should be an ordinary one: it sets the scale at which those with tiny values are judged."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import constants
 from onnxrecipe.graph import walk
@@ -22,8 +22,7 @@ _SLICE = 1 << 18  # elements that are widened to float64 at a time
 _EXACT = 140.0  # decibels: float32 cannot tell more
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(Struct, frozen=True):
     value: ir.Value  # of the first model
     difference: Difference
     cosine: float | None  # None where the two are not arrays of numbers of one shape

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import onnx
 import onnx_ir as ir
+from msgspec import Struct, field
 from onnx.helper import make_node
 
 from onnxrecipe.analysis.inference import Inference
@@ -31,13 +31,12 @@ _ROUND_BY_THEMSELVES = (
 )
 
 
-@dataclass
-class Lowering:
+class Lowering(Struct):
     model: Model
     inference: Inference
     rounds: bool  # whether to look for nodes in float16 and bfloat16
     spell_out: bool = False  # declared ops as their bodies, for an engine that lacks them
-    branches: Mapping[ir.Node, bool] = field(default_factory=dict)  # the conditions that some Ifs are to get
+    branches: Mapping[ir.Node, bool] = {}  # the conditions that some Ifs are to get
     trap: tuple[ir.Node, bool] | None = None  # an If, and the condition for which the run is to fail
     _serial: itertools.count[int] = field(default_factory=itertools.count)
 

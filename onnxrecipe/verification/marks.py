@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
@@ -26,12 +26,11 @@ _TOO_LARGE = 1e12  # an input of that size overflows in the next product
 _CAST_MARKS = (127, 255, 2049, 70_000, 2**24 + 1, 2**31)  # where a type runs out of range or of digits
 
 
-@dataclass
-class Marks:
-    values: list[float] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
-    channels: list[int] = field(default_factory=list)  # the dims of weights, which an input may have to match
-    tables: list[Array] = field(default_factory=list)  # of thresholds, which an input can equal only as a whole
+class Marks(Struct):
+    values: list[float] = []
+    sizes: list[int] = []
+    channels: list[int] = []  # the dims of weights, which an input may have to match
+    tables: list[Array] = []  # of thresholds, which an input can equal only as a whole
     has_mask: bool = False  # a constant stands for minus infinity, so no input is meant to come near it
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
@@ -25,15 +26,14 @@ from onnxrecipe.verification.runtime import Feed, RunError, Runtime
 from onnxrecipe.verification.seeds import Runs, Seeds
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True, dict=True):
     """A model to run. It is good until the model's next edit."""
 
     model: Model
     runtime: Runtime
     title: str = "the changed model"  # what messages call it
-    forced: Sequence[bool] = field(default=())  # conditions for the Ifs that depend on data, by their depth
-    frozen: Mapping[str, Array] = field(default_factory=dict)  # values that some inputs get, whatever a feed says
+    forced: Sequence[bool] = ()  # conditions for the Ifs that depend on data, by their depth
+    frozen: Mapping[str, Array] = {}  # values that some inputs get, whatever a feed says
 
     @cached_property
     def inputs(self) -> dict[str, Fact]:
@@ -121,13 +121,12 @@ class Subject:
         return self.seeds(facts, many, empty_caches).runs(self.run)
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Struct, frozen=True):
     """A model before and after a change."""
 
     before: Subject
     after: Subject
-    renamed: Mapping[str, str] = field(default_factory=dict)  # inputs and outputs
+    renamed: Mapping[str, str] = {}  # inputs and outputs
     real: Sequence[Case] = ()  # the user's inputs, for the model before
 
     def forcing(self) -> Iterator[Pair]:
@@ -203,8 +202,7 @@ class Pair:
                 yield Outcome(case, name, old[name], new[name], difference)
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     case: Case
     name: str
     old: object

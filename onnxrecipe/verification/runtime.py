@@ -16,9 +16,10 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct, field
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, gist
@@ -62,8 +63,7 @@ class Source(NamedTuple):
     weights: Mapping[str, worker.Stored]  # further inputs, which the worker reads by itself
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """A model for an engine."""
 
     source: Callable[[], Source]  # asked for whenever the worker does not hold the model

@@ -6,11 +6,11 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, input_dims
 from onnxrecipe.analysis.inference import Inference

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, InputError, NodeError, Place, UndecidedError
@@ -44,8 +46,7 @@ _NO_MATCH_SHOWS_IT = (
 )
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     mode: Mode = "rules"
     strict: bool = False
     inputs: Sequence[Arrays] = ()
@@ -56,20 +57,18 @@ class Options:
         return [each.path for each in (*self.inputs, *self.expected) if each.path]
 
 
-@dataclass
-class _Moment:
+class _Moment(Struct):
     """The model as it was, with the user's inputs as it took them, and what has happened to it since."""
 
     skeleton: bytes
     real: Sequence[Case]
-    renamed: dict[str, str] = field(default_factory=dict)
+    renamed: dict[str, str] = {}
     tolerance: float | None = None  # the largest that a step was granted
     changed: bool = False
-    frozen: Mapping[str, Array] = field(default_factory=dict)
+    frozen: Mapping[str, Array] = {}
 
 
-@dataclass
-class _Step:
+class _Step(Struct):
     key: Hashable
     name: str
     strict: bool

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, UndecidedError

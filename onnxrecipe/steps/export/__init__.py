@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from onnxrecipe.errors import count
 from onnxrecipe.graph import editor
@@ -26,8 +27,7 @@ def load(item: Item, context: Context) -> Sequence[Part]:
     return [*earlier, Export(table.load(item, context.scope, base.table if base else None), using)]
 
 
-@dataclass(frozen=True)
-class Export(Step):
+class Export(Step, frozen=True):
     table: table.Table
     using: Sequence[Sequence[Offer]] | None  # the rules that may lower the model to the table; None for no lowering
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, Place, UndecidedError, count, one_of, some
@@ -25,16 +25,15 @@ from onnxrecipe.spec.kinds import is_attribute, is_node, is_tensor
 from onnxrecipe.steps.export.table import RECORD_FIELDS, RECORDS, Row, Table, Template
 
 
-@dataclass(eq=False)
-class Record(View):
+class Record(View, Struct, eq=False):
     """`node` in an export: a node of the graph, or one of its inputs."""
 
     model: Model
     source: ir.Node | ir.Value
     index: int
     op: str | int | None = None
-    providers: list[Record] = field(default_factory=list, repr=False)
-    consumers: list[Record] = field(default_factory=list, repr=False)
+    providers: list[Record] = []
+    consumers: list[Record] = []
 
     @property
     def outputs(self) -> list[ir.Value]:
@@ -52,8 +51,7 @@ class Record(View):
         return _NoAttributes() if name == "attr" else of_input.get(name, "")
 
 
-@dataclass(frozen=True)
-class Prospect(View):
+class Prospect(View, Struct, frozen=True):
     """`node` while the model is being lowered to the table, when there are no records yet.
 
     Its `op` is that of the first entry for it, and it has no `index`.

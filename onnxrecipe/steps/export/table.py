@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import onnx_ir as ir
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, Place
 from onnxrecipe.lang import blocks
@@ -27,18 +28,16 @@ RECORD_FIELDS = (*NODE_FIELDS, "op", "index", "providers", "consumers")
 RECORDS = Symbol("records")
 
 
-@dataclass(frozen=True)
-class Row(target.Row):
+class Row(target.Row, frozen=True):
     """One way to export an op."""
 
     op: str | int | None = None
     fields: Template = None
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     place: Place
-    ops: Mapping[OpKey, tuple[Row, ...]] = field(default_factory=dict)
+    ops: Mapping[OpKey, tuple[Row, ...]] = {}
     inputs: Row | None = None
     record: Template = None
     let: Let = field(default_factory=Let)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, some

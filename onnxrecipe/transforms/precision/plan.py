@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
+from msgspec import Struct, field
 
 from onnxrecipe.analysis import constants, quantization, shapes
 from onnxrecipe.graph import walk
@@ -20,13 +20,12 @@ _SETTINGS = ("roi", "scales", "ratio")  # may be float16, but are no part of the
 _NEED_FLOAT32 = (*ops.RANDOM, "QuantizeLinear", "DequantizeLinear", "Range", "EyeLike", "BitCast")
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     target: ir.DataType
     sources: tuple[ir.DataType, ...]  # the types that it replaces
-    nodes: dict[ir.Node, None] = field(default_factory=dict)  # that compute in the new type
-    retyped: dict[ir.Value, None] = field(default_factory=dict)  # that are made in it
-    wanted: set[tuple[ir.Node, int]] = field(default_factory=set)  # inputs that take it
+    nodes: dict[ir.Node, None] = {}  # that compute in the new type
+    retyped: dict[ir.Value, None] = {}  # that are made in it
+    wanted: set[tuple[ir.Node, int]] = set()  # inputs that take it
     left: Counter[str] = field(default_factory=Counter)  # nodes that stay as they are, by reason
 
 

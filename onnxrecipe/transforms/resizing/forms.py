@@ -9,10 +9,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.dims import Dim
@@ -24,8 +25,7 @@ RANGE, GRID, BORDERED = "a range", "a grid", "a fill with a border"
 _FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     site: Site
     array: Array
     axes: Axes

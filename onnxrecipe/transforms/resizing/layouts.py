@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dims import Dim
@@ -13,12 +14,11 @@ Parts = Mapping["Dim", Sequence["Dim"]]
 _FAR = 1 << 20  # a size at which paddings and roundings no longer count
 
 
-@dataclass(frozen=True)
-class Layouts:
+class Layouts(Struct, frozen=True):
     """For the dims of one tensor, and of those that it was computed from."""
 
-    products: Parts = field(default_factory=dict)  # the factors of a merged dim, outermost first
-    sums: Parts = field(default_factory=dict)  # the parts of a joined dim
+    products: Parts = {}  # the factors of a merged dim, outermost first
+    sums: Parts = {}  # the parts of a joined dim
 
     def __or__(self, newer: Layouts) -> Layouts:
         if newer is self or not (newer.products or newer.sums):

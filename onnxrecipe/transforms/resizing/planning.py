@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct, field
 
 from onnxrecipe.analysis import constants
 from onnxrecipe.graph.model import Model
@@ -35,8 +35,7 @@ class MisfitError(Exception):
     """Why a node cannot follow the new size, and what to try."""
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """A node with a changing input."""
 
     model: Model
@@ -53,19 +52,17 @@ class Site:
         return self.variables.is_size(dim) and self.is_moved(dim)
 
 
-@dataclass(frozen=True)
-class Mend:
+class Mend(Struct, frozen=True):
     """New settings for a node."""
 
-    settings: Mapping[str, Sequence[Dim]] = field(default_factory=dict)  # none if the node is right as it is
+    settings: Mapping[str, Sequence[Dim]] = {}  # none if the node is right as it is
     op_type: str = ""  # another op, without attributes, to take the node's place
     swap: Sequence[int] | None = None  # see Placement
     layouts: Layouts = field(default_factory=Layouts)
     guess: Guess | None = None
 
 
-@dataclass(frozen=True)
-class Workshop:
+class Workshop(Struct, frozen=True):
     """Where a new operand is built, just before the node that reads it."""
 
     builder: Builder
@@ -96,8 +93,7 @@ class Workshop:
         return self.builder.constant(constants.read(model, value), "regrown") if is_computed else value
 
 
-@dataclass(frozen=True, eq=False)
-class Growth:
+class Growth(Struct, frozen=True, eq=False):
     """A way to make a tensor again, for the new size."""
 
     build: Callable[[Workshop], ir.Value]
@@ -105,18 +101,17 @@ class Growth:
     guesses: Sequence[Guess] = ()
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     variables: Variables
-    shapes: dict[ir.Value, Fact] = field(default_factory=dict)
-    order: dict[ir.Node, int] = field(default_factory=dict)  # a body's nodes come before the node that holds it
-    sources: dict[Dim, dict[ir.Graph, tuple[ir.Value, int]]] = field(default_factory=dict)  # where a dim can be read
-    mends: dict[ir.Node, Mend] = field(default_factory=dict)
-    resized: dict[Use, dict[int, Dim]] = field(default_factory=dict)  # operands that get other sizes along some axes
-    growths: dict[Use, Growth] = field(default_factory=dict)  # those of them that are not just repeated
-    tiled: set[Use] = field(default_factory=set)  # those that repeat a whole block, and not one slice
-    guesses: list[tuple[ir.Node, Guess]] = field(default_factory=list)  # beyond those of the mends and the growths
-    equalities: dict[tuple[Dim, Dim], ir.Node] = field(default_factory=dict)  # that a node needs, and some sizes break
+    shapes: dict[ir.Value, Fact] = {}
+    order: dict[ir.Node, int] = {}  # a body's nodes come before the node that holds it
+    sources: dict[Dim, dict[ir.Graph, tuple[ir.Value, int]]] = {}  # where a dim can be read
+    mends: dict[ir.Node, Mend] = {}
+    resized: dict[Use, dict[int, Dim]] = {}  # operands that get other sizes along some axes
+    growths: dict[Use, Growth] = {}  # those of them that are not just repeated
+    tiled: set[Use] = set()  # those that repeat a whole block, and not one slice
+    guesses: list[tuple[ir.Node, Guess]] = []  # beyond those of the mends and the growths
+    equalities: dict[tuple[Dim, Dim], ir.Node] = {}  # that a node needs, and some sizes break
 
     def all_guesses(self) -> list[tuple[ir.Node, Guess]]:
         found = [(node, mend.guess) for node, mend in self.mends.items() if mend.guess]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, one_of
@@ -15,8 +15,7 @@ from onnxrecipe.spec.dims import Dim, DimSpec, Shape, ShapeSpec
 from onnxrecipe.transforms import interface
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """`batch` overrides `named`, and `inputs` both."""
 
     inputs: Mapping[str, ShapeSpec]  # the name "" stands for the only input
