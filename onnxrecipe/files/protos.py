@@ -11,6 +11,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTe
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dtypes import Array
 
+PLAIN_ATTRIBUTES = frozenset({AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING})
+
 
 def from_array(array: Array, name: str | None = None) -> TensorProto:
     """onnx-ir does it for the types that numpy lacks, such as bfloat16, which onnx 1.18 holds in another way."""
@@ -33,11 +35,10 @@ class Parts(NamedTuple):
 def parts(model: ModelProto) -> Parts:
     scopes: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     attributes = [attribute for function in model.functions for attribute in function.attribute_proto]
-    plain = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING}
     for scope in scopes:  # grows as bodies are found
         for node in scope.node:
             for attribute in node.attribute[:]:  # a slice takes half as long as the container's own iterator
-                if attribute.type in plain:
+                if attribute.type in PLAIN_ATTRIBUTES:
                     continue
                 if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
                     scopes.append(attribute.g)

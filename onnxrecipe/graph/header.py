@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import onnx
 
 from onnxrecipe.spec.opsets import FIRST_IR_WITHOUT_LISTED_WEIGHTS
@@ -19,7 +21,8 @@ class Header:
         self._empty = {field.name: value for field, value in proto.ListFields() if value in ("", 0)}
         self._had_to_list = proto.ir_version < FIRST_IR_WITHOUT_LISTED_WEIGHTS
         weights = {weight.name for weight in proto.graph.initializer}
-        self._inputs = {info.name: info for info in proto.graph.input}
+        # Copies, since protobuf frees none of a model's memory while a part of it is held.
+        self._inputs = {info.name: copy.deepcopy(info) for info in proto.graph.input}
         self.lists_weights = not self._had_to_list and len(weights) > 1 and weights <= self._inputs.keys()
         if self._had_to_list or self.lists_weights:
             proto.graph.ClearField("input")

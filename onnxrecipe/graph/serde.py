@@ -15,6 +15,8 @@ import onnx_ir as ir
 from google.protobuf.message import Message
 from onnx_ir import serde
 
+from onnxrecipe.files import protos
+
 _READ_HERE = "onnxrecipe.read_here"  # in a model's `meta`
 
 
@@ -37,7 +39,7 @@ def _fields_but(message: Message, *left_out: str) -> dict[str, Any]:
 def _add_nodes(graph: ir.Graph, graph_proto: onnx.GraphProto) -> None:
     tensors = {value.name: value for value in (*graph.inputs, *graph.initializers.values())}
     infos = {info.name: info for info in graph_proto.value_info}
-    nodes = []
+    known_attributes: dict[bytes, ir.Attr] = {}
     for proto in graph_proto.node:
         if proto.device_configurations:
             raise ValueError("the node is assigned to devices")
@@ -54,16 +56,25 @@ def _add_nodes(graph: ir.Graph, graph_proto: onnx.GraphProto) -> None:
             proto.domain,
             sys.intern(proto.op_type),
             inputs,
-            map(serde.deserialize_attribute, attributes[:]) if attributes else (),
+            [_attribute(each, known_attributes) for each in attributes[:]] if attributes else (),
             overload=proto.overload,
             outputs=outputs,
             name=proto.name,
             doc_string=proto.doc_string or None,
             metadata_props=serde.deserialize_metadata_props(metadata) if metadata else None,
         )
-        nodes.append(node)
-    graph.extend(nodes)
+        graph.append(node)
     graph.outputs.extend(serde.deserialize_value_info_proto(info, tensors[info.name]) for info in graph_proto.output)
+
+
+def _attribute(proto: onnx.AttributeProto, known: dict[bytes, ir.Attr]) -> ir.Attr:
+    """Most settings recur, as `strides=[1, 1]` does. Nothing changes an attribute, so nodes can share one."""
+    if proto.type not in protos.PLAIN_ATTRIBUTES:
+        return serde.deserialize_attribute(proto)
+    data = proto.SerializeToString()
+    if data not in known:
+        known[data] = serde.deserialize_attribute(proto)
+    return known[data]
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:

@@ -40,6 +40,17 @@ def test_every_detail_of_a_node_and_of_a_tensor(caplog):
     assert not caplog.records
 
 
+def test_attributes_that_differ_in_any_way_stay_apart():
+    model = graph("""g (float[4] x) => (float[4] y) {
+        a = LeakyRelu<alpha=0.0>(x)  b = LeakyRelu<alpha=-0.0>(a)  c = LeakyRelu<alpha=0.0>(b)
+        d = HardSigmoid<beta=0.0>(c)  y = LeakyRelu<alpha=0.0>(d) }""")
+    model.graph.node[2].attribute[0].doc_string = "about it"
+    written = serde.to_proto(serde.from_flat_proto(model))
+    assert [node.attribute[0].SerializeToString() for node in written.graph.node] == [
+        node.attribute[0].SerializeToString() for node in model.graph.node
+    ]
+
+
 def test_onnx_has_no_field_of_a_node_that_is_not_looked_at():
     known = "input output name op_type domain overload attribute doc_string metadata_props device_configurations"
     assert set(onnx.NodeProto.DESCRIPTOR.fields_by_name) == set(known.split())
