@@ -91,10 +91,12 @@ def apply(
     with Runtime() as runtime:
         if verify != Verify.off:
             runtime.start()  # its imports run beside ours
+        from onnxrecipe.cli import properties
         from onnxrecipe.report import text
         from onnxrecipe.runner import applying
         from onnxrecipe.verification import given, verifier
 
+        properties.inline_onnx_ir()
         loaded = applying.load_recipe(recipe, _params(settings)).require_steps()
         targets = applying.destinations(loaded, models, output)
         options = verifier.Options(verify.value, strict, given.read_all(inputs), given.read_all(expect))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import onnx_ir as ir
 from msgspec import Struct
@@ -27,7 +26,7 @@ class UnfitError(Exception):
     """Why a node does not fit."""
 
 
-class Test(NamedTuple):
+class Test(Struct, frozen=True):
     """A constant of the pattern. These are checked last, as they may read weights or use captured names."""
 
     node: ir.Node
@@ -57,7 +56,7 @@ class _Row:
         return None if self._is_exact and len(found) > wanted else [*found, *[None] * wanted][:wanted]
 
 
-class _Form(NamedTuple):
+class _Form(Struct, frozen=True):
     """A pattern's node, as one version of an op has it."""
 
     inputs: _Row
