@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import onnx_ir as ir
@@ -24,8 +24,7 @@ class Index:
         self.untidy = False  # an edit may have broken the order of nodes, or hidden a name from a body
         self._suffixes: Counter[str] = Counter()
         for graph in self.roots():
-            for node in graph:
-                self.add(node)
+            self.add(graph)
         if not self.owners:
             self.unordered.clear()
 
@@ -36,19 +35,19 @@ class Index:
         for graph in (*self.roots(), *self.owners):
             yield from graph
 
-    def add(self, node: ir.Node) -> None:
-        """Enter a node, with all that its bodies hold."""
-        uses = self.uses
-        for value in node.inputs:
-            uses[value] = uses.get(value, 0) + 1
-        key = node.domain, node.op_type
-        self.by_op[key][node] = None
-        self.unordered.add(key)
-        if node.attributes.data:
-            for body in walk.bodies(node):
-                self.owners[body] = node
-                for inner in body:
-                    self.add(inner)
+    def add(self, nodes: Iterable[ir.Node]) -> None:
+        """Enter nodes, with all that their bodies hold."""
+        uses, by_op = self.uses, self.by_op
+        for node in nodes:
+            for value in node.inputs:
+                uses[value] = uses.get(value, 0) + 1
+            key = node.domain, node.op_type
+            by_op[key][node] = None
+            self.unordered.add(key)
+            if node.attributes.data:
+                for body in walk.bodies(node):
+                    self.owners[body] = node
+                    self.add(body)
 
     def remove(self, node: ir.Node) -> None:
         """Only the node itself, and not what its bodies hold."""
@@ -69,10 +68,10 @@ class Index:
     @cached_property
     def names(self) -> set[str | None]:
         """Every name that a tensor or a node has or had."""
-        graphs = (*self.roots(), *self.owners)
-        names = {value.name for graph in graphs for value in (*graph.inputs, *graph.initializers.values())}
-        for nodes in self.by_op.values():
-            for node in nodes:
+        names: set[str | None] = set()
+        for graph in (*self.roots(), *self.owners):
+            names.update(value.name for value in (*graph.inputs, *graph.initializers.values()))
+            for node in graph:
                 names.add(node.name)
                 for value in node.outputs:
                     names.add(value.name)

@@ -50,6 +50,7 @@ class Model:
         self.original = original  # the skeleton as it was read
         self.declared = declared
         self.index = Index(loaded)
+        self.owners: Mapping[ir.Graph, ir.Node] = self.index.owners  # the If or Loop that holds each body
         self.journal = Journal()
         self.caches: dict[type[Cache], Cache] = {}
 
@@ -78,11 +79,6 @@ class Model:
         return None if self.has_schema(node) else self.declared.get(ops.key_of(node))
 
     # Graphs
-
-    @property
-    def owners(self) -> Mapping[ir.Graph, ir.Node]:
-        """The If or Loop that holds each body."""
-        return self.index.owners
 
     def roots(self) -> list[ir.Graph]:
         """The main graph, and the functions."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -156,16 +156,15 @@ def _any_reads(nodes: Iterable[ir.Node], maker: ir.Node) -> bool:
     return False
 
 
-def enter(model: Model, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+def enter(model: Model, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
     """Enter nodes that have just joined a graph in the index and the journal. Returns them, with their inner ones."""
-    index, entered = model.index, []
-    index.untidy = True
+    model.index.untidy = True
+    model.index.add(nodes)
+    if model.owners:
+        nodes = [each for node in nodes for each in walk.with_inner_nodes(node)]
     for node in nodes:
-        index.add(node)
-        entered += walk.with_inner_nodes(node)
-    for node in entered:
         model.journal.record(Event.ADDED, node)
-    return entered
+    return nodes
 
 
 def _pass_on_name_and_annotation(model: Model, old: ir.Value, new: ir.Value) -> None:
