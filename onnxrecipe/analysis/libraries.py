@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import onnx
 import onnx_ir as ir
@@ -51,6 +52,11 @@ class _Names:
         self.dims[name] = dim
         return name
 
+    def put_into(self, fact: Fact) -> Fact:
+        """The fact as onnx gets it: without symbols, and with its values only if all are numbers."""
+        shape = fact.shape and tuple(map(self, fact.shape))
+        return Fact(fact.dtype, shape, fact.data if fact.is_concrete else None, fact.container)
+
 
 def ask_onnx(
     call: Call, inputs: Sequence[Fact | None], present: Sequence[bool], opsets: Mapping[str, int]
@@ -75,21 +81,31 @@ def ask_onnx(
 def _ask_onnx(
     call: Call, inputs: Sequence[Fact | None], present: Sequence[bool], opsets: Mapping[str, int]
 ) -> list[Fact]:
-    assert call.op.schema is not None
     names = _Names()
-    node = scratch_node(call, inputs, present)
+    node = scratch_node(call, inputs, present).SerializeToString()
+    given = tuple([fact and names.put_into(fact) for fact in inputs])
+    return [_from_proto(type_, names) for type_ in _output_types(call.op, node, given, tuple(opsets.items()))]
+
+
+@lru_cache(1024)
+def _output_types(
+    op: ops.Op, node_bytes: bytes, inputs: tuple[Fact | None, ...], opsets: tuple[tuple[str, int], ...]
+) -> list[onnx.TypeProto]:
+    """Most questions recur, with other symbols under the same safe names."""
+    assert op.schema is not None
+    node = onnx.NodeProto.FromString(node_bytes)
     given = {name: fact for name, fact in zip(node.input, inputs, strict=True) if fact is not None}
     try:
         types = onnx.shape_inference.infer_node_outputs(
-            call.op.schema,
+            op.schema,
             node,
-            {name: fact.to_proto(names) for name, fact in given.items()},
-            {name: protos.from_array(fact.array()) for name, fact in given.items() if fact.is_concrete},
-            opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
+            {name: fact.to_proto(lambda dim: dim) for name, fact in given.items()},
+            {name: protos.from_array(fact.array()) for name, fact in given.items() if fact.data is not None},
+            opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets],
         )
     except ONNX_ERRORS as error:
         raise ConflictError(re.sub(r"\[\w+Error\] ", "", gist(error))) from None
-    return [_from_proto(types[name], names) if name in types else UNKNOWN for name in node.output]
+    return [types.get(name, onnx.TypeProto()) for name in node.output]
 
 
 def _from_proto(type_: onnx.TypeProto, names: _Names) -> Fact:

@@ -78,6 +78,10 @@ def is_symbolic(value: object) -> TypeGuard[Symbolic]:
     return hasattr(value, "is_Symbol")  # every expression says whether it is one
 
 
+def is_dim(value: object) -> bool:
+    return type(value) is int or is_symbolic(value)
+
+
 def symbols(dim: Dim) -> frozenset[Symbolic]:
     return _symbols(dim) if is_symbolic(dim) else frozenset()
 

@@ -90,6 +90,11 @@ def _is_deterministic(env: Env, x: Value) -> bool:
 
 @function
 def same(env: Env, a: Value, b: Value) -> bool:
+    if isinstance(a, list) and isinstance(b, list) and all(map(dims.is_dim, a + b)):
+        env.budget.spend(len(a))
+        return a == b
+    if dims.is_dim(a) and dims.is_dim(b):  # whether unequal dims surely differ is slow to tell, and no matter here
+        return bool(a == b)
     try:
         return is_same(env, a, b)
     except UndecidedError:
