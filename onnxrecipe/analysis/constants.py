@@ -38,7 +38,7 @@ def stored(model: Model, value: ir.Value) -> ir.TensorProtocol | None:
     """The tensor that an initializer or a Constant node holds."""
     node = value.producer()
     if node is not None and (node.domain, node.op_type) == ("", "Constant") and is_const(model, value):
-        literal = literals.of_constant_node(node.attributes)
+        literal = literals.of_constant_node(node.attributes.data)
         return model.store.tensor(literal) if isinstance(literal, np.ndarray) else literal
     return value.const_value if node is None and not value.is_graph_input() else None
 
@@ -164,7 +164,7 @@ class _Constants(Cache):
             all(self.is_const(each) for each in node.inputs if each is not None)
             and not walk.bodies(node)
             and is_deterministic(self.model, node)
-            and not any(attribute.is_ref() or stash.is_hidden(attribute) for attribute in node.attributes.values())
+            and not any(each.is_ref() or stash.is_hidden(each) for each in node.attributes.data.values())
         )
 
     def read(self, value: ir.Value) -> Array:

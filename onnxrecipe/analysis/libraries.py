@@ -25,6 +25,8 @@ from onnxrecipe.spec.facts import UNKNOWN, Fact
 
 # What onnx's C++ raises for a node or a model that it rejects.
 ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError)
+# The bytes of the largest node whose answer is kept. The cache outlives a model, and a tree ensemble is one node.
+_LARGEST_KEPT = 1024
 
 
 def scratch_node(call: Call, inputs: Sequence[object], present: Sequence[bool]) -> onnx.NodeProto:
@@ -84,7 +86,8 @@ def _ask_onnx(
     names = _Names()
     node = scratch_node(call, inputs, present).SerializeToString()
     given = tuple([fact and names.put_into(fact) for fact in inputs])
-    return [_from_proto(type_, names) for type_ in _output_types(call.op, node, given, tuple(opsets.items()))]
+    ask = _output_types if len(node) <= _LARGEST_KEPT else _output_types.__wrapped__
+    return [_from_proto(type_, names) for type_ in ask(call.op, node, given, tuple(opsets.items()))]
 
 
 @lru_cache(1024)

@@ -49,7 +49,7 @@ def call_of(model: Model, node: ir.Node) -> Call:
         return None if value is None else fact(model, value)
 
     op = model.op_of(node) or Op(node.domain, node.op_type, (), {}, ())
-    return Call(op, node.attributes, input_fact, len(node.inputs), len(node.outputs))
+    return Call(op, node.attributes.data, input_fact, len(node.inputs), len(node.outputs))
 
 
 class _Shapes(Cache):

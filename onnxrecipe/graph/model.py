@@ -119,7 +119,8 @@ class Model:
         """The nodes of some ops, in the order of `nodes`."""
         present = [key for key in keys if self.has_op(key)]
         if len(present) != 1:
-            return [node for node in self.nodes() if (node.domain, node.op_type) in keys] if present else []
+            wanted = set().union(*(self.index.by_op[key] for key in present))
+            return list(filter(wanted.__contains__, self.nodes())) if present else []
         if present[0] in self.index.unordered:
             self.index.put_in_order()
         return list(self.index.by_op[present[0]])

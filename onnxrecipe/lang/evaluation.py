@@ -196,40 +196,40 @@ def _value(node: Expr, env: Env) -> Value:
         case tree.FunctionCall():
             arguments, keywords = _members(node.arguments, env), _keywords(node.keywords, env)
             return env.made(FUNCTIONS[node.name](env, *arguments, **keywords))
-        case tree.NodeCall():
-            return _build(node, env)
-        case tree.RoutineCall():
-            return _call(node, env)
         case tree.Comparison():
             return _comparison(node, env)
+        case tree.Not():
+            return not operators.truth(env, _value(node.operand, env))
+        case tree.Logical():
+            return _logical(node, env)
+        case tree.RoutineCall():
+            return _call(node, env)
+        case tree.NodeCall():
+            return _build(node, env)
+        case tree.Comprehension(key=None):
+            return env.made([_value(node.member, env) for _ in _rounds(node.loops, node.cost, env)])
+        case tree.Comprehension():
+            return env.made(_entries(((node.key, node.member) for _ in _rounds(node.loops, node.cost, env)), env))
+        case tree.Matches():
+            return node.test(env, {symbol: _value(each, env) for symbol, each in node.given.items()})
+        case tree.ListOf():
+            return env.made(_members(node, env))
         case tree.Subscript():
             container, key = _value(node.container, env), node.key
             index = tuple(_key(part, env) for part in key) if isinstance(key, tuple) else _key(key, env)
             return operators.index(env, container, index)
         case tree.Binary():
             return operators.binary(env, node.operator, _value(node.left, env), _value(node.right, env))
-        case tree.Logical():
-            return _logical(node, env)
-        case tree.ListOf():
-            return env.made(_members(node, env))
-        case tree.Not():
-            return not operators.truth(env, _value(node.operand, env))
         case tree.Negation():
             return operators.negate(env, _value(node.operand, env))
         case tree.Conditional():
             return _value(node.then if operators.truth(env, _value(node.test, env)) else node.otherwise, env)
         case tree.Field():
             return operators.field(_value(node.owner, env), node.name)
-        case tree.Comprehension(key=None):
-            return env.made([_value(node.member, env) for _ in _rounds(node.loops, node.cost, env)])
-        case tree.Comprehension():
-            return env.made(_entries(((node.key, node.member) for _ in _rounds(node.loops, node.cost, env)), env))
         case tree.MapOf():
             return env.made(_entries(node.entries, env))
         case tree.Text():
             return lists.join(env, env.made([_value(part, env) for part in node.parts]), "")
-        case tree.Matches():
-            return node.test(env, {symbol: _value(each, env) for symbol, each in node.given.items()})
         case tree.Loaded():
             if isinstance(node.content, np.ndarray):
                 env.budget.read(node, node.content.size)  # it raises the budget as a weight of the model does

@@ -129,6 +129,8 @@ def product(sizes: Iterable[Dim]) -> Dim:
 def floor_div(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
+    if b == 1 and is_symbolic(a) and a.is_integer:  # as for a step or a stride of 1
+        return tidy(a)
     offset, rest = sympy.sympify(a).as_coeff_Add()
     if isinstance(b, int) and b > 0 and offset.is_Integer and isinstance(rest, sympy.floor):
         a = rest.args[0] + offset  # rounding down twice is rounding down once

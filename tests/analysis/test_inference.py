@@ -84,6 +84,17 @@ def test_inference_follows_dynamic_dims(opset, body):
         assert assert_inference_is_true(model, feed(model, H=height, W=width)) == 1
 
 
+def test_equal_nodes_keep_the_dims_and_values_of_their_own_inputs():
+    """onnx is asked once for each kind of node, and its answer is used again."""
+    model = graph(
+        """g (float[A,B] p, float[B,A] q, float[A,A] r) => (float[] a, float[] b, float[] c, float[] d, float[] e)
+        <int64[1] one = {1}, int64[1] two = {2}> {
+            a = Hardmax(p) b = Hardmax(q) c = Hardmax(r) d, i = TopK(p, one) e, j = TopK(p, two)
+        }"""
+    )
+    assert assert_inference_is_true(model, feed(model, A=3, B=5)) == 1
+
+
 def real_feed(name, proto, size):
     if name.startswith("silero"):
         return {

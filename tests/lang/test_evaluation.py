@@ -23,6 +23,8 @@ def require(condition):
         "concat([tile([1], [2]), pad([3], [1, 0])]) == [1, 1, 0, 3] and take([5, 6], [1]) == [6]",
         "shape(inputs[0]) == shape(outputs()[0]) and shape(inputs[0])[0] >= 1 and size(inputs[0]) % 4 == 0",
         "not same(shape(inputs[0])[0], 1) and not is_static(inputs[0]) and is_static(shape(inputs[0])[1:])",
+        "same(shape(inputs[0]), shape(outputs[0])) and not same(shape(inputs[0]), [1, 4]) and not same([4], [4, 4])",
+        "same(size(inputs[0]), shape(inputs[0])[0] * 4) and same([1, 4], [1.0, 4]) and same(tensor('w'), [1, 4])",
         "producer(outputs[0]).op_type == 'Neg' and [n.op_type for n in consumers(inputs[0])] == ['Relu']",
         "len(upstream(outputs[0])) == len(downstream(inputs[0])) == 2 and len(nodes('Abs')) == 1",
         "is_const(tensor('u'), None, 3) and not is_const(tensor('r')) and dtype(tensor('r')) == 'float32'",
