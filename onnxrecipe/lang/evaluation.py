@@ -24,6 +24,7 @@ from onnxrecipe.transforms.builder import Builder
 
 # What Python and numpy raise when code gives an operator or a function the wrong thing.
 _MISUSE = (TypeError, ValueError, ArithmeticError, LookupError, AttributeError, RecursionError, MemoryError)
+_CHOICES = (tree.Conditional, tree.Logical)
 _LONG = 30  # characters of code that a message does not repeat
 
 
@@ -120,7 +121,7 @@ def _run_assignment(line: tree.Assignment, env: Env) -> None:
             _assign(line.target, result, env)
     if env.builder is not None and is_tensor(result) and result.name is None and line.symbols:
         env.builder.hints[result] = line.symbols[0].name
-        if isinstance(line.value.root, tree.Conditional | tree.Logical):
+        if isinstance(line.value.root, _CHOICES):
             env.chosen.add(result)
 
 
@@ -196,6 +197,8 @@ def _value(node: Expr, env: Env) -> Value:
         case tree.FunctionCall():
             arguments, keywords = _members(node.arguments, env), _keywords(node.keywords, env)
             return env.made(FUNCTIONS[node.name](env, *arguments, **keywords))
+        case tree.NodeCall():
+            return _build(node, env)
         case tree.Comparison():
             return _comparison(node, env)
         case tree.Not():
@@ -204,8 +207,6 @@ def _value(node: Expr, env: Env) -> Value:
             return _logical(node, env)
         case tree.RoutineCall():
             return _call(node, env)
-        case tree.NodeCall():
-            return _build(node, env)
         case tree.Comprehension(key=None):
             return env.made([_value(node.member, env) for _ in _rounds(node.loops, node.cost, env)])
         case tree.Comprehension():
@@ -302,10 +303,9 @@ def _rounds(loops: Sequence[tree.Loop], cost: int, env: Env) -> Iterator[None]:
 def _build(node: tree.NodeCall, env: Env) -> Value:
     key = ops.parse_name(str(_value(node.op, env))) if isinstance(node.op, tree.Name) else node.op
     arguments, keywords = _members(node.arguments, env), _keywords(node.keywords, env)
-    bodies = {
-        name: Body(list(routine.parameters), partial(_run_body, routine, node.place, env))
-        for name, routine in node.bodies.items()
-    }
+    bodies = {}
+    for name, routine in node.bodies.items():
+        bodies[name] = Body(list(routine.parameters), partial(_run_body, routine, node.place, env))
     try:
         results = building.add(env, key, arguments, keywords, bodies, _outputs_taken(node.outputs, env))
     except Error as error:

@@ -62,6 +62,7 @@ class _Form(Struct, frozen=True):
     inputs: _Row
     keywords: dict[str, Operand]
     outputs: _Row
+    names: Sequence[Symbol]  # of the output and then the inputs, if it has one output and these are all bare names
 
 
 class Binding(Struct):
@@ -86,8 +87,9 @@ class Binding(Struct):
         form = _form(step, op)
         if step.op_symbol:
             new._unify(step.op_symbol, ops.full_name(ops.key_of(node)), node)
-        new._outputs(form.outputs, node)
-        new._inputs(form.inputs, node, inputs, step.place)
+        if not new._bind_names(form.names, node.outputs, inputs):
+            new._outputs(form.outputs, node)
+            new._inputs(form.inputs, node, inputs, step.place)
         taken = len(form.inputs.operands) if step.star is None else len(inputs)
         if form.keywords or step.rest or node.attributes.data or taken < len(inputs):
             rest = settings.stated(node, op, taken)
@@ -118,6 +120,17 @@ class Binding(Struct):
             if earlier is not found and not calls.same_setting(earlier, found):
                 what = symbol.name or "the nested call"
                 raise UnfitError(f"{what} is {show(earlier)}, but {walk.title(node)} has {show(found)} there")
+
+    def _bind_names(
+        self, names: Sequence[Symbol], outputs: Sequence[ir.Value], inputs: Sequence[ir.Value | None]
+    ) -> bool:
+        """Settles most nodes, such as `y = Sub(a, b)`, in one pass. A "no" is looked into further."""
+        if len(outputs) != 1 or len(names) != 1 + len(inputs) or not outputs[0].name:
+            return False
+        for position, found in enumerate((*outputs, *inputs)):
+            if found is None or self.values.setdefault(names[position], found) is not found:
+                return False
+        return True
 
     def _outputs(self, row: _Row, node: ir.Node) -> None:
         outputs = [value if value.name else None for value in node.outputs]
@@ -223,4 +236,7 @@ def _form(step: NodePattern, op: Op | None) -> _Form:
     last = op.input_at(len(inputs) - 1) if op and inputs else None
     ends_variadic = last is not None and last.variadic
     has_variadic_outputs = op is not None and any(slot.variadic for slot in op.outputs)
-    return _Form(_Row(inputs, ends_variadic), keywords, _Row(step.outputs, has_variadic_outputs))
+    names = [each.symbol for each in (*step.outputs, *inputs) if each.symbol and each == Operand(each.symbol)]
+    is_bare = len(step.outputs) == 1 and len(names) == 1 + len(inputs)
+    rows = _Row(inputs, ends_variadic), _Row(step.outputs, has_variadic_outputs)
+    return _Form(rows[0], keywords, rows[1], names if is_bare else ())

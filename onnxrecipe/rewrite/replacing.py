@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -17,6 +17,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.lang import evaluation
 from onnxrecipe.lang.env import AbsentError
 from onnxrecipe.lang.tree import Symbol
+from onnxrecipe.lang.values import Value
 from onnxrecipe.rewrite import obstacles
 from onnxrecipe.rewrite.binding import tensors_in
 from onnxrecipe.rewrite.matcher import Match, Miss
@@ -71,7 +72,8 @@ def propose(
 def _build(rule: Rule, found: Found, builder: Builder) -> Takeover | Error:
     """Run `let` and `replace`. Returns the new tensor for each old one, or why the match has to be skipped."""
     try:
-        evaluation.run_let(rule.query.let, found.env)
+        if rule.query.let.lines:
+            evaluation.run_let(rule.query.let, found.env)
     except (UndecidedError, AbsentError) as error:  # as in a guard, which may have been the first to need it
         return error
     found.env.builder = builder
@@ -91,10 +93,12 @@ def _pairs(rule: Rule, found: Found, builder: Builder) -> Takeover:
         if not isinstance(olds, list):
             if news is None:
                 raise FitError(f"`replace` has to give {result.name} a tensor")
-            olds, news = [olds], [news]
-        elif not isinstance(news, list) or len(olds) != len(news) or any(new is None for new in news):
+            given: Iterable[tuple[Value, Value]] = [(olds, news)]
+        elif isinstance(news, list) and len(olds) == len(news) and all(new is not None for new in news):
+            given = zip(olds, news, strict=True)
+        else:
             raise FitError(f"`replace` has to give {result.name} {len(olds)} tensors")
-        for old, new in zip(olds, news, strict=True):
+        for old, new in given:
             if is_tensor(old):
                 pairs[old] = new if is_tensor(new) else builder.tensor(new, shapes.fact(builder.model, old).dtype)
     return pairs

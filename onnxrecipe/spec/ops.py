@@ -87,6 +87,11 @@ class Op(Struct, frozen=True, eq=False, dict=True):
         return [name for name, spec in self.attributes.items() if spec.required]
 
     @cached_property
+    def needs_no_attribute(self) -> bool:
+        """A Split has to state how many outputs it has."""
+        return not (self.required_attributes or self.writes_defaults or self.base == "Split")
+
+    @cached_property
     def least_outputs(self) -> int:
         return sum(not slot.optional for slot in self.outputs)
 

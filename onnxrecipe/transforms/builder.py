@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -114,6 +115,8 @@ class Builder(Fragment):
             if ops.history(key):
                 raise NewerOpsetError(key[1], ops.history(key)[0].version, self.model.opset())
             op = ops.undescribed(key)
+        if not given and len(arguments) == len(op.inputs) and op.needs_no_attribute and all(map(is_tensor, arguments)):
+            return cast("list[ir.Value | None]", list(arguments)), []  # as most calls are, such as Sub(b, a)
         if op.is_open:
             op = replace(op, attributes={name: ops.Attribute(None) for name in given if name not in op.positions})
         if op.writes_defaults:

@@ -69,7 +69,7 @@ def remove_dead(model: Model, values: Iterable[ir.Value]) -> None:
     while stack:
         value = stack.pop()
         node = value.producer()
-        if model.is_used(value) or node in dead:
+        if node in dead or model.is_used(value):
             continue
         if node is None:
             if value.is_initializer():
