@@ -8,6 +8,7 @@ ours, so only the command line does it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -20,9 +21,9 @@ def inline_onnx_ir() -> None:
 
 
 def inline(cls: type) -> None:
-    """Put the slot itself in the place of each property that only hands it on.
+    """Put the slot itself in the place of each property that only hands it on. One whose setter does more keeps that.
 
-    That is told from the property's code, so one that does more in another version of onnx-ir stays as it is.
+    This is told from the property's code, so a getter that does more in another version of onnx-ir stays as it is.
     """
     for name, member in list(vars(cls).items()):
         if isinstance(member, property) and len(read := _names_if_like(member.fget, _reads)) == 1:
@@ -30,6 +31,8 @@ def inline(cls: type) -> None:
             is_plain = setter is None or _names_if_like(setter, _writes) == read or _names_if_like(setter, _refuses)
             if is_plain and isinstance(slot, MemberDescriptorType):
                 setattr(cls, name, slot)
+            else:
+                setattr(cls, name, member.getter(attrgetter(read[0])))
 
 
 def _names_if_like(function: object, model: Callable[..., object]) -> tuple[str, ...]:

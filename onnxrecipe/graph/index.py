@@ -68,14 +68,12 @@ class Index:
     @cached_property
     def names(self) -> set[str | None]:
         """Every name that a tensor or a node has or had."""
-        names: set[str | None] = set()
+        named: list[ir.Node | ir.Value] = []
         for graph in (*self.roots(), *self.owners):
-            names.update(value.name for value in (*graph.inputs, *graph.initializers.values()))
-            for node in graph:
-                names.add(node.name)
-                for value in node.outputs:
-                    names.add(value.name)
-        return names
+            named += *graph.inputs, *graph.initializers.values()
+        for nodes in self.by_op.values():
+            named += *nodes, *[value for node in nodes for value in node.outputs]
+        return {each.name for each in named}
 
     def fresh_name(self, wanted: str) -> str:
         name, names = wanted, self.names

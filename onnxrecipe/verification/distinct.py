@@ -52,7 +52,7 @@ class Distinct:
         if len(self._kinds) >= _MOST_KINDS:
             return Effort.NONE
         outline = self._outline(replacement)
-        if outline in self._leaning:
+        if self._leaning and outline in self._leaning:
             read = _read_by(replacement.nodes)
             inputs = dict.fromkeys(value for value in read if value.producer() not in replacement.nodes)
             around = context.guarantees(self.model, inputs, ())
@@ -86,11 +86,16 @@ class Distinct:
 
     def _described(self, nodes: Sequence[ir.Node]) -> Hashable:
         described: list[Hashable] = []
-        read: list[ir.Value] = []
+        places: dict[ir.Value, int] = {}  # where each tensor is first read
         for node in nodes:
             described += node.op_type, node.overload, self._attributes(node) if node.attributes.data else ()
-            read += filter(None, node.inputs)
-        return tuple(described), tuple(map(read.index, read)), tuple(map(self._operand, read))
+            for value in node.inputs:
+                if value in places:
+                    described.append(places[value])
+                elif value is not None:
+                    places[value] = len(places)
+                    described.append(self._operand(value))
+        return tuple(described)
 
     def _kind_of_tensor(self, value: ir.Value, fact: Fact) -> Hashable:
         is_free_integer = fact.data is None and fact.dtype is not None and fact.dtype.is_integer()

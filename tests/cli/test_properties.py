@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from operator import attrgetter
 
 from onnxrecipe.cli import properties
 
@@ -46,6 +47,7 @@ def test_only_a_property_that_does_nothing_else_gives_way():
     thing = Thing()
     thing.plain, thing.lower, thing._fixed = 1, "A", 2
     assert (thing._plain, thing.plain, thing.lower, thing.fixed) == (1, 1, "a", 2)
+    assert isinstance(Thing.lower.fget, attrgetter) and not isinstance(Thing.computed.fget, attrgetter)
 
 
 def test_it_takes_hold_of_onnx_ir_and_the_library_leaves_that_alone():

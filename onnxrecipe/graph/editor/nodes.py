@@ -64,20 +64,22 @@ def redirect(model: Model, old: ir.Value, new: ir.Value) -> None:
 
 def remove_dead(model: Model, values: Iterable[ir.Value]) -> None:
     """Remove what produces `values`, and so on upstream, as far as nothing else needs it."""
-    stack = list(values)
+    stack: list[ir.Value | None] = list(values)
     dead: dict[ir.Node, None] = {}
     while stack:
         value = stack.pop()
-        node = value.producer()
-        if node in dead or model.is_used(value):
+        if value is None or model.is_used(value):
             continue
+        node = value.producer()
         if node is None:
             if value.is_initializer():
                 _remove_weight(model, value)
-        elif node.graph is not None and (len(node.outputs) == 1 or not any(map(model.is_used, node.outputs))):
+        elif node in dead or node.graph is None:
+            continue
+        elif len(node.outputs) == 1 or not any(map(model.is_used, node.outputs)):
             for each in walk.with_inner_nodes(node) if model.owners else [node]:
                 dead[each] = None
-                stack += filter(None, each.inputs)
+                stack += each.inputs
                 leave(model, each)
                 each.resize_inputs(0)
     _take_out(model, dead)
