@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    numpy_helper,
+)
 
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dtypes import Array
@@ -32,11 +41,12 @@ class Parts(NamedTuple):
     attributes: list[AttributeProto]  # those that may hold tensors
 
 
-def parts(model: ModelProto) -> Parts:
+def parts(model: ModelProto, among: Iterable[NodeProto] | None = None) -> Parts:
+    """`among` are some nodes of the main graph, if its others are known to have no attributes."""
     scopes: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     attributes = [attribute for function in model.functions for attribute in function.attribute_proto]
     for scope in scopes:  # grows as bodies are found
-        for node in scope.node:
+        for node in among if among is not None and scope is scopes[0] else scope.node:
             for attribute in node.attribute[:]:  # a slice takes half as long as the container's own iterator
                 if attribute.type in PLAIN_ATTRIBUTES:
                     continue

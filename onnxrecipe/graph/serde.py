@@ -37,20 +37,18 @@ def _fields_but(message: Message, *left_out: str) -> dict[str, Any]:
 
 
 def _add_nodes(graph: ir.Graph, graph_proto: onnx.GraphProto) -> None:
-    tensors = {value.name: value for value in (*graph.inputs, *graph.initializers.values())}
-    infos = {info.name: info for info in graph_proto.value_info}
+    tensors: dict[str | None, Any] = {value.name: value for value in (*graph.inputs, *graph.initializers.values())}
+    tensors[""] = None  # an absent input
     known_attributes: dict[bytes, ir.Attr] = {}
+    nodes = []
     for proto in graph_proto.node:
         if proto.device_configurations:
             raise ValueError("the node is assigned to devices")
-        inputs = [tensors[name] if name else None for name in proto.input[:]]
-        outputs = []
+        inputs, outputs = tuple(map(tensors.__getitem__, proto.input[:])), []
         for name in proto.output[:]:
             outputs.append(value := ir.Value(name=name))
             if name and tensors.setdefault(name, value) is not value:
                 raise ValueError("the tensor is made twice")
-            if name and name in infos:
-                serde.deserialize_value_info_proto(infos[name], value)
         attributes, metadata = proto.attribute, proto.metadata_props
         node = ir.Node(
             proto.domain,
@@ -63,7 +61,12 @@ def _add_nodes(graph: ir.Graph, graph_proto: onnx.GraphProto) -> None:
             doc_string=proto.doc_string or None,
             metadata_props=serde.deserialize_metadata_props(metadata) if metadata else None,
         )
-        graph.append(node)
+        nodes.append(node)
+    graph.extend(nodes)
+    del tensors[""]
+    for name, info in {info.name: info for info in graph_proto.value_info}.items():
+        if name in tensors and tensors[name].producer():
+            serde.deserialize_value_info_proto(info, tensors[name])
     graph.outputs.extend(serde.deserialize_value_info_proto(info, tensors[info.name]) for info in graph_proto.output)
 
 
@@ -77,9 +80,9 @@ def _attribute(proto: onnx.AttributeProto, known: dict[bytes, ir.Attr]) -> ir.At
     return known[data]
 
 
-def to_proto(model: ir.Model) -> onnx.ModelProto:
+def to_proto(model: ir.Model) -> tuple[onnx.ModelProto, protos.Parts]:
     if _READ_HERE not in model.meta:
-        return serde.serialize_model(model)
+        return (proto := serde.serialize_model(model)), protos.parts(proto)
     graph, shell = model.graph, copy.copy(model)
     without_nodes = ir.GraphView(
         graph.inputs,
@@ -94,19 +97,21 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     shell.graph = cast("ir.Graph", without_nodes)
     proto = serde.serialize_model(shell)
     add_node, add_info = proto.graph.node.add, proto.graph.value_info.add
+    detailed = []
     for node in graph:
         outputs = []
         for value in node.outputs:
-            outputs.append(value.name or "")
+            outputs.append(name := value.name or "")
             is_annotated = value.type or value.shape is not None or value.doc_string or value.metadata_props
-            if is_annotated and value.name and not value.is_graph_output():
+            if is_annotated and name and not value.is_graph_output():
                 serde.serialize_value_into(add_info(), value)
         if "" in outputs or _has_details(node):
-            serde.serialize_node_into(add_node(), node, model_ir_version=model.ir_version)
+            detailed.append(node_proto := add_node())
+            serde.serialize_node_into(node_proto, node, model_ir_version=model.ir_version)
         else:
             inputs = ["" if value is None else value.name for value in node.inputs]
             add_node(op_type=node.op_type, name=node.name or None, input=inputs, output=outputs)
-    return proto
+    return proto, protos.parts(proto, detailed)
 
 
 def _has_details(node: ir.Node) -> bool:

@@ -72,8 +72,8 @@ def skeleton(model: Model) -> bytes:
     editor.tidy(model)
     cache = _Skeleton.of(model)
     if cache.data is None:
-        proto = serde.to_proto(model.ir)
-        stash.restore(proto)
+        proto, parts = serde.to_proto(model.ir)
+        stash.restore(parts)
         model.references.restore(proto, model.graph)
         model.header.restore(proto)
         cache.data = proto.SerializeToString()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 import onnx_ir as ir
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, SparseTensorProto, TensorProto
 
 from onnxrecipe.files import protos
 from onnxrecipe.spec.kinds import is_external
@@ -41,8 +41,8 @@ def hide(parts: protos.Parts) -> set[str]:
     return {info.name for scope in scopes for info in scope.value_info}
 
 
-def restore(model: ModelProto) -> None:
-    scopes, attributes = protos.parts(model)
+def restore(parts: protos.Parts) -> None:
+    scopes, attributes = parts
     for info in _value_infos(scopes):
         for index, entry in enumerate(info.metadata_props):
             if entry.key == TYPE_KEY:

@@ -215,7 +215,7 @@ def cut_out(
         for function in model.ir.functions.values() if calls else ():
             proto.functions.append(ir.serde.serialize_function(function))
             lower.scope(function.graph, proto.functions[-1])
-        stash.restore(proto)
+        stash.restore(protos.parts(proto))
         _widen_ends(proto.graph)
         return proto
 

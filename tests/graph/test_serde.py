@@ -11,7 +11,9 @@ from onnxrecipe.graph import serde, stash
 
 def assert_as_onnx_ir(proto):
     ours, theirs = serde.from_flat_proto(proto), ir.serde.deserialize_model(proto)
-    assert serde.to_proto(ours) == ir.serde.serialize_model(ours) == ir.serde.serialize_model(theirs)
+    written, parts = serde.to_proto(ours)
+    assert written == ir.serde.serialize_model(ours) == ir.serde.serialize_model(theirs)
+    assert parts == protos.parts(written)
 
 
 def detailed():
@@ -45,7 +47,7 @@ def test_attributes_that_differ_in_any_way_stay_apart():
         a = LeakyRelu<alpha=0.0>(x)  b = LeakyRelu<alpha=-0.0>(a)  c = LeakyRelu<alpha=0.0>(b)
         d = HardSigmoid<beta=0.0>(c)  y = LeakyRelu<alpha=0.0>(d) }""")
     model.graph.node[2].attribute[0].doc_string = "about it"
-    written = serde.to_proto(serde.from_flat_proto(model))
+    written, _ = serde.to_proto(serde.from_flat_proto(model))
     assert [node.attribute[0].SerializeToString() for node in written.graph.node] == [
         node.attribute[0].SerializeToString() for node in model.graph.node
     ]
