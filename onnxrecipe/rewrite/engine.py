@@ -127,7 +127,8 @@ class _Rewriter:
             return found.miss(rule.query, proposal.place or rule.place, proposal.message)
         if isinstance(proposal, Miss):
             return proposal
-        self.attempts.changed_interface |= bool(proposal.builder.new_inputs)
+        if proposal.builder.new_inputs:
+            self.attempts.changed_interface = True
         self._note(proposal.replacement)
         replacing.make(self.model, proposal)
         return None
@@ -145,5 +146,6 @@ class _Rewriter:
             read = (value for node in (*replacement.nodes, *fragment.nodes) for value in node.inputs if value)
             self.touched += replacement.takeover.values()
             self.touched += (value for value in read if self.model.use_count(value) < _WIDELY_SHARED)
-        self.built.update(fragment.nodes if self.rule.deduplicate else ())
+        if self.rule.deduplicate:
+            self.built.update(fragment.nodes)
         self.search.matcher.excluded.update(fragment.nodes)

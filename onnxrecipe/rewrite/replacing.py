@@ -124,11 +124,13 @@ def make(model: Model, proposal: Proposal) -> None:
         editor.annotate(model, value, fact)
     namesake = _namesake(match, rule.keep_name, replacement) if rule.keep_name else None
     anchor = _producer(match, rule.keep_place) if rule.keep_place else None
-    interface.add_new_inputs(builder, replacement.takeover.values())
+    if builder.new_inputs:
+        interface.add_new_inputs(builder, replacement.takeover.values())
     editor.replace(model, replacement, anchor)
     annotating.declared_outputs(model, builder.nodes)
     _pass_on_names(model, match, replacement, namesake)
-    interface.add_new_outputs(builder)
+    if builder.new_outputs:
+        interface.add_new_outputs(builder)
 
 
 class _Namesake(NamedTuple):

@@ -76,7 +76,7 @@ class Search:
                 raise
 
     def _guarded(self, match: Match) -> Found | Miss:
-        env = Env(self.model, dict(match.bindings), Budget(parent=self.budget), consulted=list(match.consulted))
+        env = Env(self.model, match.bindings.copy(), Budget(parent=self.budget), consulted=match.consulted.copy())
         for index, guard in enumerate(self.query.where):
             self.budget.spend(STEPS_PER_GUARD)
             if objection := guards.objection(guard, env, self.explain):
