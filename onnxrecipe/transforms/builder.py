@@ -75,7 +75,7 @@ class Builder(Fragment):
         return inner
 
     def keep_only(self, needed: Collection[ir.Value]) -> None:
-        super().keep_only([*needed, *self.new_outputs.values()] if needed else ())
+        super().keep_only([*needed, *self.new_outputs.values()] if self.new_outputs and needed else needed)
 
     def constant(self, array: Array, hint: str = "constant") -> ir.Value:
         return self.stored(self.model.store.tensor(array), hint)

@@ -26,7 +26,6 @@ _PLAIN = (int, float, str)
 
 
 class Effort(Enum):
-    NONE = auto()
     SHORT = auto()
     FULL = auto()
 
@@ -47,10 +46,11 @@ class Distinct:
         """It held only on the values that the graph gives it. So for its like, what lies before them counts too."""
         self._leaning.add(self._outline(replacement))
 
-    def effort(self, replacement: Replacement) -> Effort:
+    def effort(self, replacement: Replacement) -> Effort | None:
+        """None if it need not be run."""
         self._seen += 1
         if len(self._kinds) >= _MOST_KINDS:
-            return Effort.NONE
+            return None
         outline = self._outline(replacement)
         if self._leaning and outline in self._leaning:
             read = _read_by(replacement.nodes)
@@ -59,7 +59,7 @@ class Distinct:
             outline = outline, self._described(list(walk.upstream(inputs, lambda each: each.producer() not in around)))
         if self._seen > _WITH_SHAPES:
             if outline in self._variants:
-                return Effort.NONE
+                return None
             self._variants.add(outline)
             self._kinds.add(outline)
             return Effort.SHORT
@@ -69,14 +69,14 @@ class Distinct:
         weights = (value for value in read if self._operands.get(value) and shapes.fact(self.model, value).data is None)
         variant = (kind, *(fact.shape for fact in facts), *weights)
         if variant in self._variants:
-            return Effort.NONE
+            return None
         self._variants.update([outline, variant])
         if kind not in self._kinds:
             self._kinds.add(kind)
             return Effort.FULL if len(self._kinds) <= _MOST_SEARCHED else Effort.SHORT
         elements = sum(int(np.prod([dim for dim in fact.shape or () if isinstance(dim, int)])) for fact in facts)
         if self._variants_run >= _MOST_VARIANTS or self._elements + elements > _VARIANT_ELEMENTS:
-            return Effort.NONE
+            return None
         self._variants_run, self._elements = self._variants_run + 1, self._elements + elements
         return Effort.SHORT
 

@@ -41,16 +41,16 @@ class Sampler:
     def consider(self, replacement: Replacement, real: Sequence[Case], tracer: Tracer | None) -> None:
         """`tracer` follows the `real` cases through the model."""
         self._seen += 1
-        effort = self._distinct.effort(replacement) if self.runtime.available else Effort.NONE
+        effort = self._distinct.effort(replacement) if self.runtime.available else None
         is_reached = tracer and replacement.fragment.graph is self.model.graph and self.on_real < _MOST_REAL
-        if effort is Effort.NONE and not (is_reached and self.runtime.available):
+        if effort is None and not (is_reached and self.runtime.available):
             return
         try:
             self._require_runnable_ops(replacement)
             trial = self._trial(replacement)
             is_compared = bool(tracer and is_reached) and self._compare_real(trial, real, tracer)
             try:
-                if effort is not Effort.NONE:
+                if effort is not None:
                     trial, is_compared = self._search(trial, effort), True
             except UndecidedError:
                 if not is_compared:

@@ -39,6 +39,7 @@ from onnxrecipe.verification.tracing import Tracer
 Mode = Literal["rules", "full", "off"]
 Comparison = Callable[[Pair], Finding]
 
+_TESTED_BY_RUNNING = (Basis.CLAIM, Basis.DEFINITION)
 _MOST_WEIGHT_BYTES = 2 << 30  # for running a whole model under `rules`
 _TOO_LARGE = "this needs a run of the whole model, which is large; use --verify full"
 _NO_MATCH_SHOWS_IT = (
@@ -150,9 +151,9 @@ class Verifier:
             why = "it adds an input" if isinstance(effect, ChangedInterface) else "it says `changes_results: true`"
             self._add(Check(subject, False, f"{why}, so only the final model is run", "ran"))
             return
-        if replacement.basis is not Basis.IDENTITY and step.before is None and audit.reads_shapes(self.model):
+        if audit.reads_shapes(self.model) and step.before is None and replacement.basis is not Basis.IDENTITY:
             self._audit(replacement)
-        if replacement.basis in (Basis.CLAIM, Basis.DEFINITION):
+        if replacement.basis in _TESTED_BY_RUNNING:
             samplers = self._samplers[step.key]
             if subject not in samplers:
                 samplers[subject] = Sampler(self.model, self.runtime, subject, self.options.mode == "full")

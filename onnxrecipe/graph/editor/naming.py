@@ -11,6 +11,8 @@ from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.journal import Event
 from onnxrecipe.graph.model import Model
 
+_RENAMED = Event.RENAMED
+
 
 def assign_names(model: Model, fragment: Fragment, stem: str) -> None:
     """Give every new node and tensor that has none a name that is unique, and the same on each run."""
@@ -43,7 +45,7 @@ def set_name(model: Model, item: ir.Value | ir.Node, name: str | None) -> None:
     if item.name != name:
         item.name = name
         model.index.untidy = True
-        model.journal.record(Event.RENAMED, item)
+        model.journal.record(_RENAMED, item)
 
 
 def inherit(model: Model, heir: ir.Node, old: ir.Node, *, documentation: bool = False) -> None:
@@ -57,4 +59,4 @@ def inherit(model: Model, heir: ir.Node, old: ir.Node, *, documentation: bool = 
 
 def set_label(model: Model, node: ir.Node, label: str) -> None:
     node.meta[walk.LABEL] = label
-    model.journal.record(Event.RENAMED, node)
+    model.journal.record(_RENAMED, node)

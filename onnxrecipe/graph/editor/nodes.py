@@ -14,6 +14,8 @@ from onnxrecipe.graph.journal import Event
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
 
+_ADDED, _CHANGED, _REMOVED = Event.ADDED, Event.CHANGED, Event.REMOVED  # Python 3.11 is slow to look up a member
+
 
 def replace(model: Model, replacement: Replacement, beside: ir.Node | None = None) -> None:
     """Let each new tensor take over from its old one, and remove what that orphans.
@@ -53,7 +55,7 @@ def set_input(model: Model, node: ir.Node, index: int, value: ir.Value) -> None:
 def set_attribute(model: Model, node: ir.Node, attribute: ir.Attr) -> None:
     model.journal.announce()
     node.attributes[attribute.name] = attribute
-    model.journal.record(Event.CHANGED, node)
+    model.journal.record(_CHANGED, node)
 
 
 def redirect(model: Model, old: ir.Value, new: ir.Value) -> None:
@@ -93,7 +95,7 @@ def _take_out(model: Model, nodes: Iterable[ir.Node]) -> None:
     for graph, own in by_graph.items():
         graph.remove(own)
         if graph is not model.graph:  # a removed node no longer tells which body or function it was in
-            model.journal.record(Event.CHANGED, graph)
+            model.journal.record(_CHANGED, graph)
 
 
 def remove_all_dead(model: Model) -> None:
@@ -130,7 +132,7 @@ def _insert(model: Model, fragment: Fragment, beside: ir.Node | None) -> None:
     graph, nodes = fragment.graph, fragment.nodes
     for value in fragment.constants:
         model.graph.register_initializer(value)
-        model.journal.record(Event.CHANGED, value)
+        model.journal.record(_CHANGED, value)
     if not nodes:
         return
     if beside is None:
@@ -165,7 +167,7 @@ def enter(model: Model, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
     if model.owners:
         nodes = [each for node in nodes for each in walk.with_inner_nodes(node)]
     for node in nodes:
-        model.journal.record(Event.ADDED, node)
+        model.journal.record(_ADDED, node)
     return nodes
 
 
@@ -178,7 +180,7 @@ def _pass_on_name_and_annotation(model: Model, old: ir.Value, new: ir.Value) -> 
     if old.type is None:
         if old.metadata_props:
             new.metadata_props.update(old.metadata_props)
-            model.journal.record(Event.CHANGED, new)
+            model.journal.record(_CHANGED, new)
         return
     maker = new.producer()
     is_opaque = maker is not None and new.type is not None and not model.has_schema(maker)
@@ -186,7 +188,7 @@ def _pass_on_name_and_annotation(model: Model, old: ir.Value, new: ir.Value) -> 
     if not keeps_its_own and not new.is_initializer():
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
         new.meta.update(old.meta)
-        model.journal.record(Event.CHANGED, new)
+        model.journal.record(_CHANGED, new)
     if old.is_graph_output():
         new.metadata_props.update(old.metadata_props)
 
@@ -207,13 +209,13 @@ def _link(model: Model, node: ir.Node, index: int, value: ir.Value) -> None:
         uses[value] = uses.get(value, 0) + 1
     node.replace_input_with(index, value)
     model.index.untidy = True
-    model.journal.record(Event.CHANGED, node)
+    model.journal.record(_CHANGED, node)
 
 
 def leave(model: Model, node: ir.Node) -> None:
     """The reverse of `enter`, for one node."""
     model.index.remove(node)
-    model.journal.record(Event.REMOVED, node)
+    model.journal.record(_REMOVED, node)
 
 
 def _remove_weight(model: Model, value: ir.Value) -> None:
@@ -221,4 +223,4 @@ def _remove_weight(model: Model, value: ir.Value) -> None:
     del graph.initializers[str(value.name)]
     if value.is_graph_input():
         graph.inputs.remove(value)
-    model.journal.record(Event.REMOVED, value)
+    model.journal.record(_REMOVED, value)
