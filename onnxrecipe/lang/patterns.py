@@ -61,6 +61,10 @@ class Through(Struct, frozen=True, eq=False):
     place: Place
 
     @property
+    def op_names(self) -> str:
+        return " or ".join(map(full_name, self.ops))
+
+    @property
     def reads(self) -> list[Symbol]:
         return [self.source]
 

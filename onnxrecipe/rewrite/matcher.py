@@ -99,53 +99,67 @@ class _Search:
         self._matcher, self._first, self._tries = matcher, first, 0
         self.consulted: list[ir.Node] = []
 
-    def extend(self, plan: Plan, index: int, earlier: Binding) -> Iterable[Binding | Miss]:
-        """Each way to fit the steps from `index` on."""
-        if index < len(plan.steps):
-            return self._from_step(plan, index, earlier)
-        return [self._test(plan, earlier) if earlier.tests or plan.asserts else earlier]
+    def extend(self, plan: Plan, index: int, earlier: Binding | Miss) -> Iterable[Binding | Miss]:
+        """Each way to fit the steps from `index` on. A step that leaves no choice is taken at once."""
+        while isinstance(earlier, Binding):
+            if index == len(plan.steps):
+                return [self._test(plan, earlier) if earlier.tests or plan.asserts else earlier]
+            step = plan.steps[index]
+            if not isinstance(step, NodePattern):
+                return self._spanning(plan, index, step, earlier)
+            choices = _choices(step, earlier) if earlier.values or earlier.nodes else [self._first]
+            if isinstance(choices, str):
+                return [Miss(self._first, index, step.place, choices)]
+            node = choices[0]
+            if len(choices) > 1 or (node.domain, node.op_type) in ops.COMMUTATIVE:
+                return self._among(plan, index, step, earlier, choices)
+            earlier = self._unsuited(step, index, node) or self._node(step, index, earlier, node, node.inputs)
+            index += 1
+        return [earlier]
 
-    def _from_step(self, plan: Plan, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
-        step = plan.steps[index]
-        if isinstance(step, NodePattern):
-            fits = self._node(step, index, earlier)
-        elif isinstance(step, Through):
-            fits = self._through(step, index, earlier)
-        else:
-            fits = self._each(step, index, earlier)
-        for fit in fits:
-            if isinstance(fit, Miss):
-                yield fit
-            else:
-                yield from self.extend(plan, index + 1, fit)
-
-    def _node(self, step: NodePattern, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
-        choices = _choices(step, earlier) if earlier.values or earlier.nodes else [self._first]
-        if isinstance(choices, str):
-            yield Miss(self._first, index, step.place, choices)
-            return
+    def _among(
+        self, plan: Plan, index: int, step: NodePattern, earlier: Binding, choices: Sequence[ir.Node]
+    ) -> Iterator[Binding | Miss]:
         for node in choices:
-            key = node.domain, node.op_type
-            if step.ops and key not in step.ops:
-                reason = f"{walk.title(node)} is {ops.full_name(key)}, and the pattern has {step.op_names} there"
-            else:
-                reason = self._out_of_bounds(node)
-            if reason:
-                yield Miss(self._first, index, step.place, reason)
+            if miss := self._unsuited(step, index, node):
+                yield miss
                 continue
-            for inputs in _orders(step, node) if key in ops.COMMUTATIVE else [node.inputs]:
-                self._count_tries(1)
-                try:
-                    yield earlier.plus(step, node, inputs)
-                except UnfitError as unfit:
-                    yield Miss(self._first, index + 0.5, step.place, str(unfit))
+            yield from self.extend(plan, index + 1, self._node(step, index, earlier, node, node.inputs))
+            for inputs in _other_orders(step, node) if ops.key_of(node) in ops.COMMUTATIVE else ():
+                yield from self.extend(plan, index + 1, self._node(step, index, earlier, node, inputs))
+
+    def _spanning(self, plan: Plan, index: int, step: Through | Each, earlier: Binding) -> Iterator[Binding | Miss]:
+        fits = self._through(step, index, earlier) if isinstance(step, Through) else self._each(step, index, earlier)
+        for fit in fits:
+            yield from self.extend(plan, index + 1, fit)
+
+    def _unsuited(self, step: NodePattern | Through, index: int, node: ir.Node) -> Miss | None:
+        key = node.domain, node.op_type
+        if step.ops and key not in step.ops:
+            reason = f"{walk.title(node)} is {ops.full_name(key)}, and the pattern has {step.op_names} there"
+        elif node is not self._first and node.graph is not self._first.graph and self._first.graph is not None:
+            reason = f"{walk.title(node)} lies outside the body that holds {walk.title(self._first)}"
+        elif node in self._matcher.excluded:
+            reason = f"{walk.title(node)} was made by this rule; add `repeat: true` to match it too"
+        else:
+            return None
+        return Miss(self._first, index, step.place, reason)
+
+    def _node(
+        self, step: NodePattern, index: int, earlier: Binding, node: ir.Node, inputs: Sequence[ir.Value | None]
+    ) -> Binding | Miss:
+        self._count_tries(1)
+        try:
+            return earlier.plus(step, node, inputs)
+        except UnfitError as unfit:
+            return Miss(self._first, index + 0.5, step.place, str(unfit))
 
     def _through(self, step: Through, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
         """The longest chain first."""
 
         def may_pass(node: ir.Node) -> bool:
             self._count_tries(1)
-            return ops.key_of(node) in step.ops and not self._out_of_bounds(node)
+            return ops.key_of(node) in step.ops and not self._unsuited(step, index, node)
 
         goes_up, fitted = step.result in earlier.values, False
         start = earlier.values.get(step.result if goes_up else step.source)
@@ -156,7 +170,7 @@ class _Search:
                 yield fit
         if not fitted:
             result, source = show(earlier.values[step.result]), show(earlier.values[step.source])
-            way = f" behind {' or '.join(map(ops.full_name, step.ops))}" if step.ops else ""
+            way = f" behind {step.op_names}" if step.ops else ""
             yield Miss(self._first, index, step.place, f"{result} is not {source}{way}")
 
     def _each(self, step: Each, index: int, earlier: Binding) -> Iterator[Binding | Miss]:
@@ -208,13 +222,6 @@ class _Search:
                 hint="Name more of its ops, or split the rule.",
             )
 
-    def _out_of_bounds(self, node: ir.Node) -> str:
-        if node is not self._first and node.graph is not self._first.graph and self._first.graph is not None:
-            return f"{walk.title(node)} lies outside the body that holds {walk.title(self._first)}"
-        if node in self._matcher.excluded:
-            return f"{walk.title(node)} was made by this rule; add `repeat: true` to match it too"
-        return ""
-
     def _test(self, plan: Plan, binding: Binding) -> Binding | Miss:
         """The constants of the pattern, and then the `assert`s of its definitions."""
         matcher, total = self._matcher, len(binding.tests) + len(plan.asserts)
@@ -263,10 +270,9 @@ def _choices(step: NodePattern, binding: Binding) -> Sequence[ir.Node] | str:
     return fitting or f"no {step.op_names} reads {show(values[0]) if values else 'a tensor of the match'}"
 
 
-def _orders(step: NodePattern, node: ir.Node) -> Iterator[Sequence[ir.Value | None]]:
-    """The inputs of a commutative op, in every order that the pattern can tell apart."""
+def _other_orders(step: NodePattern, node: ir.Node) -> Iterator[Sequence[ir.Value | None]]:
+    """The inputs of a commutative op, in every other order that the pattern can tell apart."""
     inputs, fixed = node.inputs, len(step.inputs) - (step.star is not None)
-    yield inputs
     if "broadcast" in node.attributes.data or (step.star is None and fixed != len(inputs)):
         return
     for chosen in itertools.permutations(range(len(inputs)), fixed):
