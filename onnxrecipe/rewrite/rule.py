@@ -68,19 +68,20 @@ class Search:
         self.matcher = Matcher(model, query.pattern, self.budget, explain)
 
     def at(self, node: ir.Node) -> Iterator[Found | Miss]:
-        for attempt in self.matcher.attempts(node):
-            try:
-                yield attempt if isinstance(attempt, Miss) else self._guarded(attempt)
-            except Error as error:
-                error.details.append(f"at node {walk.title(node)}")
-                raise
+        return map(self._guarded, self.matcher.attempts(node))
 
-    def _guarded(self, match: Match) -> Found | Miss:
+    def _guarded(self, match: Match | Miss) -> Found | Miss:
+        if isinstance(match, Miss):
+            return match
         env = Env(self.model, match.bindings.copy(), Budget(parent=self.budget), consulted=match.consulted.copy())
-        for index, guard in enumerate(self.query.where):
-            self.budget.spend(STEPS_PER_GUARD)
-            if objection := guards.objection(guard, env, self.explain):
-                return Miss(match.nodes[0], len(match.plan.steps) + 0.5 + index, *objection)
+        try:
+            for index, guard in enumerate(self.query.where):
+                self.budget.spend(STEPS_PER_GUARD)
+                if objection := guards.objection(guard, env, self.explain):
+                    return Miss(match.nodes[0], len(match.plan.steps) + 0.5 + index, *objection)
+        except Error as error:
+            error.details.append(f"at node {walk.title(match.nodes[0])}")
+            raise
         return Found(match, env)
 
     def all(self) -> list[Found | Miss]:
