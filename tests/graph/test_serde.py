@@ -88,3 +88,9 @@ def test_a_node_keeps_its_device():
     model.configuration.add(name="pair", num_devices=2)
     placed = model.graph.node[0].device_configurations.add(configuration_id="pair", pipeline_stage=1)
     assert list(apply("- rename: {y: z}", model).graph.node[0].device_configurations) == [placed]
+
+
+def test_an_output_without_a_name_is_left_to_onnx_ir():
+    model = graph("g (float[4] x) => (float[4] y) { y = Clip(x, , ) }")
+    model.graph.output.add(name="")
+    assert serde.from_flat_proto(model) is None
