@@ -219,9 +219,9 @@ def require_loads(pair: Pair) -> Finding:
     try:
         pair.after.run([])
     except RunError as error:
-        with suppress(RunError):
-            pair.before.run([])
-            if not error.unsupported:
+        if not error.unsupported and not error.timed_out:
+            with suppress(RunError):
+                pair.before.run([])
                 raise ChangedError(f"the changed model does not load: {error}", broken=True) from None
         raise UndecidedError(f"onnxruntime cannot load it: {error}") from None
     return Finding("ran", "loads")

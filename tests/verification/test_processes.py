@@ -41,6 +41,21 @@ def test_an_endless_loop_costs_the_time_limit_once(monkeypatch):
     assert sum(waits) < 5
 
 
+def test_a_load_that_is_late_does_not_count_against_the_changed_model(monkeypatch):
+    loads = []
+
+    def late_but_for_the_second_load(self, job, feeds, peaks=()):
+        if not feeds:
+            loads.append(job)
+        if feeds or len(loads) == 1:
+            raise runtime.RunError("it took over 30 s", timed_out=True)
+        return []
+
+    monkeypatch.setattr(runtime.Runtime, "run", late_but_for_the_second_load)
+    check, *_ = result_of("- opset: 18", ENDLESS, verify="rules").checks
+    assert loads and check.evidence == "none"
+
+
 def is_running(process):
     status = Path(f"/proc/{process}/stat")
     return status.exists() and status.read_text().split()[2] != "Z"
