@@ -33,7 +33,7 @@ class Fragment:
     def add_node(
         self, key: OpKey, inputs: Sequence[ir.Value | None], attributes: Sequence[ir.Attr] = (), outputs: int = 1
     ) -> Sequence[ir.Value]:
-        values = [ir.Value()] if outputs == 1 else [ir.Value() for _ in range(outputs)]
+        values = [ir.Value()] if outputs == 1 else [ir.Value() for _ in range(outputs)]  # quicker than `num_outputs`
         node = ir.Node(key[0], key[1], inputs, attributes, overload=self.overloads.get(key, ""), outputs=values)
         self.nodes.append(node)
         return node.outputs

@@ -238,5 +238,5 @@ def _form(step: NodePattern, op: Op | None) -> _Form:
     has_variadic_outputs = op is not None and any(slot.variadic for slot in op.outputs)
     names = [each.symbol for each in (*step.outputs, *inputs) if each.symbol and each == Operand(each.symbol)]
     is_bare = len(step.outputs) == 1 and len(names) == 1 + len(inputs)
-    rows = _Row(inputs, ends_variadic), _Row(step.outputs, has_variadic_outputs)
-    return _Form(rows[0], keywords, rows[1], names if is_bare else ())
+    input_row, output_row = _Row(inputs, ends_variadic), _Row(step.outputs, has_variadic_outputs)
+    return _Form(input_row, keywords, output_row, names if is_bare else ())

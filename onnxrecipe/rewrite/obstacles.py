@@ -67,18 +67,18 @@ def no_change(fragment: Fragment, takeover: Takeover) -> str | None:
 def fits_in_place(rule: Rule, match: Match, fragment: Builder, takeover: Takeover) -> bool:
     """Whether the new nodes can simply stand where the last matched one does. Then there is no cycle."""
     fits = rule.query.pattern.roots == 1
-    read: list[ir.Value | None] = []
+    read: list[ir.Value] = []
     near: set[ir.Value | None] = set()
     for old, new in takeover.items():
         fits = fits and old.producer() is match.nodes[0]
         read.append(new)
     for node in fragment.nodes:
-        read += walk.reads(node) if node.attributes.data else node.inputs
+        read += walk.reads(node)
         near.update(node.outputs)
     for node in match.nodes:
         near.update(node.inputs, node.outputs)
     for value in read:
-        if value not in near and value is not None and value.graph is not None:  # as `tensor(name)` gives them
+        if value not in near and value.graph is not None:  # as `tensor(name)` gives them
             _require_in_scope(value, fragment)
             fits = fits and (value.producer() is None or _feeds_a_producer(value, match))
     return fits

@@ -11,7 +11,7 @@ from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.journal import Event
 from onnxrecipe.graph.model import Model
 
-_RENAMED = Event.RENAMED
+_RENAMED = Event.RENAMED  # Python 3.11 is slow to look up a member
 
 
 def assign_names(model: Model, fragment: Fragment, stem: str) -> None:
