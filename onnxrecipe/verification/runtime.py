@@ -37,6 +37,7 @@ _UNSUPPORTED = re.compile(
     "released onnx opset|Unsupported model IR|No opset import"
 )
 _SHORTER = 10  # times less patience: with the reference, which is slow on large tensors, and after a first timeout
+_START_SECONDS = 300  # for a worker to import onnxruntime, which is no part of a model's time
 _WATCH_SECONDS = 0.1  # between two looks at the clock
 _keys = itertools.count()
 
@@ -159,9 +160,14 @@ class Runtime:
         process = self._worker
         if process is None or process.stdin is None or process.stdout is None:
             raise RunError(MISSING, loading=True, unsupported=True)
+        is_starting = self._watchdog is None
         watchdog = self._watchdog = self._watchdog or _Watchdog(process)
-        watchdog.deadline = time.monotonic() + seconds
         try:
+            if is_starting:
+                watchdog.deadline = time.monotonic() + _START_SECONDS
+                pickle.load(process.stdout)
+                is_starting = False
+            watchdog.deadline = time.monotonic() + seconds
             pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             reply: str | list[list[Datum] | str] = pickle.load(process.stdout)
@@ -170,7 +176,8 @@ class Runtime:
             self._stop()
             if watchdog.has_killed:
                 self._timeouts = 1
-                raise RunError(f"it took over {seconds:g} s", timed_out=True) from None
+                late = f"it did not start in {_START_SECONDS:g} s" if is_starting else f"it took over {seconds:g} s"
+                raise RunError(late, timed_out=True) from None
             raise RunError(f"onnxruntime crashed (status {status})") from None
         finally:
             watchdog.deadline = math.inf

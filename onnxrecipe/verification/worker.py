@@ -1,9 +1,9 @@
 """Runs models in a process of its own, so that a crash or an endless loop there is only a message.
 
-It is started as a script and imports nothing of the package, which keeps its start short. A request is a key, the
-model (its bytes, its path, or None if this key was sent before), where the weights lie that it takes as inputs, the
-engine, the feeds, and the positions of the outputs of which only the peak is wanted. The reply is a text if the model
-does not load; or else, for each feed, its outputs or a text.
+It is started as a script and imports nothing of the package, which keeps its start short. Its first message says that
+it is ready. A request is a key, the model (its bytes, its path, or None if this key was sent before), where the weights
+lie that it takes as inputs, the engine, the feeds, and the positions of the outputs of which only the peak is wanted.
+The reply is a text if the model does not load; or else, for each feed, its outputs or a text.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ def main() -> None:
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     loaded: dict[int, Run] = {}
+    _send(replies, "ready")
     while True:
         _serve(loaded, replies, *requests.get())
 
@@ -92,6 +93,10 @@ def _serve(
             for old in list(loaded)[:-KEPT]:  # before the run, which can then use their memory
                 del loaded[old]
         reply = [_outputs(run, {**feed, **arrays}, peaks) for feed in feeds]
+    _send(replies, reply)
+
+
+def _send(replies: BinaryIO, reply: object) -> None:
     pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
     replies.flush()
 

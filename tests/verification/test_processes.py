@@ -15,8 +15,9 @@ from support import graph, refusal, result_of, rule, save, saved_recipe
 
 import onnxrecipe
 from onnxrecipe import limits
-from onnxrecipe.verification import runnable, runtime
+from onnxrecipe.verification import runnable, runtime, worker
 
+NEG = graph("g (float[2] x) => (float[2] y) { y = Neg(x) }")
 ENDLESS = graph("""g (float[N] x) => (float[N] y) <bool yes = {1}> {
     n = Neg(x)
     y = Loop( , yes, n) <body = b (int64 i, bool go, float[N] v) => (bool on, float[N] w) {
@@ -39,6 +40,23 @@ def test_an_endless_loop_costs_the_time_limit_once(monkeypatch):
     assert (check.evidence, "took over 4 s" in check.text) == ("none", True)
     assert waits.count(4) == 1
     assert sum(waits) < 5
+
+
+def test_a_slow_start_of_the_worker_is_not_charged_to_the_model(monkeypatch, tmp_path):
+    slow = tmp_path / "slow.py"
+    slow.write_text(f"import runpy, time; time.sleep(3); runpy.run_path({worker.__file__!r}, run_name='__main__')")
+    monkeypatch.setattr(runtime, "_WORKER", slow)
+    monkeypatch.setattr(limits, "RUNTIME_SECONDS", 2)
+    assert result_of("- opset: 18", NEG, verify="rules").checks[0].verified
+
+
+def test_a_worker_that_never_starts_is_given_up(monkeypatch, tmp_path):
+    stuck = tmp_path / "stuck.py"
+    stuck.write_text("import threading; threading.Event().wait()")
+    monkeypatch.setattr(runtime, "_WORKER", stuck)
+    monkeypatch.setattr(runtime, "_START_SECONDS", 0.1)
+    check, *_ = result_of("- opset: 18", NEG, verify="rules").checks
+    assert (check.evidence, "did not start" in check.text) == ("none", True)
 
 
 def test_a_load_that_is_late_does_not_count_against_the_changed_model(monkeypatch):
@@ -75,10 +93,10 @@ def test_the_worker_ends_with_its_parent(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     command = [sys.executable, "-m", "onnxrecipe", "apply", saved_recipe("- opset: 18"), save("m.onnx", ENDLESS)]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as parent:
-        [worker] = wait_for(lambda: Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split())
-        wait_for(lambda: int(Path(f"/proc/{worker}/stat").read_text().split()[13]) > 100)  # it has looped for a while
+        [child] = wait_for(lambda: Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split())
+        wait_for(lambda: int(Path(f"/proc/{child}/stat").read_text().split()[13]) > 100)  # it has looped for a while
         parent.send_signal(getattr(signal, name))
-    wait_for(lambda: not is_running(worker))
+    wait_for(lambda: not is_running(child))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "r.yaml"]
 
 
