@@ -2,14 +2,17 @@ import gc
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import pytest
 
 from onnxrecipe.cli import main
+from onnxrecipe.runner import api
 from onnxrecipe.verification.runtime import Runtime
 
 os.environ["ONNXRECIPE_DEBUG"] = "1"  # a crash is to fail a test, not to pass as a message
+gc.set_threshold(50_000)  # by default, the collector scans the many imported modules over and over
 
 
 class Outcome(NamedTuple):
@@ -22,6 +25,13 @@ class Outcome(NamedTuple):
 def runtime():
     with Runtime() as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def worker_of_the_module(request, monkeypatch, runtime):
+    """Starting onnxruntime takes longer than most tests, so `apply` borrows it, as each model of one command does."""
+    if not request.node.get_closest_marker("own_worker"):
+        monkeypatch.setattr(api, "Runtime", lambda: nullcontext(runtime))
 
 
 @pytest.fixture

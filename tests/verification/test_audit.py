@@ -11,6 +11,8 @@ from onnxrecipe.analysis import shape_rules
 from onnxrecipe.verification import audit, runtime
 from onnxrecipe.verification.verifier import Verifier
 
+pytestmark = pytest.mark.own_worker
+
 FLATTENED = graph("g (float[2,3] x) => (int64[2] y) { f = Flatten<axis=0>(x) [size] y = Shape(f) }")
 ENDLESS = graph("""g (float[2] x) => (int64[1] y) <bool yes = {1}> {
     n = Loop( , yes, x) <body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w) {

@@ -17,6 +17,8 @@ import onnxrecipe
 from onnxrecipe import limits
 from onnxrecipe.verification import runnable, runtime, worker
 
+pytestmark = pytest.mark.own_worker
+
 NEG = graph("g (float[2] x) => (float[2] y) { y = Neg(x) }")
 ENDLESS = graph("""g (float[N] x) => (float[N] y) <bool yes = {1}> {
     n = Neg(x)

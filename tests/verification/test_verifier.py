@@ -93,14 +93,17 @@ def test_a_fault_of_the_input_does_not_block_and_does_not_mask():
     assert "would not be valid" in refusal(rule("y = Abs(x)", "y = Add(x, [1, 2, 3])"), model)
 
 
+@pytest.mark.own_worker
 def test_without_onnxruntime_nothing_is_called_checked(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     checks = result_of(WRONG, ABS, verify="full").checks
     assert [(check.verified, "not installed" in check.text) for check in checks] == [(False, True)] * 2
 
 
-def test_a_crash_of_onnxruntime_is_a_message(monkeypatch, tmp_path):
-    (tmp_path / "worker.py").write_text("import os, sys\nsys.stdin.buffer.read(1)\nos.abort()")
+@pytest.mark.own_worker
+@pytest.mark.parametrize("before", ["", "os.write(1, pickle.dumps('ready')); os.read(0, 1)"], ids=["start", "run"])
+def test_a_crash_of_onnxruntime_is_a_message(monkeypatch, tmp_path, before):
+    (tmp_path / "worker.py").write_text(f"import os, pickle\n{before}\nos.abort()")
     monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
     [check] = result_of(rule("y = Abs(x)", "y = Max(x, Neg(x))"), ABS, verify="rules").checks
     assert (check.verified, "onnxruntime crashed" in check.text) == (False, True)
