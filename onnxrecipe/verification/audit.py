@@ -18,7 +18,7 @@ from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.verification import tracing
+from onnxrecipe.verification import relay, tracing
 from onnxrecipe.verification.evidence import Check, Finding
 from onnxrecipe.verification.judging import Case, Results
 from onnxrecipe.verification.models import Subject
@@ -168,11 +168,10 @@ class Auditor:
         model = self.model
         if len(tensors) < _IN_BACKGROUND_FROM or model.declared:
             return None
-        if (piece := tracing.in_one_piece(model, tensors)) is None:
+        if (legs := relay.plan(model, tensors)) is None:
             return None
         background = self._workers.enter_context(closing(Background()))
-        piece.detach(background.runtime)
-        run = piece.runner(background.runtime, [str(value.name) for value in tensors], {})
+        run = partial(relay.run, legs, background.runtime)
         return background.submit(partial(Subject(model, self.runtime).seeds().runs, run))
 
 

@@ -48,10 +48,17 @@ class Runnable:
     def engine(self) -> Engine | None:
         return self._job.engine if self._job else None
 
-    def detach(self, runtime: Runtime) -> None:
-        """Make now what an engine is to get, so that running needs nothing more of the model."""
+    def detach(self, among: int) -> bool:
+        """Make now what an engine is to get, so that running needs nothing more of the model.
+
+        So many are held at once. False if this one has more than its share of weights that are in no file to refer to.
+        """
         assert not self._has_declared_ops
-        self._source = _source(self._build, self._store, runtime, False)
+        room = _THROUGH_THE_PIPE // among
+        skeleton, weights, size = _lightened(self._build(False), self._store, room)
+        if size <= room:
+            self._source = Source(self._store.inlined(skeleton, room + 1), weights)
+        return self._source is not None
 
     def run(self, runtime: Runtime, feeds: Sequence[Feed], peaks: Sequence[int] = ()) -> list[list[Datum] | RunError]:
         fed = [self._own_part(feed) for feed in feeds]
@@ -94,7 +101,7 @@ class Runnable:
         build, store, made = self._build, self._store, self._source  # no `self`, so a job and its owner form no cycle
 
         def source(spell_out: bool) -> Source:
-            return made or _source(build, store, runtime, spell_out)
+            return made or _source(build(spell_out), store, runtime)
 
         yield Job(partial(source, False), "onnxruntime")
         if self._has_declared_ops:
@@ -108,16 +115,8 @@ class Runnable:
         return own | {name: np.asarray(feed[original], np.float32) for name, original in widened.items()}
 
 
-def _source(build: Callable[[bool], onnx.ModelProto], store: Store, runtime: Runtime, spell_out: bool) -> Source:
-    proto = build(spell_out)
-    weights: dict[str, Stored] = {}
-    skeleton = proto.SerializeToString()
-    lazy = map(store.blob, protos.tensors(proto)) if store.marker.encode() in skeleton else ()
-    size = sum(len(blob) for blob in lazy if blob)
-    if size > _THROUGH_THE_PIPE:
-        proto = onnx.ModelProto.FromString(skeleton)
-        weights, saved = _take_out_weights(proto.graph, store)
-        skeleton, size = proto.SerializeToString(), size - saved
+def _source(proto: onnx.ModelProto, store: Store, runtime: Runtime) -> Source:
+    skeleton, weights, size = _lightened(proto, store, _THROUGH_THE_PIPE)
     if size <= _THROUGH_THE_PIPE:
         return Source(store.inlined(skeleton, _THROUGH_THE_PIPE + 1), weights)
     path = runtime.folder / "model.onnx"
@@ -127,6 +126,18 @@ def _source(build: Callable[[bool], onnx.ModelProto], store: Store, runtime: Run
         error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
         raise
     return Source(path, weights)
+
+
+def _lightened(proto: onnx.ModelProto, store: Store, room: int) -> tuple[bytes, dict[str, Stored], int]:
+    """A skeleton; the weights that were taken out, if all had over `room` bytes; and the bytes of the others."""
+    skeleton = proto.SerializeToString()
+    lazy = map(store.blob, protos.tensors(proto)) if store.marker.encode() in skeleton else ()
+    size = sum(len(blob) for blob in lazy if blob)
+    if size <= room:
+        return skeleton, {}, size
+    proto = onnx.ModelProto.FromString(skeleton)
+    weights, saved = _take_out_weights(proto.graph, store)
+    return proto.SerializeToString(), weights, size - saved
 
 
 def _take_out_weights(proto: onnx.GraphProto, store: Store) -> tuple[dict[str, Stored], int]:

@@ -6,7 +6,7 @@ only the tensors that a later node reads are kept. A constant is computed again 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -18,7 +18,6 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import runnable
-from onnxrecipe.verification.runnable import Runnable
 from onnxrecipe.verification.runtime import Datum, Feed, RunError, Runtime
 
 PIECE_WEIGHTS = 64 << 20  # bytes
@@ -45,7 +44,7 @@ class Tracer:
         """For each feed, the tensors, or only their largest finite magnitudes. Raises RunError if no feed can run."""
         wanted = dict.fromkeys(values)
         found = [{value: known[value] for value in wanted if value in known} for known in self._known]
-        pieces = _pieces(self.model, walk.upstream(wanted, lambda value: self._needs_no_piece(value, wanted)))
+        pieces = into_pieces(self.model, walk.upstream(wanted, lambda value: self._needs_no_piece(value, wanted)))
         pending = {node for piece in pieces for node in piece}
         self._done -= pending
         loose = [value for value in wanted if value.producer() is None and value not in self._ready]  # weights
@@ -87,7 +86,7 @@ class Tracer:
         if not alive:
             return
         self._done.update(nodes)
-        nodes = list(dict.fromkeys([*_constant_makers(model, nodes), *nodes]))
+        nodes = with_constants(model, nodes)
         made = {value: None for node in nodes for value in node.outputs if value.name}
         awaited = {value: None for value in made if not constants.is_const(model, value) and self._is_awaited(value)}
         outputs = list({**dict.fromkeys(wanted), **awaited})
@@ -112,6 +111,11 @@ class Tracer:
                 known.pop(value, None)
 
 
+def with_constants(model: Model, nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    """Some nodes, behind those that compute the constants that they read."""
+    return list(dict.fromkeys([*_constant_makers(model, nodes), *nodes]))
+
+
 def _constant_makers(model: Model, nodes: Iterable[ir.Node]) -> list[ir.Node]:
     read = (value for node in nodes for value in walk.reads(node))
     return list(walk.upstream([value for value in read if constants.is_const(model, value)]))
@@ -125,11 +129,14 @@ def _weight_bytes(model: Model, nodes: Sequence[ir.Node]) -> int:
     return size + sum(int(fact.nbytes) for fact in computed if fact.is_static and fact.dtype)
 
 
-def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
+def into_pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
+    """The nodes in their order, cut so that each piece has a bounded share of the weights."""
     pieces: list[list[ir.Node]] = []
     total = 0
+    sizes: dict[Hashable, int] = {}
     for node in nodes:
-        size = _weight_bytes(model, [node])
+        key = _source_of_weights(model, node)
+        size = sizes[key] = sizes[key] if key in sizes else _weight_bytes(model, [node])
         if not pieces or (size and total and total + size > PIECE_WEIGHTS):
             pieces.append([])
             total = 0
@@ -138,14 +145,12 @@ def _pieces(model: Model, nodes: Iterable[ir.Node]) -> list[list[ir.Node]]:
     return pieces
 
 
-def in_one_piece(model: Model, values: Sequence[ir.Value]) -> Runnable | None:
-    """What computes some tensors from the model's inputs; None if that has too many weights to run at once."""
-    nodes = list(walk.upstream(values))
-    if _weight_bytes(model, nodes) > PIECE_WEIGHTS:
-        return None
-    read = {value for node in nodes for value in walk.reads(node)}
-    inputs = {value: Fact(shapes.fact(model, value).dtype) for value in model.inputs if value in read}
-    return runnable.cut_out(model, nodes, inputs, values, shapes.inference(model))
+def _source_of_weights(model: Model, node: ir.Node) -> Hashable:
+    """Something that is equal for nodes that need the same weights. Most need none, or the same few indices."""
+    if node.op_type == "Constant" or walk.bodies(node):
+        return node
+    read = filter(None, node.inputs)
+    return frozenset(value for value in read if value.const_value is not None or constants.is_const(model, value))
 
 
 def sizes_in(inputs: Mapping[str, Fact], feed: Feed) -> dict[dims.Symbolic, int]:

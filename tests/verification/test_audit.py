@@ -3,12 +3,12 @@
 import threading
 
 import pytest
-from support import graph, recipe_text, refusal, result_of
+from support import graph, recipe_text, refusal, result_of, save
 
 import onnxrecipe
 from onnxrecipe import limits
 from onnxrecipe.analysis import shape_rules
-from onnxrecipe.verification import audit, runtime
+from onnxrecipe.verification import audit, runnable, runtime, tracing
 from onnxrecipe.verification.verifier import Verifier
 
 pytestmark = pytest.mark.own_worker
@@ -75,6 +75,45 @@ def test_a_wrong_shape_is_named_before_the_later_failure_that_it_causes(either_w
 
 def test_an_input_that_no_shape_depends_on_does_not_have_to_run(either_way):
     model = graph("g (float[2] x, complex64[2] unread) => (int64[1] y) { n = Neg(x) y = Shape(n) }")
+    assert result_of("- fold: {}", model, verify="rules").checks[0].verified
+
+
+CHAIN = """g (float[N,64] x, float[64,64] u, float[64,64] v, float[64,64] w) => (int64[1] y, int64[2] z) {
+    a = MatMul(x, u) early = Shape<start=1>(a) y = Abs(early)
+    t = Transpose(v) b = MatMul(a, t) c = MatMul(b, w) skip = Add(a, c) sum = ReduceMax<axes=[0]>(skip)
+    f = Flatten<axis=0>(sum) [size] late = Shape(f) z = Abs(late) }"""
+
+
+@pytest.fixture
+def in_pieces(monkeypatch, tmp_path):
+    """A file of which each weight makes a piece of its own, and is too large to send."""
+    monkeypatch.setattr(tracing, "PIECE_WEIGHTS", 1)
+    monkeypatch.setattr(runnable, "_THROUGH_THE_PIPE", 1000)
+    return save(tmp_path / "m.onnx", graph(CHAIN, weights="u v w"))
+
+
+def test_heavy_weights_are_run_in_pieces(either_way, in_pieces, monkeypatch):
+    assert result_of("- fold: {}", in_pieces, verify="rules").checks[0].line.startswith("verified: inferred shapes: 4")
+    monkeypatch.setitem(shape_rules.RULES, "Flatten", lambda call: [[64, 1]])
+    assert "shape inference is wrong at node" in refusal("- fold: {}", in_pieces, verify="rules")
+
+
+def test_heavy_weights_that_are_in_no_file_are_run_at_once(backgrounds, in_pieces):
+    assert result_of("- fold: {}", graph(CHAIN, weights="u v w"), verify="rules").checks[0].verified
+    assert backgrounds == []
+
+
+def test_pieces_that_hand_on_a_sequence_are_run_at_once(backgrounds, in_pieces):
+    text = """g (float[3,64] x, float[64,64] u, float[64,64] v) => (int64[1] y) {
+        a = MatMul(x, u) first = SequenceConstruct(a) b = MatMul(a, v) both = SequenceInsert(first, b)
+        rows = ConcatFromSequence<axis=0>(both) c = MatMul(rows, u) s = Shape<start=1>(c) y = Abs(s) }"""
+    assert result_of("- fold: {}", save(in_pieces, graph(text, weights="u v")), verify="rules").checks[0].verified
+    assert backgrounds == []
+
+
+def test_a_size_that_fails_in_an_early_piece_is_left_out_of_the_later_ones(either_way, in_pieces):
+    text = CHAIN.replace("a = MatMul(x, u)", "pair, rest = Split(x) both = Add(pair, rest) a = MatMul(both, u)")
+    model = save(in_pieces, graph(text, weights="u v w"))
     assert result_of("- fold: {}", model, verify="rules").checks[0].verified
 
 
