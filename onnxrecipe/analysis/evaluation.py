@@ -1,9 +1,9 @@
-"""Computes one node: by our own kernels, or else by onnx's reference evaluator."""
+"""Computes one node: by our own kernels or by numpy, or else by onnx's reference evaluator."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -26,6 +26,16 @@ _REFERENCE_FROM = {
     "BatchNormalization": 14,
 }
 
+# Exporters make tables of positions with these. They are no shape arithmetic, so inference has no kernels for them.
+_IN_NUMPY: dict[str, Callable[..., object]] = {
+    "Range": lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item()),
+    "Exp": np.exp,
+    "Log": np.log,
+    "Sin": np.sin,
+    "Cos": np.cos,
+}
+_PLAIN_TYPES = (ir.DataType.FLOAT, ir.DataType.INT64)
+
 
 def evaluate(model: Model, node: ir.Node, inputs: Sequence[object]) -> list[object]:
     """The node's outputs. Each input and output is an array, a sequence of them, or None."""
@@ -42,7 +52,14 @@ def evaluate(model: Model, node: ir.Node, inputs: Sequence[object]) -> list[obje
     except UndecidedError:
         if call.op.version < _REFERENCE_FROM.get(call.op.base, 0):
             raise
-    results = _ask_reference(model, node, call, inputs)
+    try:
+        with np.errstate(all="ignore"):
+            if not node.domain and node.op_type in _IN_NUMPY and outcome.outputs[0].dtype in _PLAIN_TYPES:
+                results = [_IN_NUMPY[node.op_type](*inputs)]
+            else:
+                results = _ask_reference(model, node, call, inputs)
+    except Exception as error:  # the reference raises whatever numpy does
+        raise UndecidedError(f"{walk.title(node)} cannot be evaluated: {gist(error)}") from None
     for index, (array, fact) in enumerate(zip(results, outcome.outputs, strict=False)):
         if isinstance(array, np.ndarray | np.generic) and fact.dtype:
             if array.dtype.names:  # how onnx 1.18 marks bits that stand for a type that numpy lacks
@@ -61,8 +78,4 @@ def _ask_reference(model: Model, node: ir.Node, call: Call, inputs: Sequence[obj
     untyped = onnx.helper.make_empty_tensor_value_info
     graph = onnx.helper.make_graph([proto], "node", [*map(untyped, feeds)], [*map(untyped, proto.output)])
     opsets = {**model.graph.opset_imports, **({node.domain: node.version} if node.version else {})}
-    try:
-        with np.errstate(all="ignore"):
-            return list(ReferenceEvaluator(graph, opsets=opsets).run(None, feeds))
-    except Exception as error:  # the reference raises whatever numpy does
-        raise UndecidedError(f"{walk.title(node)} cannot be evaluated: {gist(error)}") from None
+    return list(ReferenceEvaluator(graph, opsets=opsets).run(None, feeds))

@@ -24,14 +24,14 @@ def objection(model: Model, node: ir.Node, found: Value, wanted: Value, toleranc
         return None
     if found is None or wanted is None or is_attribute(found):
         return None if found is wanted else f"is {'absent' if found is None else show(found)}, not {show(wanted)}"
+    if is_tensor(found) and not constants.is_const(model, found):
+        return "is not a constant"
     if isinstance(wanted, str) and isinstance(found, int):  # a type, as in Cast(x, to="float32")
         wanted = int(dtypes.BY_NAME[wanted]) if wanted in dtypes.BY_NAME else wanted
     if isinstance(wanted, list) and any(map(dims.is_symbolic, wanted)):
         return f"is not {show(wanted)}"
     expected = literals.as_array(constants.read(model, wanted) if is_tensor(wanted) else wanted)
     if is_tensor(found):
-        if not constants.is_const(model, found):
-            return "is not a constant"
         shape = shapes.fact(model, found).shape
         if expected.ndim and shape != expected.shape:
             return f"has the shape {dims.show(shape)}, unlike {show(wanted)}"
@@ -74,5 +74,7 @@ def _equal(actual: Array, expected: Array, tolerance: float | None) -> bool:
         rounded = literals.convert(expected, dtype)
     except FitError:
         return False
+    if not np.all(actual == rounded):
+        return False
     underflows = dtype.is_floating_point() and np.any((rounded == 0) & (expected != 0))
-    return bool(np.all(actual == rounded)) and not underflows
+    return not underflows

@@ -103,12 +103,13 @@ def _rough(number: float) -> float:
 
 @cache
 def _noise() -> Array:
-    return np.random.default_rng(0).standard_normal(_NOISE, np.float32)
+    """Twice over, so that a slice may begin anywhere in the first half."""
+    return np.tile(np.random.default_rng(0).standard_normal(_NOISE, np.float32), 2)
 
 
 def noise(size: int, seed: int) -> Array:
     start = seed * 7919 % _NOISE
-    return np.take(_noise(), np.arange(start, start + min(size, _NOISE)), mode="wrap")
+    return _noise()[start : start + min(size, _NOISE)].copy()
 
 
 class Input(Struct, frozen=True):
@@ -130,7 +131,7 @@ def make(inputs: Mapping[str, Input], sizes: Sizes, style: Style) -> dict[str, A
             feed[name] = _mask(fact.shape, style.pads).astype(fact.dtype.numpy())
         else:
             flat = _values(noise(math.prod(fact.shape), 31 * style.seed + position), position, fact.dtype, each, style)
-            feed[name] = np.resize(flat, fact.shape)
+            feed[name] = flat.reshape(fact.shape) if flat.size < _NOISE else np.resize(flat, fact.shape)
     return feed
 
 

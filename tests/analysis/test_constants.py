@@ -1,5 +1,6 @@
 """What counts as a constant."""
 
+import pytest
 from support import apply, assert_same, graph, ops, rule
 
 
@@ -7,6 +8,19 @@ def test_constants_behind_identity_and_constant_of_shape():
     model = graph("""g (float[2] x) => (float[2] y) <int64[1] n = {2}> {
         c = ConstantOfShape<value=float[1]{4}>(n) i = Identity(c) e = Exp(i) y = Div(x, e) }""")
     result = apply(rule("y = Div(x, k)", "y = Mul(x, 1 / k)", where="is_const(k)"), model)
+    assert ops(result) == ["Mul"]
+    assert_same(model, result)
+
+
+@pytest.mark.parametrize("op", ["Exp", "Log", "Sin", "Cos"])
+@pytest.mark.parametrize(
+    ("dtype", "bounds"), [("int64", (20, 1, -2)), ("float", (0.5, 5.5, 0.5)), ("double", (1, 11, 1))]
+)
+def test_a_table_of_positions_is_folded(op, dtype, bounds):
+    scalars = ", ".join(f"{dtype} {name} = {{{each}}}" for name, each in zip("abc", bounds, strict=True))
+    model = graph(f"""g (float[10] x) => (float[10] y) <{scalars}> {{
+        r = Range(a, b, c) f = Cast<to=1>(r) t = {op}(f) y = Mul(x, t) }}""")
+    result = apply("- fold: {}", model)
     assert ops(result) == ["Mul"]
     assert_same(model, result)
 
