@@ -149,9 +149,11 @@ class _Constants(Cache):
 
     def is_const(self, value: ir.Value) -> bool:
         known = self._known
-        if value not in known:
-            if value.producer() is None:
-                known[value] = self._judge(value)
+        if value in known:
+            return known[value]
+        if value.producer() is None:
+            known[value] = self._judge(value)
+        else:
             for node in walk.upstream([value], known.__contains__):
                 known.update(dict.fromkeys(node.outputs, self._judge(node.outputs[0])))
         return known[value]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import gc
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -53,6 +54,8 @@ def _root(
 
 def main() -> None:
     deferred.postpone_sympy()
+    # As numpy is imported, here and in the worker, the idle threads of its OpenBLAS would spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # 2 to this power, in cycles
     gc.disable()  # it would only scan the imports and the graph, over and over
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import itertools
 import math
+import os
 import pickle
 import re
 import subprocess
@@ -96,7 +97,9 @@ class _Watchdog:
 class Runtime:
     """A worker process, started when first needed, and a folder for the large models that it gets."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 0) -> None:
+        """onnxruntime gets so many `threads` for a large model; by default, one for each core."""
+        self._threads = threads
         self.available = importlib.util.find_spec("onnxruntime") is not None
         self._worker: subprocess.Popen[bytes] | None = None
         self._watchdog: _Watchdog | None = None
@@ -131,7 +134,7 @@ class Runtime:
         if self.available and self._worker is None:
             pipe = subprocess.PIPE
             self._worker = subprocess.Popen(
-                [sys.executable, "-P", _WORKER], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+                [sys.executable, "-P", _WORKER, str(self._threads)], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
             )
 
     def run(self, job: Job, feeds: Sequence[Feed], peaks: Sequence[int] = ()) -> list[list[Datum] | RunError]:
@@ -198,7 +201,7 @@ class Background:
     """A second worker for one long check, and a thread that waits for it while this one goes on editing."""
 
     def __init__(self) -> None:
-        self.runtime = Runtime()
+        self.runtime = Runtime(threads=max((os.cpu_count() or 1) // 2, 1))  # it is not to slow the editing
         self.runtime.start()
         self._thread = ThreadPoolExecutor(1)
 

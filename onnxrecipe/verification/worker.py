@@ -1,9 +1,11 @@
 """Runs models in a process of its own, so that a crash or an endless loop there is only a message.
 
-It is started as a script and imports nothing of the package, which keeps its start short. Its first message says that
-it is ready. A request is a key, the model (its bytes, its path, or None if this key was sent before), where the weights
-lie that it takes as inputs, the engine, the feeds, and the positions of the outputs of which only the peak is wanted.
-The reply is a text if the model does not load; or else, for each feed, its outputs or a text.
+It is started as a script and imports nothing of the package, which keeps its start short. Its argument is the number
+of threads for a large model, where 0 is one for each core. Its first message says that it is ready.
+
+A request is a key, the model (its bytes, its path, or None if this key was sent before), where the weights lie that it
+takes as inputs, the engine, the feeds, and the positions of the outputs of which only the peak is wanted. The reply is
+a text if the model does not load; or else, for each feed, its outputs or a text.
 """
 
 from __future__ import annotations
@@ -135,7 +137,7 @@ def _onnxruntime(model: bytes | str, is_small: bool) -> Run:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory
-    options.intra_op_num_threads = 1 if is_small else 0  # 0 is one for each core
+    options.intra_op_num_threads = 1 if is_small else int(sys.argv[1])
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
     return lambda feed: list(session.run(None, feed))
