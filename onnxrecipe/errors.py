@@ -163,7 +163,7 @@ def some(items: Sequence[str], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     """`1 match`, `3 matches`."""
-    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    plural = "" if number == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
     return f"{number:,} {noun}{plural}"
 
 

@@ -125,7 +125,7 @@ STEP_SCHEMAS = SCHEMA["definitions"]["step"]["properties"]
 
 
 def test_the_schema_has_the_steps_of_the_code():
-    assert set(STEP_SCHEMAS) == {*STEPS, "when", "repeat"}
+    assert set(STEP_SCHEMAS) == {*STEPS, "when", "repeat", "accept_doubts"}
 
 
 @pytest.mark.parametrize("step", sorted(STEPS.keys() - {"rewrite", "export", "target"}))

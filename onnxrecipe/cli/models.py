@@ -69,7 +69,7 @@ def verify(
     b: Path,
     inputs: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.npz", help="Arrays by input name. Repeat it for several. Default: seeded values."),
+        typer.Option(metavar="PATH", help="Inputs: .npz, .npy, .pb or a test_data_set folder. Default: seeded values."),
     ] = None,
     tolerance: Annotated[float | None, typer.Option(min=0, help="Default: 1e-3; more with float16.")] = None,
     layers: Annotated[
@@ -79,9 +79,9 @@ def verify(
     """Compare two models by their results. Exits 1 if they differ."""
     from onnxrecipe.report import text
     from onnxrecipe.runner import verifying
-    from onnxrecipe.verification import given
+    from onnxrecipe.verification import array_files, given
 
     with guarded(f"{a} or {b}"):
-        comparison = verifying.verify(a, b, given.read_all(inputs), tolerance, layers)
+        comparison = verifying.verify(a, b, given.UserData(array_files.read_all(inputs)), tolerance, layers)
     text.compared(comparison)
     raise typer.Exit(int(not comparison.same))

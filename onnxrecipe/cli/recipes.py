@@ -62,7 +62,7 @@ def apply(
     ] = None,
     settings: Settings = None,
     verify: Annotated[
-        Verify, typer.Option(help="rules runs samples of each rule's matches; full also compares the whole models.")
+        Verify, typer.Option(help="rules covers each match by a run; full compares even a large model as a whole.")
     ] = Verify.rules,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Do and check everything, and write no model.")] = False,
     check: Annotated[
@@ -74,15 +74,19 @@ def apply(
     ] = None,
     inputs: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE.npz", help="Real inputs of the model, by name, to check on too. Repeat it for several."
-        ),
+        typer.Option(metavar="PATH", help="Real inputs to check on too: .npz, .npy, .pb or a test_data_set folder."),
     ] = None,
     expect: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.npz", help="Inputs and outputs, by name, that the result has to reproduce."),
+        typer.Option(metavar="PATH", help="Inputs and outputs that the result has to reproduce, in the same forms."),
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Refuse what is in doubt, or was not checked.")] = False,
+    accept_doubts: Annotated[
+        bool, typer.Option("--accept-doubts", help="Write a result that rests on a guess, and record that in it.")
+    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse what was not checked, and any doubt.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace an output that is read-only, or a model that no recipe has made.")
+    ] = False,
 ) -> None:
     """Apply a recipe to models."""
     if others := [str(model) for model in models if str(model) in bundle.recipes() and not model.exists()]:
@@ -94,16 +98,17 @@ def apply(
         from onnxrecipe.cli import properties
         from onnxrecipe.report import text
         from onnxrecipe.runner import applying
-        from onnxrecipe.verification import given, verifier
+        from onnxrecipe.verification import array_files, given, sections, verifier
 
         properties.inline_onnx_ir()
         loaded = applying.load_recipe(recipe, _params(settings)).require_steps()
         targets = applying.destinations(loaded, models, output)
-        options = verifier.Options(verify.value, strict, given.read_all(inputs), given.read_all(expect))
+        data = given.UserData(array_files.read_all(inputs), array_files.read_all(expect))
+        options = verifier.Options(verify.value, sections.Policy(strict, accept_doubts), data)
         if report:
             from onnxrecipe.report import files
 
-            files.check_destination(report, {*loaded.files, *models, *targets, *options.files})
+            files.check_destination(report, {*loaded.files, *models, *targets, *data.files})
         outcomes: list[tuple[Path, applying.Result | Error]] = []
         for model, target in zip(models, targets, strict=True):
             if outcomes:
@@ -118,6 +123,7 @@ def apply(
                         runtime,
                         other_inputs=models,
                         only_check=check,
+                        force=force,
                         progress=progress,
                     )
             except Error as error:
@@ -130,7 +136,9 @@ def apply(
             if check:
                 terminal.say(f"{target} is up to date")
             else:
-                terminal.say(f"a dry run: would write {target}" if dry_run else f"wrote {target}")
+                terminal.say(
+                    f"a dry run: would write {target}" if dry_run else f"wrote {' and '.join(map(str, result._files))}"
+                )
             outcomes.append((model, result))
     if report:
         files.write(report, loaded, outcomes)
@@ -160,12 +168,21 @@ def explain(
         raise error
 
 
-def check(recipes: Recipes) -> None:
+def check(
+    recipes: Recipes,
+    any_yaml: Annotated[
+        bool, typer.Option("--any-yaml", help="Pass over files that are no recipes, even if none of them is one.")
+    ] = False,
+) -> None:
     """Report every mistake in recipes, without a model."""
     from onnxrecipe.runner import applying, folders, testing
 
-    status = 0
-    for recipe in folders.recipes(recipes):
+    status, found = 0, folders.recipes(recipes)
+    others = [each for each in found if each not in bundle.names() and folders.is_something_else(Path(each))]
+    for recipe in found:
+        if recipe in others and (any_yaml or len(others) < len(found)):
+            terminal.say(f"{recipe}: passed over, since it is no recipe")
+            continue
         try:
             testing.cases(recipe)
             for warning in applying.load_recipe(recipe, None).warnings:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import re
 from pathlib import Path, PureWindowsPath
 
 import onnx
@@ -15,6 +16,7 @@ from onnxrecipe.files import protos, wire
 from onnxrecipe.files.sources import InputFile
 from onnxrecipe.files.store import Blob, Store
 
+_HASH = re.compile("[0-9a-f]{64}")
 _EXPORT = "Export the model to ONNX first."
 # What a file that is not a model is, by an offset and the bytes there.
 _LOOKALIKES = [
@@ -106,9 +108,8 @@ def _external(tensor: onnx.TensorProto, model: Path | onnx.ModelProto, store: St
     about = f'{model}: the data file "{location}" of tensor "{tensor.name}"'
     try:
         path = (model.parent / location).resolve()
-        # The Hugging Face cache links a model and its data into one other folder.
-        homes = (model.parent.resolve(), model.resolve().parent)
-        if PureWindowsPath(location).anchor or not any(map(path.is_relative_to, homes[: 1 if ".." in location else 2])):
+        is_inside = path.is_relative_to(model.parent.resolve())
+        if PureWindowsPath(location).anchor or not (is_inside or (".." not in location and _are_cached(model, path))):
             raise InputError(f"{about} lies outside the model's folder")
         if not path.is_file():
             raise InputError(f"{about} is missing", hint="It belongs beside the model, under that name.")
@@ -122,3 +123,9 @@ def _external(tensor: onnx.TensorProto, model: Path | onnx.ModelProto, store: St
             f"{about} is truncated: it has {file.size:,} bytes, and the tensor ends at {offset + needed:,}"
         )
     return Blob(file, offset, needed, external=True)
+
+
+def _are_cached(model: Path, data: Path) -> bool:
+    """A download cache links a model and its data into one other folder, or into a store of files named by hash."""
+    is_stored = bool(_HASH.fullmatch(data.name)) and data.parent.name == data.name[:2]
+    return data.is_relative_to(model.resolve().parent) or (model.is_symlink() and is_stored)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 import os
-import secrets
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from pathlib import Path
 
 import onnx
 
 from onnxrecipe.errors import FitError, InputError
-from onnxrecipe.files import wire
+from onnxrecipe.files import drafts, wire
 from onnxrecipe.files.store import Blob, Store
 
 Pieces = Sequence[bytes | Blob]
@@ -20,16 +19,18 @@ OnBytes = Callable[[int, int], None]  # bytes written, of how many
 
 PROTOBUF_LIMIT = 2**31 - 1
 TOO_LARGE_FOR_ONE_FILE = "the model is over 2 GB, which is more than one ONNX file can hold"
+_OWNERS = 0o600
 _ALIGN_FROM, _ALIGNMENT = 1 << 20, 1 << 16  # so that a runtime can map large tensors on any system
 
 
-def model_files(skeleton: bytes, store: Store, path: Path, *, split: bool = False) -> dict[Path, Pieces]:
+def model_files(
+    skeleton: bytes, store: Store, path: Path, data_path: Path, *, split: bool = False
+) -> dict[Path, Pieces]:
     """What to write for a model: its data file, if it has one, and then `path`.
 
     The store says which tensors go to a data file. All large ones do if the model would pass
     protobuf's limit, or if `split` is set.
     """
-    data_path = path.with_name(path.name + ".data")
     data: list[bytes | Blob] = []
     size = 0
 
@@ -50,7 +51,7 @@ def model_files(skeleton: bytes, store: Store, path: Path, *, split: bool = Fals
     if not split and sum(map(len, pieces)) > PROTOBUF_LIMIT:
         if store.storage == "inline":
             raise FitError(TOO_LARGE_FOR_ONE_FILE)
-        return model_files(skeleton, store, path, split=True)
+        return model_files(skeleton, store, path, data_path, split=True)
     return {data_path: data, path: pieces} if data else {path: pieces}
 
 
@@ -72,27 +73,31 @@ def check_destination(path: Path, inputs: set[Path]) -> None:
         raise InputError(f"cannot write {path}: the folder {folder} is not writable", hint="Choose another with -o.")
 
 
-def write(files: Mapping[Path, Pieces], progress: OnBytes | None = None) -> None:
-    """Write all the files, or leave every one as it was."""
-    token = secrets.token_hex(4)
-    drafts = {path: path.with_name(f".onnxrecipe-{token}-{index}.new") for index, path in enumerate(files)}
+def write(files: Mapping[Path, Pieces], progress: OnBytes | None = None, mode: int = 0o666) -> None:
+    """Write all the files, which lie in one folder, or leave every one as it was. The last is the one that counts.
+
+    They are no more open to other users than `mode` is, or than the files that they replace.
+    """
+    last = list(files)[-1]
     total, done = sum(len(piece) for pieces in files.values() for piece in pieces), 0
     try:
-        for path, pieces in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with drafts[path].open("xb") as file:
-                for chunk in _chunks(pieces):
-                    done += file.write(chunk)
-                    if progress:
-                        progress(done, total)
-        with _alone_in(next(iter(files)).parent) if len(files) > 1 else nullcontext():
-            _swap_in(drafts)
+        allowed = mode & mode_for(files)
+        with drafts.Draft(last.parent) as draft:
+            for path, pieces in files.items():
+                with open(draft.path_for(path), "xb", opener=partial(os.open, mode=allowed)) as file:
+                    for chunk in _chunks(pieces):
+                        done += file.write(chunk)
+                        if progress:
+                            progress(done, total)
+            draft.put_in_place(list(files))
     except OSError as error:
-        raise InputError(f"cannot write {list(files)[-1]}: {error.strerror}") from None
-    finally:
-        for draft in drafts.values():
-            if draft.exists():
-                draft.unlink()
+        raise InputError(f"cannot write {last}: {error.strerror}") from None
+
+
+def mode_for(inputs: Iterable[Path]) -> int:
+    """A result is no more open to other users than what it was made from."""
+    readers = reduce(operator.and_, (path.stat().st_mode for path in inputs if path.exists()), 0o044)
+    return _OWNERS | readers | readers >> 1  # who may read may also write, as far as the umask allows
 
 
 def is_written(path: Path, pieces: Pieces) -> bool:
@@ -109,37 +114,3 @@ def is_written(path: Path, pieces: Pieces) -> bool:
 def _chunks(pieces: Pieces) -> Iterator[bytes]:
     for piece in pieces:
         yield from piece.chunks() if isinstance(piece, Blob) else [piece]
-
-
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Keeps two runs from mixing their renames, which would leave the model of one beside the data of the other."""
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):  # some network drives have no locks
-                handle = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, handle)
-                fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-
-
-def _swap_in(drafts: Mapping[Path, Path]) -> None:
-    """Rename each draft to its path. The last rename decides: without it, the others are undone."""
-    *companions, last = drafts
-    backups = {path: drafts[path].with_suffix(".old") for path in companions}
-    try:
-        for path in companions:
-            if path.exists():
-                path.replace(backups[path])
-            drafts[path].replace(path)
-        drafts[last].replace(last)
-    finally:
-        failed = drafts[last].exists()
-        for path, backup in backups.items():
-            if failed and backup.exists():
-                backup.replace(path)
-            elif failed and not drafts[path].exists():
-                path.unlink()
-            backup.unlink(missing_ok=True)

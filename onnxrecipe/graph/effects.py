@@ -12,19 +12,19 @@ from onnxrecipe.spec.dims import Shape
 from onnxrecipe.spec.dtypes import Array
 
 
-class Assumption(NamedTuple):
-    """Something that a change had to guess, and no check of ours can settle. It is reported as a doubt."""
+class Doubt(NamedTuple):
+    """Something that a change had to guess, and no check of ours can settle. It refuses, unless it is accepted."""
 
     node: str
     guess: str
-    remedy: str  # how the recipe can settle it
+    remedy: str  # how the user can settle it
     is_testable: bool = False  # results that the user expects at a new size settle it
 
 
 class Effect(Struct, frozen=True, kw_only=True):
     subject: str = ""  # what a check calls the change; by default, the step's key
     notes: Sequence[str] = ()  # for the report
-    assumptions: Sequence[Assumption] = ()
+    doubts: Sequence[Doubt] = ()
     tolerance: float | None = None  # how far the recipe lets results move
     hint: str = ""  # what to try if a check finds other results
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from onnxrecipe.graph import editor
 from onnxrecipe.graph.model import Model
@@ -27,5 +27,11 @@ def was_applied(model: Model, name: str) -> bool:
     )
 
 
-def add(model: Model, entry: Mapping[str, object]) -> None:
-    editor.set_property(model, KEY, json.dumps([*entries(model), entry], ensure_ascii=False))
+def set_entries(model: Model, records: Sequence[Mapping[str, object]]) -> None:
+    if model.journal.leaves_record:
+        editor.set_property(model, KEY, json.dumps(records, ensure_ascii=False))
+
+
+def stop(model: Model) -> None:
+    """A recipe has removed the record, so this run adds none."""
+    model.journal.leaves_record = False

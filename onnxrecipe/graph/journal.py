@@ -43,6 +43,7 @@ class Journal:
         self.place: Place | None = None  # of the recipe line that is at work
         self.origins: dict[ir.Node, Place] = {}  # the line that made each new node
         self.recipes: set[str] = set()  # that have been used in this run, and are not running now
+        self.leaves_record = True  # of the recipe, in the model's metadata
 
     def __len__(self) -> int:
         return len(self.entries)

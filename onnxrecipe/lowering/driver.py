@@ -64,7 +64,7 @@ class Lowering:
             notes=[*self._notes, self.account.summary, *self.account.lines_of_left()],
             hint="No single match shows it. `--verify off` and then `onnxrecipe verify` name the first tensor.",
             tolerance=max(tolerances, default=None),
-            assumptions=self._conversion.assumptions,
+            doubts=self._conversion.doubts,
         )
 
     @property
@@ -137,7 +137,7 @@ class Lowering:
         tiers: list[list[Way]] = [
             [RuleWay(model, offer.rule) for offer in tier if admits(offer)] for tier in self.target.using or [()]
         ]
-        tiers[-1] += [Spelling(model, self._conversion.assumed), Definition(model)]
+        tiers[-1] += [Spelling(model, self._conversion.doubted), Definition(model)]
         return Planner(self.judge, tiers)
 
     def _settle(self, planner: Planner, misfits: dict[ir.Node, Cause]) -> dict[ir.Node, Cause]:

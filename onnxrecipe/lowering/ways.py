@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from onnxrecipe.errors import Error, FitError, Place
 from onnxrecipe.graph import editor, walk
-from onnxrecipe.graph.effects import Assumption, KeptResults
+from onnxrecipe.graph.effects import Doubt, KeptResults
 from onnxrecipe.graph.fragment import Basis, Fragment, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Budget
@@ -235,15 +235,15 @@ class Spelling(_ForOneNode):
 
     name, kind = "the opset's spelling", Kind.SPELLING
 
-    def __init__(self, model: Model, assumed: list[Assumption]) -> None:
+    def __init__(self, model: Model, doubted: list[Doubt]) -> None:
         super().__init__(model)
-        self.assumed = assumed  # gets what had to be guessed
+        self.doubted = doubted  # gets what had to be guessed
 
     def applies(self, node: ir.Node) -> bool:
         return node.version is not None and not walk.bodies(node)
 
     def build(self, node: ir.Node, graph: ir.Graph) -> Replacement:
         with Builder(self.model, graph).discarded_on_error() as builder:
-            results = respelling.respell(builder, node, self.model.opset() or 0, self.assumed)
+            results = respelling.respell(builder, node, self.model.opset() or 0, self.doubted)
             results = results or builder.add_like(node, node.inputs, list(node.attributes.values()))
             return self._replacement(node, builder, zip(node.outputs, results, strict=False), Basis.CLAIM)

@@ -252,7 +252,7 @@ class Loader:
                         item[keys[1]].key_place,
                         hint='Begin each step with "- ".',
                     )
-                if not item.given and item.entries().keys() <= {"when", "repeat"}:
+                if not item.given and item.entries().keys() <= {"when", "repeat", "accept_doubts"}:
                     raise item.error("this step does nothing", f"Give it one of: {', '.join(self._steps)}.")
                 if final_export(entries):
                     raise item.error("no step can follow an export")
@@ -263,7 +263,8 @@ class Loader:
                     loaded = self._steps[key](item[key], context)
                     members = [loaded] if isinstance(loaded, Step) else loaded
                     place = item[key].key_place or item.place
-                    entries.append(Entry(key, place, members, when, item.option("repeat", False)))
+                    repeat, accepts = item.option("repeat", False), item.option("accept_doubts", False)
+                    entries.append(Entry(key, place, members, when, repeat, accept_doubts=accepts))
         return entries
 
 

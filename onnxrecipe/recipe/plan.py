@@ -61,6 +61,7 @@ class Entry(Struct, frozen=True, eq=False):
     rule: str | None = None  # its id, if it is one rule of a `rewrite`
     recipe: str | None = None  # its name, if it is another recipe
     strict: bool = False  # that recipe says so
+    accept_doubts: bool = False
 
 
 def final_export(parts: Sequence[Part]) -> tuple[Entry, str] | None:
@@ -93,6 +94,11 @@ class Recipe(Struct, frozen=True):
     @property
     def values(self) -> Mapping[str, Value]:
         return self.scope.params
+
+    @property
+    def data_files(self) -> set[Path]:
+        """Those of its files that are no recipes."""
+        return {file for file in self.files if file.suffix.lower() not in (".yaml", ".yml")}
 
     @property
     def ops(self) -> Mapping[OpKey, Declaration]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -48,6 +49,26 @@ class Pin(Struct, frozen=True, order=True):
         name = re.sub(r"[^\w-]", "_", re.split("[/:]", self.url.rstrip("/"))[-1].removesuffix(".git"), flags=re.ASCII)
         return _cache() / f"{name[:40]}-{hashlib.sha256(self.shown_url.encode()).hexdigest()[:12]}" / self.rev
 
+    @property
+    def seal(self) -> Path:
+        """Holds the digest of the files as they were fetched."""
+        return self.folder.with_name(f"{self.rev}.sha256")
+
+    def is_intact(self) -> bool:
+        """Whether it has been fetched, and none of its files was edited since."""
+        try:
+            return self.folder.is_dir() and self.seal.read_bytes() == digest(self.folder)
+        except OSError:
+            return False
+
+
+def digest(folder: Path) -> bytes:
+    total = hashlib.sha256()
+    for path in sorted(each for each in folder.rglob("*") if each.is_symlink() or each.is_file()):
+        content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
+        total.update(os.fsencode(path.relative_to(folder)) + b"\0" + hashlib.sha256(content).digest())
+    return total.hexdigest().encode()
+
 
 Fetch = Callable[[Pin], None]
 
@@ -73,6 +94,9 @@ def open_pin(item: Item, outer: Pin | None, fetch: Fetch | None) -> Pin:
     if not pin.folder.is_dir():
         hint = "Run `onnxrecipe fetch RECIPE` once. No other command uses the network."
         raise url.error(f"{pin.shown_url} has not been fetched at {pin.rev[:12]}", hint)
+    if not pin.is_intact():
+        hint = "`onnxrecipe fetch RECIPE` gets them again. To keep an edit, commit it to the repository."
+        raise url.error(f"the files in {pin.folder} are not known to be those of that commit", hint)
     return pin
 
 

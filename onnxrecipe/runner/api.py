@@ -18,13 +18,15 @@ from onnxrecipe.runner.diffing import Diff
 from onnxrecipe.runner.inspecting import Inspection
 from onnxrecipe.runner.testing import TestRun
 from onnxrecipe.runner.verifying import Comparison
-from onnxrecipe.verification import given
+from onnxrecipe.verification import array_files
+from onnxrecipe.verification.given import UserData
 from onnxrecipe.verification.runtime import Runtime
+from onnxrecipe.verification.sections import Policy
 from onnxrecipe.verification.verifier import Mode, Options
 
 RecipeLike = str | os.PathLike[str] | Mapping[str, object]
 ModelLike = str | os.PathLike[str] | onnx.ModelProto
-Data = given.Source | Sequence[given.Source] | None
+Data = array_files.Source | Sequence[array_files.Source] | None
 
 
 def apply(
@@ -38,14 +40,17 @@ def apply(
     inputs: Data = None,
     expect: Data = None,
     strict: bool = False,
+    accept_doubts: bool = False,
+    force: bool = False,
 ) -> Result:
     """Apply a recipe to a model, which is never changed. The recipe is a path, a bundled name, or a map as in YAML.
 
     The result goes to `output`; by default, beside a model that is given by its path. For a
     ModelProto without an `output`, nothing is written: read `Result.model`.
 
-    `inputs` are real inputs of the model, and `expect` inputs and outputs that the result has to reproduce: each an
-    .npz file, a map of arrays by name, or a list of those. With `strict`, a doubt or a missing check is refused.
+    `inputs` are real inputs of the model, and `expect` inputs and outputs that the result has to reproduce: each a
+    path, a map of arrays by name, or a list of those. A doubt is refused, unless you `accept_doubts`. With `strict`,
+    so is a missing check. `force` replaces an output that is read-only, or a model that no recipe has made.
 
     Raises FitError if the recipe does not fit the model or a check fails, and InputError for a bad
     call, recipe or file. Either way, nothing is written.
@@ -64,9 +69,10 @@ def apply(
         path = source if isinstance(source, Path) else Path("model")
         [target] = applying.destinations(loaded, [path], None if output is None else os.fspath(output))
         writes = not dry_run and (output is not None or path is source)
-        options = Options(verify, strict, given.read_all(inputs), given.read_all(expect))
+        data = UserData(array_files.read_all(inputs), array_files.read_all(expect))
+        options = Options(verify, Policy(strict, accept_doubts), data)
         with guarded(path):
-            return applying.run(loaded, source, target if writes else None, options, runtime)
+            return applying.run(loaded, source, target if writes else None, options, runtime, force=force)
 
 
 def inspect(model: ModelLike, *, shapes: bool = False) -> Inspection:
@@ -94,7 +100,7 @@ def verify(
         raise InputError(f"the tolerance is a number of at least 0, not {tolerance!r}")
     first, second = _source(a), _source(b)
     with guarded(f"{title(first)} or {title(second)}"):
-        return verifying.verify(first, second, given.read_all(inputs), tolerance, layers)
+        return verifying.verify(first, second, UserData(array_files.read_all(inputs)), tolerance, layers)
 
 
 def test(recipe: RecipeLike) -> TestRun:

@@ -22,13 +22,15 @@ from onnxrecipe.lowering.account import Account
 from onnxrecipe.recipe.loader import Loader, Reference
 from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
-from onnxrecipe.runner import checking, formats
+from onnxrecipe.runner import formats, records
+from onnxrecipe.runner.saving import Destination
 from onnxrecipe.runner.session import Session, StepResult
 from onnxrecipe.spec import ops
 from onnxrecipe.steps import STEPS
 from onnxrecipe.verification import validity
 from onnxrecipe.verification.evidence import Check
 from onnxrecipe.verification.runtime import Runtime
+from onnxrecipe.verification.sections import Policy
 from onnxrecipe.verification.verifier import Options, Verifier
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
@@ -49,6 +51,7 @@ class Result:
     checks: Sequence[Check]
     warnings: Sequence[str]
     document: Any  # what an export made; None for any other recipe
+    _files: Sequence[Path] = field(repr=False)  # the output, and its data file
     _skeleton: bytes = field(repr=False)
     _store: Store = field(repr=False)
     _pictures: Sequence[tuple[str, Picture]] = field(repr=False)
@@ -108,26 +111,27 @@ def run(
     *,
     other_inputs: Sequence[Path] = (),
     only_check: bool = False,
+    force: bool = False,
     progress: Progress = lambda what, share: None,
 ) -> Result:
     """With `only_check`, the `target` has to hold the result already, and nothing is written."""
     progress("reading", None)
     model = serialization.load(source, recipe.ops)
-    inputs = {*recipe.files, *other_inputs, *options.files}
-    if target is not None and not only_check:
-        writing.check_destination(target, inputs | model.store.files)
+    inputs = {*recipe.files, *other_inputs, *options.data.files, *model.store.files}
+    destination = target and Destination(target, inputs, force)
+    if destination and not only_check:
+        destination.require_writable()
     with validity.explaining_crashes(model):
-        verifier = Verifier(model, runtime, replace(options, strict=options.strict or recipe.strict))
+        verifier = Verifier(model, runtime, replace(options, policy=options.policy | Policy(recipe.strict)))
         session = Session(model, verifier, on_step=lambda name: progress(name, None))
         warnings = edit(recipe, session)
-    skeleton = serialization.skeleton(model)
-    if target is not None and only_check:
-        checking.require_current(_files(recipe, session, skeleton, target), None if _format(recipe) else model)
-    elif target is not None:
-        files = _files(recipe, session, skeleton, target)
-        for path in files:
-            writing.check_destination(path, inputs | model.store.files)
-        writing.write(files, lambda done, total: progress("writing", done / total))
+    files = []
+    if destination and only_check:
+        destination.require_current(model, _document(recipe, session, destination.path))
+    elif destination:
+        mode = writing.mode_for({*model.store.files, *recipe.data_files})
+        document = _document(recipe, session, destination.path)
+        files = destination.write(model, document, mode, lambda done, total: progress("writing", done / total))
     return Result(
         output=None if only_check else target,
         changed=session.changed,
@@ -135,7 +139,8 @@ def run(
         checks=session.verifier.checks,
         warnings=[*warnings.of_recipe, *warnings.of_input],
         document=session.document,
-        _skeleton=skeleton,
+        _files=files,
+        _skeleton=serialization.skeleton(model),
         _store=model.store,
         _pictures=list(_pictures(session)),
         _accounts=[log.account for log in session.logs.values() if log.account],
@@ -168,12 +173,8 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
             f"the model has opset {opset}, and onnx {onnx.__version__} knows only up to {ops.latest_opset()}, so its "
             "ops were read as they were then. Upgrade onnx, if you can"
         )
-    entry: dict[str, object] = {"name": recipe.name, "sha256": recipe.digest, "params": dict(recipe.values)}
-    again = any(all(each.get(key) == value for key, value in entry.items()) for each in history.entries(model))
-    if session.used:
-        entry["uses"] = sorted(session.used)
-    if recipe.pins:
-        entry["git"] = [{"url": pin.shown_url, "rev": pin.rev} for pin in sorted(recipe.pins)]
+    record = records.of(recipe, session.used)
+    again = records.is_in(model, record)
     if not session.changed and any(log.account and not log.account.found for log in session.logs.values()):
         warnings.append("the recipe changed nothing: the model fits the target as it is")
     elif not session.changed:
@@ -184,11 +185,14 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
         warnings.append("the recipe was already applied to this model, and has changed it again")
     if float_layers and quantization.has_quantized_activations(model):
         warnings += _fallback_warnings(quantization.fallen_back(float_layers, quantization.float_layers(model)))
+    earlier = history.entries(model)
     if session.changed or not again:
-        history.add(model, entry)
+        history.set_entries(model, [*earlier, record])
     with at(session.last_change):
         inherited = validity.check(model)
         session.verifier.finish()
+    if doubts := [f"{check.subject}: {check.guess}" for check in session.verifier.checks if check.guess]:
+        history.set_entries(model, [*earlier, record | {"doubts": doubts}])
     warnings += session.verifier.warnings
     return Warnings(warnings, [f"the input has a fault, which the result keeps: {fault}" for fault in inherited])
 
@@ -202,22 +206,23 @@ def _fallback_warnings(layers: Sequence[ir.Node]) -> Iterator[str]:
         )
 
 
-def _files(recipe: Recipe, session: Session, skeleton: bytes, target: Path) -> dict[Path, writing.Pieces]:
+def _document(recipe: Recipe, session: Session, target: Path) -> bytes | None:
+    """What an export writes."""
     export = final_export(recipe.entries)
     if export is None:
-        return writing.model_files(skeleton, session.model.store, target)
+        return None
     with at(export[0].place):
         if not any(log.exported for log in session.logs.values()):
             raise InputError("the export was skipped by a `when`, so there is nothing to write")
         writer = formats.WRITERS.get(target.suffix.lower()[1:]) or formats.WRITERS[export[1]]
-        return {target: [writer(session.document).encode(errors="backslashreplace")]}
+        return writer(session.document).encode(errors="backslashreplace")
 
 
 def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
     """Run the steps, noting each match and miss. An error ends the run, and leaves what was noted so far."""
     model = serialization.load(source, recipe.ops)
     with Runtime() as runtime:
-        session = Session(model, Verifier(model, runtime, Options("off")), explain=True)
+        session = Session(model, Verifier(model, runtime, Options("off", Policy(accept_doubts=True))), explain=True)
         try:
             with validity.explaining_crashes(model):
                 session.run(recipe.entries)

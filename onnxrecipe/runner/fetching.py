@@ -16,6 +16,7 @@ from typing import IO, NamedTuple
 
 from onnxrecipe import limits
 from onnxrecipe.errors import InputError, gist, some
+from onnxrecipe.recipe import repositories
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.recipe.repositories import Pin
 from onnxrecipe.steps import STEPS
@@ -41,7 +42,7 @@ def fetch(recipe: str, params: Mapping[str, object] | None, tell: Callable[[Pin,
         try:
             if not pin.is_commit:
                 raise _unpinned(pin)
-            if is_new := not pin.folder.is_dir():
+            if is_new := not pin.is_intact():
                 _download(pin)
         except OSError as error:
             raise InputError(f"cannot fetch {pin.shown_url}: {error.strerror}: {error.filename}") from None
@@ -76,16 +77,20 @@ def _download(pin: Pin) -> None:
         objects.mkdir()
         _get_commit(pin, objects)
         _write(objects, _files(pin, objects), files)
+        Path(draft, "seal").write_bytes(repositories.digest(files))
+        Path(draft, "seal").replace(pin.seal)
         try:
+            if pin.folder.is_dir() and not pin.is_intact():
+                pin.folder.rename(Path(draft, "edited"))
             files.rename(pin.folder)
         except OSError:
-            if not pin.folder.is_dir():
+            if not pin.is_intact():
                 raise
 
 
 def _get_commit(pin: Pin, objects: Path) -> None:
-    hashes = "sha1" if len(pin.rev) == 40 else "sha256"
-    _git(pin, objects, "init", "--quiet", "--bare", "--template=", f"--object-format={hashes}")
+    hashes = [] if len(pin.rev) == 40 else ["--object-format=sha256"]  # git before 2.28 lacks the option
+    _git(pin, objects, "init", "--quiet", "--bare", "--template=", *hashes)
     command = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]
     try:
         _git(pin, objects, *command, "--depth=1", "--", pin.url, pin.rev)
@@ -136,13 +141,14 @@ def _write(objects: Path, files: Sequence[_File], root: Path) -> None:
                 else:
                     with (root / file.path).open("xb") as written:
                         written.write(data)
+                    (root / file.path).chmod(0o444)
 
 
 def _environment(folder: Path) -> dict[str, str]:
     if shutil.which("git") is None:
         raise InputError("`fetch` needs git, which is not installed")
     own = {name: text for name, text in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY.split()}
-    return own | {"GIT_ALLOW_PROTOCOL": "https:ssh:file", "GIT_DIR": str(folder)}
+    return own | {"GIT_ALLOW_PROTOCOL": "https:ssh:file", "GIT_DIR": str(folder), "GIT_DEFAULT_HASH": "sha1"}
 
 
 def _git(pin: Pin, folder: Path, *arguments: str) -> str:

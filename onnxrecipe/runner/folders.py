@@ -20,7 +20,7 @@ def recipes(references: Sequence[str]) -> list[str]:
     for reference in references:
         if reference in bundle.names() or not os.path.isdir(reference):  # noqa: PTH112, which never raises
             found.append(reference)
-        elif inside := [str(path) for path in _yaml_files(reference) if not _is_something_else(path)]:
+        elif inside := [str(path) for path in _yaml_files(reference) if not is_something_else(path)]:
             found += inside
         else:
             raise InputError(f"the folder {reference} holds no recipe", hint="Their names end in .yaml or .yml.")
@@ -35,7 +35,7 @@ def _yaml_files(folder: str) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names)
 
 
-def _is_something_else(path: Path) -> bool:
+def is_something_else(path: Path) -> bool:
     """Such as a list of labels. A file that cannot be read may be a recipe, and is left to fail as one."""
     try:
         if not path.is_file() or path.stat().st_size > limits.RECIPE_BYTES:

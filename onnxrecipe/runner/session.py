@@ -16,6 +16,7 @@ from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lowering.account import Use
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.recipe.plan import Entry, Log, Step
+from onnxrecipe.verification.sections import Policy
 from onnxrecipe.verification.verifier import Verifier
 
 Interface = dict[str, dict[str, str]]  # the types of the inputs and of the outputs, by name
@@ -48,7 +49,7 @@ class Session:
         self._on_step = on_step
         self._interface = _interface(model)
         self._idle: dict[tuple[Entry, int], int] = {}  # the journal's length when a step last changed nothing
-        self._strict = False  # whether a strict recipe is running
+        self._policy = Policy()  # of the steps and recipes that are running
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     @property
@@ -66,7 +67,7 @@ class Session:
                 self._run_entry(entry)
 
     def _run_entry(self, entry: Entry) -> None:
-        outer, self._strict = self._strict, self._strict or entry.strict
+        outer, self._policy = self._policy, self._policy | Policy(entry.strict, entry.accept_doubts)
         own = {entry.recipe} if entry.recipe else set()
         self.used |= own
         self.model.journal.recipes -= own  # a recipe may be used twice, as for two inputs
@@ -83,7 +84,7 @@ class Session:
                 error.details.append(f"in {entry.recipe}, used at {entry.place}")
             raise
         finally:
-            self._strict = outer
+            self._policy = outer
         self.model.journal.recipes |= own
 
     def _run_until_settled(self, entry: Entry) -> None:
@@ -127,7 +128,7 @@ class Session:
         if self._on_step:
             self._on_step(entry.rule or entry.key)
         model.journal.place = entry.place
-        self.verifier.begin(entry, entry.key, self._strict)
+        self.verifier.begin(entry, entry.key, self._policy)
         try:
             effect = step.run(model, log)
         finally:

@@ -1,6 +1,6 @@
 version: 1
 description: Replace LeakyRelu by Mul and Max, for a target that lacks it.
-strict: true                # refuse whatever could not be checked, or rests on a guess
+strict: true                # refuse whatever could not be checked
 
 steps:
   - rewrite:

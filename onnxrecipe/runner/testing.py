@@ -29,10 +29,10 @@ from onnxrecipe.recipe.plan import Entry, Part, Recipe
 from onnxrecipe.runner import applying
 from onnxrecipe.runner.session import Session
 from onnxrecipe.spec import dims, dtypes, literals, ops, opsets
-from onnxrecipe.verification import models
+from onnxrecipe.verification import array_files, models
 from onnxrecipe.verification.compare import MODEL, Tolerance, compare
-from onnxrecipe.verification.given import Arrays
 from onnxrecipe.verification.runtime import MISSING, RunError, Runtime
+from onnxrecipe.verification.sections import Policy
 from onnxrecipe.verification.verifier import Options, Verifier
 
 _DEFAULT_OPSET = 17
@@ -186,7 +186,7 @@ def run(case: Case, runtime: Runtime) -> Verdict:
     try:
         with guarded(case.name):
             model = serialization.load(case.model, case.recipe.ops)
-            session = Session(model, Verifier(model, runtime, Options("full", case.recipe.strict)))
+            session = Session(model, Verifier(model, runtime, Options("full", Policy(case.recipe.strict))))
             warnings = applying.edit(case.recipe, session)
             if refusal is False:
                 verdict.failures += _failures(case, expect, session, verdict)
@@ -253,7 +253,7 @@ def _inputs(case: Case) -> Mapping[str, object]:
     if item is None or not isinstance(item.value, str):
         return {name: each.plain() for name, each in case.item.entries("inputs").items()}
     with at(item.place):
-        return Arrays.read(repositories.confined(case.recipe.path.parent, item.text)).arrays
+        return array_files.read_all(repositories.confined(case.recipe.path.parent, item.text))[0].arrays
 
 
 def _unlike(actual: Json, wanted: Item, path: str) -> Iterator[str]:

@@ -13,11 +13,12 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants
 from onnxrecipe.diffing import pairing
 from onnxrecipe.errors import FitError, InputError, UndecidedError, some
-from onnxrecipe.graph import serialization, walk
+from onnxrecipe.graph import serialization
 from onnxrecipe.spec import dims
-from onnxrecipe.verification import given, layers
+from onnxrecipe.verification import layers
 from onnxrecipe.verification.compare import Difference, worst
 from onnxrecipe.verification.evidence import ChangedError
+from onnxrecipe.verification.given import UserData
 from onnxrecipe.verification.judging import Case
 from onnxrecipe.verification.layers import Counterparts, Layer
 from onnxrecipe.verification.models import Pair, Subject, blank_output
@@ -68,9 +69,7 @@ def _of_layer(layer: Layer) -> Compared:
     return replace(plain, node=layer.node, cosine=layer.cosine, decibels=layer.decibels)
 
 
-def verify(
-    first: Source, second: Source, inputs: Sequence[given.Arrays], tolerance: float | None, all_layers: bool
-) -> Comparison:
+def verify(first: Source, second: Source, data: UserData, tolerance: float | None, all_layers: bool) -> Comparison:
     with Runtime() as runtime:
         if not runtime.available:
             raise InputError(f"nothing was checked: {MISSING}")
@@ -83,11 +82,11 @@ def verify(
             a, b = b, a
         is_cut = _is_part_of(b, a) and (a.inputs.keys(), a.outputs.keys()) != (b.inputs.keys(), b.outputs.keys())
         renamed = {} if is_cut else _by_position(a.inputs, b.inputs) | _by_position(a.outputs, b.outputs)
-        pair = Pair(a, b, renamed, [each.case(a.inputs) for each in inputs])
+        pair = Pair(a, b, renamed, data.cases(a))
         try:
             return (_compare_cut if is_cut else _compare_whole)(pair, tolerance, all_layers)
         except (UndecidedError, ChangedError, RunError) as error:
-            hint = "" if inputs else "--inputs FILE.npz gives inputs of your own."
+            hint = "" if data.inputs else "--inputs FILE.npz gives inputs of your own."
             raise FitError(f"cannot compare the two: {error}", hint=hint) from None
 
 
@@ -187,10 +186,7 @@ def _counterparts(pair: Pair) -> Counterparts:
 
 
 def _add_layers(result: Comparison, pair: Pair, found: list[Layer], wrong: Sequence[ir.Value], every: bool) -> None:
-    agreeing = {layer.value for layer in found if layer.difference.same}
-    suspects = set(walk.upstream(wrong, agreeing.__contains__))
-    first = next((each for each in found if each.value not in agreeing and each.value.producer() in suspects), None)
-    if first:
+    if first := layers.first_divergence(found, wrong):
         result.divergence = f'"{first.value.name}", from node {first.node}: {first.difference.text}'
     result.layers = list(map(_of_layer, found if every else layers.largest_losses(found, _WORST_LAYERS)))
     if len(result.layers) < len(found):

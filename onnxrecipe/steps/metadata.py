@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from onnxrecipe.errors import FitError, gist
-from onnxrecipe.graph import editor
+from onnxrecipe.graph import editor, history
 from onnxrecipe.graph.effects import (
     Effect,
     KeptResults,
@@ -47,7 +47,11 @@ class Metadata(Step, frozen=True):
             raise FitError(f"this model needs IR version {needed} or later", hint=hint)
         notes = [f"{key} is set" for key, value in self.fields.items() if editor.set_field(model, key, value)]
         for key, text in self._props(model).items():
-            if editor.set_property(model, key, text):
+            if key == history.KEY and text is None:
+                history.stop(model)
+                notes.append("the model will hold no record of its recipes")
+                editor.set_property(model, key, None)
+            elif editor.set_property(model, key, text):
                 shown = gist(text) if text and isinstance(self.props, Expression) else "set"
                 notes.append(f"{key} is {'removed' if text is None else shown}")
         return KeptResults(notes=notes)

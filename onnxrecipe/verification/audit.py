@@ -22,7 +22,7 @@ from onnxrecipe.verification import relay, tracing
 from onnxrecipe.verification.evidence import Check, Finding
 from onnxrecipe.verification.judging import Case, Results
 from onnxrecipe.verification.models import Subject
-from onnxrecipe.verification.runtime import Background, Feed, RunError, Runtime
+from onnxrecipe.verification.runtime import MISSING, Background, Feed, RunError, Runtime
 from onnxrecipe.verification.seeds import Runs
 
 _NEAR = 32  # tensors
@@ -101,8 +101,8 @@ class Auditor:
         """After the inputs have changed."""
         self._audited.clear()
 
-    def consider(self, values: Collection[ir.Value], real: Sequence[Case], obstacle: Callable[[], str | None]) -> None:
-        """`values` are about to be relied on. `obstacle` says why the whole model is not to be run."""
+    def consider(self, values: Collection[ir.Value], real: Sequence[Case]) -> None:
+        """`values` are about to be relied on."""
         model = self.model
         sources = walk.upstream(values, lambda each: each in self._audited or not is_inferred(model, each))
         if not any(node.op_type in ("Shape", "Size") or not model.has_schema(node) for node in sources):
@@ -112,8 +112,8 @@ class Auditor:
         made = ((value, node) for node in model.graph for value in node.outputs if value not in self._audited)
         tensors = {value: node for value, node in made if is_inferred(model, value)}
         self._audited.update(tensors, values)
-        if why := obstacle():
-            self._skipped[why] += len(tensors)
+        if not self.runtime.available:
+            self._skipped[MISSING] += len(tensors)
             return
         claims = _Claims(
             {str(value.name): shapes.fact(model, value) for value in model.graph.inputs},

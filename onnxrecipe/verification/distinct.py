@@ -21,7 +21,6 @@ _MOST_KINDS = 1000  # and those that get at least a short one
 _MOST_VARIANTS = 128  # that differ from an earlier one only in sizes, or in the values of their weights
 _VARIANT_ELEMENTS = 1 << 22  # in the inputs and the weights of all those
 _READ_BYTES = 256 << 20  # of weights, to tell their kind
-_WITH_SHAPES = 2000  # replacements; on a huge graph, the shapes of later ones are not worth inferring
 _PLAIN = (int, float, str)
 
 
@@ -37,40 +36,49 @@ class Distinct:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._kinds: set[Hashable] = set()
-        self._variants: set[Hashable] = set()
         self._leaning: set[Hashable] = set()
         self._operands: dict[ir.Value, Hashable] = {}
-        self._seen = self._elements = self._bytes = self._variants_run = 0
+        self._elements = self._bytes = self._variants_run = 0
 
     def leans_on_context(self, replacement: Replacement) -> None:
-        """It held only on the values that the graph gives it. So for its like, what lies before them counts too."""
+        """This match passed only with its upstream nodes. A similar match may have others, so it is checked again."""
         self._leaning.add(self._outline(replacement))
 
+    def identity(self, replacement: Replacement) -> Hashable:
+        """Something that is equal only for replacements that are the same in all their nodes, constants and shapes."""
+        old, new = [*replacement.nodes, *replacement.context], replacement.fragment
+        places: dict[ir.Value | None, int] = {None: 0}
+        described: list[Hashable] = [len(old)]
+        for node in (*old, *new.nodes):
+            described += (
+                node.domain,
+                node.op_type,
+                node.overload,
+                self._attributes(node) if node.attributes.data else (),
+            )
+            described += (places.setdefault(value, len(places)) for value in (*node.inputs, None, *node.outputs))
+        described += (places.setdefault(value, len(places)) for pair in replacement.takeover.items() for value in pair)
+        made = {value for node in (*old, *new.nodes) for value in node.outputs}
+        return *described, *(self._exactly(value) for value in places if value is not None and value not in made)
+
+    def _exactly(self, value: ir.Value) -> Hashable:
+        """A tensor that comes from outside a match. A weight stands only for itself."""
+        fact = shapes.fact(self.model, value)
+        if fact.data is not None:
+            return fact.dtype, fact.shape, repr(fact.data) if fact.is_concrete else fact.data  # == takes -0.0 for 0.0
+        return value if constants.is_const(self.model, value) else (fact, self._kind_of_tensor(value, fact))
+
     def effort(self, replacement: Replacement) -> Effort | None:
-        """None if it need not be run."""
-        self._seen += 1
+        """None if it is so like earlier ones that a run of the whole model will do."""
         if len(self._kinds) >= _MOST_KINDS:
             return None
-        outline = self._outline(replacement)
-        if self._leaning and outline in self._leaning:
-            read = _read_by(replacement.nodes)
+        outline, read = self._outline(replacement), _read_by(replacement.nodes)
+        if outline in self._leaning:
             inputs = dict.fromkeys(value for value in read if value.producer() not in replacement.nodes)
             around = context.guarantees(self.model, inputs, ())
             outline = outline, self._described(list(walk.upstream(inputs, lambda each: each.producer() not in around)))
-        if self._seen > _WITH_SHAPES:
-            if outline in self._variants:
-                return None
-            self._variants.add(outline)
-            self._kinds.add(outline)
-            return Effort.SHORT
-        read = _read_by(replacement.nodes)
         facts = [shapes.fact(self.model, value) for value in read]
         kind = (outline, *map(self._kind_of_tensor, read, facts))
-        weights = (value for value in read if self._operands.get(value) and shapes.fact(self.model, value).data is None)
-        variant = (kind, *(fact.shape for fact in facts), *weights)
-        if variant in self._variants:
-            return None
-        self._variants.update([outline, variant])
         if kind not in self._kinds:
             self._kinds.add(kind)
             return Effort.FULL if len(self._kinds) <= _MOST_SEARCHED else Effort.SHORT

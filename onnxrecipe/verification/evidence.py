@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from onnxrecipe.errors import UndecidedError
+
 Evidence = Literal["same", "ran", "doubt", "none"]
 WORDS: dict[Evidence, str] = {"same": "verified", "ran": "ran", "doubt": "doubt", "none": "not checked"}
 
@@ -13,9 +15,10 @@ WORDS: dict[Evidence, str] = {"same": "verified", "ran": "ran", "doubt": "doubt"
 @dataclass(frozen=True)
 class Check:
     subject: str
-    verified: bool  # whether the check that the step calls for was made, and passed
+    verified: bool  # whether results were compared, and agree
     text: str
     evidence: Evidence
+    guess: str = ""  # of a doubt, without its remedy and without any figure that another machine may not reproduce
 
     @property
     def line(self) -> str:
@@ -30,9 +33,16 @@ class Check:
 class Finding(NamedTuple):
     evidence: Evidence
     text: str
+    guess: str = ""
 
     def about(self, subject: str) -> Check:
-        return Check(subject, self.evidence in ("same", "ran"), self.text, self.evidence)
+        return Check(subject, self.evidence == "same", self.text, self.evidence, self.guess)
+
+
+def doubt(guess: str, remedy: str, measured: str = "") -> Finding:
+    return Finding(
+        "doubt", f"{measured}. The guess is that {guess}. {remedy}" if measured else f"{guess}. {remedy}", guess
+    )
 
 
 class ChangedError(Exception):
@@ -42,3 +52,11 @@ class ChangedError(Exception):
         super().__init__(message)
         self.lines = [message, *example]
         self.broken = broken
+
+
+class NoInputError(UndecidedError):
+    """An engine has the ops, but no input was found on which they run. The user's own may do."""
+
+
+class NoEngineError(UndecidedError):
+    """No engine can run some nodes."""

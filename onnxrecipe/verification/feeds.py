@@ -17,6 +17,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification.domains import Domain
+from onnxrecipe.verification.evidence import NoInputError
 from onnxrecipe.verification.sizes import Sizes
 
 USUAL_REACH = 40.0  # no value of the ordinary styles is larger
@@ -124,7 +125,7 @@ def make(inputs: Mapping[str, Input], sizes: Sizes, style: Style) -> dict[str, A
         if fact.dtype is None or fact.shape is None or not fact.is_static or min(fact.shape, default=0) < 0:
             raise UndecidedError(f'no input can be made for "{name}", which is {each.fact}')
         if math.prod(fact.shape) > limits.FEED_ELEMENTS:
-            raise UndecidedError(f'"{name}" would be too large, at {fact}')
+            raise NoInputError(f'"{name}" would be too large, at {fact}')
         if fact.is_concrete:
             feed[name] = fact.array()
         elif each.domain.is_mask:

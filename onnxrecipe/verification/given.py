@@ -1,13 +1,10 @@
-"""The user's own data: `--inputs` and `--expect`."""
+"""The user's own data, as a model takes it: `--inputs` and `--expect`."""
 
 from __future__ import annotations
 
-import os
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from msgspec import Struct
 
 from onnxrecipe.errors import FitError, InputError, gist, some
@@ -15,85 +12,129 @@ from onnxrecipe.spec import dims, literals
 from onnxrecipe.spec.dims import Shape
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
+from onnxrecipe.verification.array_files import Arrays
 from onnxrecipe.verification.compare import ACROSS_TYPES, MODEL
-from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.evidence import ChangedError, Check, Finding
 from onnxrecipe.verification.judging import Case, Judge
 from onnxrecipe.verification.models import Outcome, Subject
-from onnxrecipe.verification.runtime import RunError
-
-Source = str | os.PathLike[str] | Mapping[str, object]
+from onnxrecipe.verification.runtime import MISSING, RunError
 
 
-class Arrays(Struct, frozen=True):
-    """Arrays by name."""
+class UserData(Struct, frozen=True):
+    inputs: Sequence[Arrays] = ()
+    expected: Sequence[Arrays] = ()
 
-    title: str
-    arrays: Mapping[str, Array]
-    path: Path | None = None
+    @property
+    def files(self) -> list[Path]:
+        return [file for each in (*self.inputs, *self.expected) for file in each.files]
 
-    def is_at_another_size(self, shapes: Mapping[str, Shape]) -> bool:
-        """Whether they are anything but these inputs at these shapes, whatever the batch."""
-        return any(
-            name not in self.arrays or self.arrays[name].shape[1:] != shape[1:] for name, shape in shapes.items()
-        )
+    @property
+    def lends_inputs(self) -> bool:
+        """Whether `--expect` names single results, which then are those for `--inputs`."""
+        return bool(self.inputs) and any(each.is_single for each in self.expected)
 
-    @classmethod
-    def read(cls, source: Source) -> Arrays:
-        if isinstance(source, Mapping):
-            try:
-                return cls("the given arrays", {str(name): np.asarray(each) for name, each in source.items()})
-            except (ValueError, TypeError, RuntimeError) as error:
-                raise InputError(f"this is not a map of arrays: {gist(error)}") from None
-        if not isinstance(source, str | os.PathLike):
-            raise InputError(f"arrays come as an .npz file or as a map by name, not as {type(source).__name__}")
-        path = Path(source)
+    def cases(self, subject: Subject) -> list[Case]:
+        """`--inputs`, for the model before the recipe."""
         try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                return cls(str(path), {name: np.asarray(each) for name, each in archive.items()}, path)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, MemoryError) as error:
-            why = error.strerror if isinstance(error, OSError) and error.strerror else gist(error)
-            hint = "numpy.savez(FILE, NAME=array, ...) writes one."
-            raise InputError(f"cannot read {path} as an .npz file: {why}", hint=hint) from None
+            return [_case(each, subject.inputs) for each in _by_name(self.inputs, list(subject.inputs), [])]
+        except InputError:
+            if self.lends_inputs:  # they may be for the result alone, as at a new size
+                return []
+            raise
 
-    def case(self, inputs: Mapping[str, Fact]) -> Case:
-        """The arrays that a model with these inputs takes, in its types. Others are ignored."""
-        arrays = self.arrays
-        if arrays.keys() == {"arr_0"} and len(inputs) == 1:  # numpy's name for an array that was saved without one
-            arrays = dict.fromkeys(inputs, arrays["arr_0"])
-        if missing := [name for name in inputs if name not in arrays]:
-            has = some([f'"{name}"' for name in arrays]) or "none"
-            raise InputError(
-                f"""{self.title} has no array for {some([f'"{name}"' for name in missing])}; it has {has}"""
+    def expects_another_size(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether some results are for other inputs than these, whatever the batch."""
+        sets = [each.arrays for each in self.expected if not each.is_single]
+        if singles := [each for each in self.expected if each.is_single]:
+            sets.append(
+                {f"{each.title}:{name}": each.arrays[name] for each in (*singles, *self.inputs) for name in each.arrays}
             )
-        return Case(
-            {name: self._fitted(name, arrays[name], fact) for name, fact in inputs.items()},
-            self.title,
-            source=self.title,
-        )
 
-    def _fitted(self, name: str, array: Array, fact: Fact) -> Array:
-        if not fits(array, fact):
-            message = f'"{name}" is {dims.show(array.shape)} in {self.title}, and the model takes {fact}'
-            raise InputError(message, hint="--inputs are for the model before the recipe, and --expect for the result.")
-        try:
-            return literals.convert(array, fact.dtype) if fact.dtype else array
-        except (FitError, TypeError, ValueError) as error:
-            raise InputError(f'"{name}" in {self.title} does not suit the model: {gist(error)}') from None
+        def has(arrays: Mapping[str, Array], name: str, shape: Shape) -> bool:
+            candidates = [arrays[name]] if name in arrays else arrays.values()  # a later step may rename the input
+            return any(not Fact(shape=each.shape[1:]).contradicts(Fact(shape=shape[1:])) for each in candidates)
+
+        return any(not has(arrays, name, shape) for arrays in sets for name, shape in shapes.items())
+
+    def check_expected(self, subject: Subject, stated: float | None) -> list[Check]:
+        """The result has to give the expected outputs."""
+        if self.expected and not subject.runtime.available:
+            raise InputError(f"cannot hold the result against {self.expected[0].title}: {MISSING}")
+        inputs, outputs = list(subject.inputs), list(subject.outputs)
+        expected = _by_name(self.expected, inputs, outputs, has_inputs=not self.lends_inputs)
+        if self.lends_inputs:
+            lent = _by_name(self.inputs, inputs, [])
+            if len(lent) != len(expected):
+                raise InputError(
+                    f"--inputs has {len(lent)} sets of inputs, and --expect the results for {len(expected)}"
+                )
+            expected = [
+                Arrays(b.title, {name: a.arrays[name] for name in inputs if name in a.arrays} | dict(b.arrays))
+                for a, b in zip(lent, expected, strict=True)
+            ]
+        checks = []
+        for each in expected:
+            try:
+                checks.append(_require_expected(subject, each, stated).about(each.title))
+            except ChangedError as error:
+                raise FitError(f"the result does not reproduce {each.title}", details=error.lines) from None
+        return checks
 
 
 def fits(array: Array, fact: Fact) -> bool:
     return not Fact(shape=array.shape).contradicts(Fact(shape=fact.shape))
 
 
-def read_all(sources: Source | Sequence[Source] | None) -> list[Arrays]:
-    if isinstance(sources, Sequence) and not isinstance(sources, str):
-        return [Arrays.read(source) for source in sources]
-    return [] if sources is None else [Arrays.read(sources)]
+def _by_name(given: Sequence[Arrays], inputs: list[str], outputs: list[str], has_inputs: bool = True) -> list[Arrays]:
+    """With the model's names for the arrays. Single ones in a row are put together, until a name comes again."""
+    sides = {"input": inputs, "output": outputs}
+    unnamed = [side[0] for side in (inputs if has_inputs else [], outputs) if len(side) == 1]
+    found: list[Arrays] = []
+    for each in given:
+        open_set = found[-1].arrays if each.is_single and found and found[-1].is_single else {}
+        arrays = {}
+        for name, array in each.arrays.items():
+            side, position = each.places.get(name, ("", 0))
+            if name in inputs or name in outputs:
+                arrays[name] = array
+            elif position < len(sides.get(side, ())):
+                arrays[sides[side][position]] = array
+            elif each.is_single and unnamed and not side:
+                arrays[next((free for free in unnamed if free not in open_set), unnamed[0])] = array
+            else:
+                arrays[name] = array
+        if open_set and open_set.keys().isdisjoint(arrays):
+            found[-1] = Arrays(f"{found[-1].title} and {each.title}", {**open_set, **arrays}, is_single=True)
+        else:
+            found.append(Arrays(each.title, arrays, is_single=each.is_single))
+    return found
 
 
-def require_expected(subject: Subject, expected: Arrays, stated: float | None) -> Finding:
+def _case(given: Arrays, inputs: Mapping[str, Fact]) -> Case:
+    """The arrays that a model with these inputs takes, in its types. Others are ignored."""
+    if missing := [f'"{name}"' for name in inputs if name not in given.arrays]:
+        has = some([f'"{name}"' for name in given.arrays]) or "none"
+        hint = (
+            "For several inputs, name each file after its input, or save them in one .npz." if given.is_single else ""
+        )
+        raise InputError(f"{given.title} has no array for {some(missing)}; it has {has}", hint=hint)
+    return Case({name: _fitted(given, name, fact) for name, fact in inputs.items()}, given.title, source=given.title)
+
+
+def _fitted(given: Arrays, name: str, fact: Fact) -> Array:
+    array = given.arrays[name]
+    if not fits(array, fact):
+        message = f'"{name}" is {dims.show(array.shape)} in {given.title}, and the model takes {fact}'
+        raise InputError(message, hint="--inputs are for the model before the recipe, and --expect for the result.")
+    try:
+        return literals.convert(array, fact.dtype) if fact.dtype else array
+    except (FitError, TypeError, ValueError) as error:
+        raise InputError(f'"{name}" in {given.title} does not suit the model: {gist(error)}') from None
+
+
+def _require_expected(subject: Subject, expected: Arrays, stated: float | None) -> Finding:
     """The model has to give the outputs among the arrays for the inputs among them."""
-    case, wanted = expected.case(subject.inputs), expected.arrays
+    case, wanted = _case(expected, subject.inputs), expected.arrays
     others = [name for name in wanted if name not in subject.inputs and name not in subject.outputs]
     if others or wanted.keys().isdisjoint(subject.outputs):
         what = f'"{others[0]}", which is no input or output of the result' if others else "no output of the result"

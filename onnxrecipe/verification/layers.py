@@ -63,6 +63,13 @@ def layers(
             yield min(options, key=lambda layer: (not layer.difference.same, layer.difference.largest))
 
 
+def first_divergence(found: Sequence[Layer], wrong: Sequence[ir.Value]) -> Layer | None:
+    """The first that differs, of those from which the difference leads on to the `wrong` tensors."""
+    agreeing = {layer.value for layer in found if layer.difference.same}
+    suspects = set(walk.upstream(wrong, agreeing.__contains__))
+    return next((each for each in found if each.value not in agreeing and each.value.producer() in suspects), None)
+
+
 def largest_losses(found: Sequence[Layer], most: int) -> list[Layer]:
     """The layers whose signal-to-noise ratio is furthest below that of what they read, in their order."""
     ratios: dict[ir.Value, float] = {}

@@ -17,7 +17,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.verification import layers, models, rounding
 from onnxrecipe.verification.compare import Tolerance, compare, worst
-from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.evidence import ChangedError, Finding, doubt
 from onnxrecipe.verification.models import Outcome, Pair
 
 _HOPELESS = 0.5  # an error of this share of the output itself is more than "a little"
@@ -52,7 +52,7 @@ def measure(pair: Pair, effect: MovedResults) -> Finding:
     if furthest.share < _HOPELESS:
         return Finding("ran", text)
     remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
-    return Finding("doubt", f"{text}. The guess is that the model is still of use; settle it with {remedy}")
+    return doubt("the model is still of use", f"Settle it with {remedy}", text)
 
 
 def _hands_on_cache(model: Model, output: ir.Value) -> bool:

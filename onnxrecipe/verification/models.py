@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
-from onnxrecipe.errors import UndecidedError
+from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dtypes import Array
@@ -22,7 +22,7 @@ from onnxrecipe.verification import judging, runnable, tracing
 from onnxrecipe.verification.compare import ACROSS_TYPES, MODEL, Difference, Tolerance
 from onnxrecipe.verification.evidence import ChangedError, Finding
 from onnxrecipe.verification.judging import Case, Judge, Results
-from onnxrecipe.verification.runtime import Feed, RunError, Runtime
+from onnxrecipe.verification.runtime import MISSING, Feed, RunError, Runtime
 from onnxrecipe.verification.seeds import Runs, Seeds
 
 
@@ -118,7 +118,14 @@ class Subject(Struct, frozen=True, dict=True):
 
     def seeded(self, facts: Mapping[str, Fact] | None = None, many: bool = True, empty_caches: bool = False) -> Runs:
         """Seeded cases on which the model runs, with its results. RunError or UndecidedError if there are none."""
-        return self.seeds(facts, many, empty_caches).runs(self.run)
+        key = tuple((self.inputs if facts is None else facts).items()), many, empty_caches
+        if key not in self._seeded:
+            self._seeded[key] = self.seeds(facts, many, empty_caches).runs(self.run)
+        return list(self._seeded[key])
+
+    @cached_property
+    def _seeded(self) -> dict[Hashable, Runs]:
+        return {}
 
 
 class Pair(Struct, frozen=True):
@@ -210,8 +217,51 @@ class Outcome(Struct, frozen=True):
     difference: Difference
 
     def error(self) -> ChangedError:
-        example = judging.counterexample(self.case, self.name, self.old, self.new, self.difference)
-        return ChangedError(f'output "{self.name}": {self.difference.text}', example)
+        return WrongOutputError(self)
+
+
+class WrongOutputError(ChangedError):
+    def __init__(self, outcome: Outcome) -> None:
+        example = judging.counterexample(outcome.case, outcome.name, outcome.old, outcome.new, outcome.difference)
+        super().__init__(f'output "{outcome.name}": {outcome.difference.text}', example)
+        self.outcome = outcome
+
+
+Comparison = Callable[[Pair], Finding]
+
+
+@contextmanager
+def checking(subject: str, hint: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ChangedError as error:
+        message = f"the check of {subject} failed"
+        raise FitError(message, details=error.lines, hint="" if error.broken else hint) from None
+
+
+def attempt(comparison: Comparison, pair: Pair) -> Finding:
+    """Where the comparison cannot be made, the changed model still has to load."""
+    if not pair.after.runtime.available:
+        return Finding("none", MISSING)
+    try:
+        return comparison(pair)
+    except UndecidedError as error:
+        with suppress(UndecidedError):
+            require_loads(pair)
+        return Finding("none", error.message)
+
+
+def in_each_branch(comparison: Comparison, pair: Pair) -> Finding:
+    """A branch that the original cannot run when it is forced shows nothing."""
+    findings = [comparison(pair)]
+    for forced in pair.forcing():
+        try:
+            with suppress(UndecidedError):
+                findings.append(comparison(forced))
+        except ChangedError as error:
+            error.lines.append("This is in a branch of an If that the inputs did not take by themselves.")
+            raise
+    return next((each for each in findings if each.evidence == "doubt"), findings[0])
 
 
 def require_loads(pair: Pair) -> Finding:
@@ -266,6 +316,10 @@ def blank_output(outcomes: Sequence[Outcome]) -> str | None:
     """Why a comparison shows too little: a detector finds nothing in noise, and then any two of them agree."""
     for name in dict.fromkeys(each.name for each in outcomes):
         olds = [each.old for each in outcomes if each.name == name]
-        if all(isinstance(old, np.ndarray) and old.dtype.kind == "f" and not old.any() for old in olds):
-            return f'the original\'s "{name}" is empty or all 0 on these inputs; pass --inputs on which it is not'
+        if all(map(is_blank, olds)):
+            return f'the original\'s "{name}" is empty, 0 or NaN on these inputs; pass --inputs on which it is not'
     return None
+
+
+def is_blank(datum: object) -> bool:
+    return isinstance(datum, np.ndarray) and datum.dtype.kind == "f" and not (np.abs(datum) > 0).any()

@@ -14,7 +14,7 @@ from onnxrecipe.graph.effects import ChangedPrecision
 from onnxrecipe.spec import dtypes
 from onnxrecipe.verification import layers, models
 from onnxrecipe.verification.compare import ACROSS_TYPES, BFLOAT16, FLOAT16
-from onnxrecipe.verification.evidence import ChangedError, Finding
+from onnxrecipe.verification.evidence import ChangedError, Finding, doubt
 from onnxrecipe.verification.judging import Case, Results
 from onnxrecipe.verification.models import Outcome, Pair, Subject
 from onnxrecipe.verification.runtime import Feed, RunError
@@ -76,8 +76,9 @@ def require_close(pair: Pair, effect: ChangedPrecision) -> Finding:
         raise ChangedError(f"{error}{_where_it_begins(pair, moved)}", error.lines[1:])
     guess = "this loss is acceptable" if pair.real else "real data fares better than noise"
     remedy = "a `tolerance`" if pair.real else "--inputs FILE.npz, or a `tolerance`"
-    text = f"on {moved.case.text}, {moved.error()}{_where_it_begins(pair, moved)}"
-    return Finding("doubt", f"{text}. The guess is that {guess}; settle it with {remedy}")
+    return doubt(
+        guess, f"Settle it with {remedy}", f"on {moved.case.text}, {moved.error()}{_where_it_begins(pair, moved)}"
+    )
 
 
 def require_none_lost(pair: Pair, outcomes: Sequence[Outcome]) -> None:

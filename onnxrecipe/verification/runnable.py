@@ -121,7 +121,7 @@ def _source(proto: onnx.ModelProto, store: Store, runtime: Runtime) -> Source:
         return Source(store.inlined(skeleton, _THROUGH_THE_PIPE + 1), weights)
     path = runtime.folder / "model.onnx"
     try:
-        writing.write(writing.model_files(skeleton, store, path, split=True))
+        writing.write(writing.model_files(skeleton, store, path, path.with_suffix(".data"), split=True))
     except InputError as error:  # a check that cannot be made for want of room must not pass as "not checked"
         error.hint = error.hint or "A check needs room in the temporary folder; TMPDIR names another."
         raise

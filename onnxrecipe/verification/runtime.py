@@ -8,6 +8,8 @@ import math
 import os
 import pickle
 import re
+import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -103,7 +105,7 @@ class Runtime:
         self.available = importlib.util.find_spec("onnxruntime") is not None
         self._worker: subprocess.Popen[bytes] | None = None
         self._watchdog: _Watchdog | None = None
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder = Path(tempfile.gettempdir(), f"onnxrecipe-{secrets.token_hex(8)}")
         self._loaded: deque[int] = deque(maxlen=worker.KEPT)
         self._timeouts = 0
 
@@ -112,8 +114,7 @@ class Runtime:
 
     def __exit__(self, *_: object) -> None:
         self._stop()
-        if self._folder:
-            self._folder.cleanup()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def interrupt(self) -> None:
         """From another thread: let the request that is under way fail at once, and every later one."""
@@ -124,18 +125,17 @@ class Runtime:
     @property
     def folder(self) -> Path:
         try:
-            self._folder = self._folder or tempfile.TemporaryDirectory(prefix="onnxrecipe-", ignore_cleanup_errors=True)
+            self._folder.mkdir(0o700, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot make a temporary folder: {error.strerror}") from None
-        return Path(self._folder.name)
+        return self._folder
 
     def start(self) -> None:
         """Let the worker do its imports while this process does other work."""
         if self.available and self._worker is None:
             pipe = subprocess.PIPE
-            self._worker = subprocess.Popen(
-                [sys.executable, "-P", _WORKER, str(self._threads)], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-            )
+            command = [sys.executable, "-P", str(_WORKER), str(self._threads), str(self._folder)]
+            self._worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
 
     def run(self, job: Job, feeds: Sequence[Feed], peaks: Sequence[int] = ()) -> list[list[Datum] | RunError]:
         """For each feed, the model's outputs or why there are none. Raises RunError if that holds for all.

@@ -24,13 +24,12 @@ from onnxrecipe.verification import domains, feeds, judging, marks, runnable
 from onnxrecipe.verification.compare import FLOAT16, MATCH, MODEL, Tolerance, compare
 from onnxrecipe.verification.coverage import Coverage
 from onnxrecipe.verification.distinct import Effort
-from onnxrecipe.verification.evidence import ChangedError
+from onnxrecipe.verification.evidence import ChangedError, NoEngineError, NoInputError
 from onnxrecipe.verification.feeds import Input, Style
 from onnxrecipe.verification.judging import Case, Judge, Results
 from onnxrecipe.verification.runtime import Feed, RunError, Runtime
 from onnxrecipe.verification.sizes import Relation, Sizer, Sizes
 
-_MOST_WEIGHT_BYTES = 128 << 20
 _FIRST_LENGTHS = (8, 12, 16)
 _GROUP_ELEMENTS = 1 << 20  # of the feeds that go to the engine in one request
 _MOST_ELEMENTS_TRIED = 1 << 22  # once the first sizes have failed
@@ -49,7 +48,6 @@ class Trial:
         replacement: Replacement,
         inference: Inference,
         around: Collection[ir.Node] = (),
-        any_size: bool = False,
     ) -> None:
         self.model, self.runtime, self.replacement, self.inference = model, runtime, replacement, inference
         self.timed_out = False
@@ -70,8 +68,6 @@ class Trial:
         ]
         self.inputs = {value: self._fact(value) for side in reads for value in side if is_input(value)}
         self.strangers = self.inputs.keys() - set(reads[0])
-        if not any_size and max(constants.weight_bytes(model, nodes) for nodes in self.nodes) > _MOST_WEIGHT_BYTES:
-            raise UndecidedError("its weights are too large to read for a sample; use --verify full")
         self._fixed = {
             str(each.name): constants.read(model, each) for each in self.inputs if constants.is_const(model, each)
         }
@@ -142,11 +138,12 @@ class Trial:
                     self.compare([Case(feeds.make(inputs, sizes, style), style.text)], must_run=True)
                 except _NoRunError as error:
                     failure = failure or error
-                    if error.is_final:
-                        raise UndecidedError(str(failure)) from None
+                    if error.cause.is_final:
+                        raise failure.undecided() from None
                 else:
                     return inputs, sizer, relation, sizes, style
-        raise UndecidedError(str(failure))
+        assert failure is not None
+        raise failure.undecided()
 
     def _may_run(self, facts: Mapping[ir.Value, Fact], sizer: Sizer, sizes: Sizes) -> bool:
         """Inference rules out most sizes far sooner than a run does."""
@@ -219,7 +216,7 @@ class Trial:
                 example = [] if new.loading else judging.shown_inputs(case)
                 raise ChangedError(f"the replacement does not run: {new}", example, broken=True)
             elif must_run:
-                raise UndecidedError(f"onnxruntime cannot run the replacement: {new}")
+                raise NoEngineError(f"onnxruntime cannot run the replacement: {new}")
         compared = (case for (case, _), new in zip(running, actual, strict=True) if not isinstance(new, RunError))
         self.coverage.note(self.runtime, [{**case.feed, **self._fixed} for case in compared])
 
@@ -246,7 +243,10 @@ class Trial:
 class _NoRunError(UndecidedError):
     def __init__(self, error: RunError) -> None:
         super().__init__(f"onnxruntime cannot run the match as it was: {error}")
-        self.is_final = error.is_final
+        self.cause = error
+
+    def undecided(self) -> UndecidedError:
+        return (UndecidedError if self.cause.loading or self.cause.unsupported else NoInputError)(self.message)
 
 
 def _is_degenerate(case: Case, results: Results) -> bool:

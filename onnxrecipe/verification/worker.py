@@ -1,7 +1,8 @@
 """Runs models in a process of its own, so that a crash or an endless loop there is only a message.
 
-It is started as a script and imports nothing of the package, which keeps its start short. Its argument is the number
-of threads for a large model, where 0 is one for each core. Its first message says that it is ready.
+It is started as a script and imports nothing of the package, which keeps its start short. Its arguments are the
+number of threads for a large model, where 0 is one for each core, and the temporary folder that it removes if its
+parent is killed. Its first message says that it is ready.
 
 A request is a key, the model (its bytes, its path, or None if this key was sent before), where the weights lie that it
 takes as inputs, the engine, the feeds, and the positions of the outputs of which only the peak is wanted. The reply is
@@ -14,6 +15,7 @@ import math
 import os
 import pickle
 import queue
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -70,6 +72,7 @@ def _listen(requests: queue.SimpleQueue[Any]) -> None:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))
     finally:
+        shutil.rmtree(sys.argv[2], ignore_errors=True)
         os._exit(0)
 
 

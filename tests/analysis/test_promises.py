@@ -45,7 +45,7 @@ def test_a_cache_may_be_empty(steps, model, cached):
 def test_a_zero_that_an_old_reshape_cannot_say_is_a_doubt():
     model = graph("""g (float[1,P,Q] x) => (float[?,?] y) <int64[2] order = {2, 1}> {
         s = Shape(x) t = Gather(s, order) [turn] y = Reshape<allowzero=1>(x, t) }""")
-    check = result_of("- opset: 13", model, verify="rules").checks[-1]
+    check = result_of("- opset: 13", model, accept_doubts=True).checks[-1]
     assert (check.evidence, "at node turn, Q is taken never to be 0" in check.text) == ("doubt", True)
 
 

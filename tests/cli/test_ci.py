@@ -4,6 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 from support import DETECTOR, ROOT, recipe_text, rule, saved_recipe
 
 from onnxrecipe.steps import STEPS
@@ -76,3 +77,18 @@ def test_a_bad_value_is_blamed_on_set_and_not_on_the_recipe(cli):
 def test_an_unknown_step_gets_all_the_steps_to_choose_from(cli):
     message = cli("check", saved_recipe("- xyzzy: {}")).err
     assert [step for step in STEPS if step not in message] == []
+
+
+def test_the_hook_passes_over_other_yaml(cli):
+    Path("labels.yaml").write_text("names: [cat, dog]")
+    [hook] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_bytes())
+    assert cli(*hook["entry"].split()[1:], "labels.yaml").status == 0
+    assert cli("check", "labels.yaml", saved_recipe("- fold: {}")).status == 0
+    assert cli("check", "labels.yaml").status == 2
+
+
+def test_junit_tells_tests_of_one_name_apart(cli):
+    test = "\n- {name: twice, model: 'g (float[2] x) => (float[2] y) { y = Relu (x) }'}"
+    cli("test", saved_recipe("- fold: {}", "tests:" + test * 2), "r.yaml", "--junit", "r.xml")
+    names = [case.get("name") for case in ElementTree.parse("r.xml").iter("testcase")]
+    assert names == ["twice", "twice (2)", "twice (3)", "twice (4)"]

@@ -34,7 +34,7 @@ def contents(folder):
 def test_weights_are_read_only_when_a_rule_asks(tmp_path, monkeypatch, external):
     source, reads, read = saved(tmp_path / "m.onnx", external), [], store.Blob.read
     monkeypatch.setattr(store.Blob, "read", lambda blob: reads.append(blob) or read(blob))
-    result_of(EDIT + "- expose: [m]", source, verify="rules", output=tmp_path / "out.onnx")
+    result_of(EDIT + "- expose: [m]", source, output=tmp_path / "out.onnx")
     assert not reads
     result_of(rule("y = MatMul(Max(m, 0), w)", "y = Neg(MatMul(Relu(m), -w))", shared="allow"), tmp_path / "out.onnx")
     assert len(reads) == 1
@@ -221,3 +221,14 @@ def test_two_runs_that_write_one_output_leave_one_whole_pair(tmp_path, monkeypat
     write(b"first")
     rival.join()
     assert contents(tmp_path) == {"m": b"second", "m.data": b"second"}
+
+
+def test_a_cache_that_stores_each_file_under_its_hash(tmp_path):
+    source = saved(tmp_path / "snapshot/m.onnx", external=True)
+    for name, digit in (("m.onnx", "a"), ("weights.bin", "b")):
+        (tmp_path / (digit * 2)).mkdir()
+        (source.parent / name).symlink_to((source.parent / name).rename(tmp_path / (digit * 2) / (digit * 64)))
+    assert apply(EDIT, source).graph.initializer[0].raw_data
+    (source.parent / "weights.bin").unlink()
+    (source.parent / "weights.bin").symlink_to((tmp_path / "bb" / ("b" * 64)).rename(tmp_path / "bb/secret"))
+    assert "outside the model's folder" in refusal(EDIT, source, onnxrecipe.InputError)

@@ -132,7 +132,7 @@ def test_the_reference_replaces_image_scaler_in_a_real_model(tmp_path):
     (tmp_path / "r.yaml").write_text(page.partition("```yaml")[2].partition("```")[0], encoding="utf-8")
     result = bundled(tmp_path / "r.yaml", real("fns_candy_coreml"))
     assert [node.op_type for node in result.model.graph.node[:2]] == ["Mul", "Add"]
-    assert [check.verified for check in result.checks] == [True]
+    assert [check.verified for check in result.checks] == [True, True]
 
 
 def test_no_definition_stands_twice():

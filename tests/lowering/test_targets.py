@@ -68,7 +68,6 @@ def test_only_the_nodes_that_fail_a_condition_are_lowered():
     assert [check.subject for check in result.checks] == [
         'rule "softmax-along-last-axis"',
         "the lowered model",
-        "the whole model",
     ]
     assert_same(model, result.model)
 
@@ -177,7 +176,7 @@ def test_rules_that_are_wrong_only_together_are_refused(library):
     model = graph("""g (float[8] x) => (float[8] y) <float zero = {0}> {
         c = Greater(x, zero) root = Sqrt(x) y = Where(c, root, zero) }""")
     rules = library(rule("y = Where(c, a, 0)", "y = Mul(a, Cast(c, to='float32'))"))
-    assert "the check of the lowered model failed" in refusal(
+    assert 'rule "Where" changed the result at node Where -> "y"\n  in the whole model' in refusal(
         target(ops="[Greater, Sqrt, Cast, Mul]", using=rules), model, verify="rules"
     )
 

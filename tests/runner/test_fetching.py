@@ -64,7 +64,7 @@ def test_a_fetched_recipe_works_offline_and_its_commit_is_recorded(cli):
     assert applied(cli).status == 0
     result = onnx.load("out.onnx")
     assert ops(result) == ["Abs"]
-    assert json.loads(result.metadata_props[0].value)[0]["git"] == [{"url": source["git"], "rev": source["rev"]}]
+    assert json.loads(result.metadata_props[0].value)[0]["git"] == [{"url": "file:", "rev": source["rev"]}]
 
 
 def test_import_extends_and_using_take_the_same_form_and_repositories_may_name_others(cli):
@@ -175,5 +175,25 @@ def test_two_fetches_at_once_both_succeed(cli):
     command = [sys.executable, "-m", "onnxrecipe", "fetch", "own.yaml"]
     fetches = [subprocess.Popen(command, env=os.environ, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [each.wait() for each in fetches] == [0, 0]
-    [folder] = Path("the cache").glob("onnxrecipe/git/*/*")
+    [folder] = Path("the cache").glob("onnxrecipe/git/*/*/")
     assert (len(list(folder.iterdir())), applied(cli).status) == (201, 0)
+
+
+def test_an_edit_in_the_cache_does_not_pass_for_the_commit(cli, tmp_path):
+    cli("fetch", own(using(commit({"r.yaml": TO_ABS}))))
+    [cached] = (tmp_path / "the cache").rglob("r.yaml")
+    cached.chmod(0o644)
+    cached.write_text(TO_ABS.replace("Abs", "Neg"))
+    assert "not known to be those of that commit" in applied(cli).err
+    assert cli("fetch", "own.yaml").out.startswith("fetched")
+    assert (applied(cli).status, ops(onnx.load("out.onnx"))) == (0, ["Abs"])
+
+
+def test_a_git_that_knows_one_kind_of_hash_will_do(cli, monkeypatch, tmp_path):
+    own(using(commit({"r.yaml": TO_ABS})))
+    Path("git").write_text(
+        f'#!/bin/sh\ncase "$*" in *--object-format*) exit 129;; esac\nexec {shutil.which("git")} "$@"\n'
+    )
+    Path("git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert cli("fetch", "own.yaml").status == 0

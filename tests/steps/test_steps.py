@@ -198,7 +198,7 @@ def test_weights_in_bodies_are_replaced_too():
 )
 def test_a_measured_loss_is_reported(factor, keys, evidence, share):
     [check] = result_of(
-        new_weights(f"y = {factor} * x", changes_results="measure", **keys), TIED, verify="rules"
+        new_weights(f"y = {factor} * x", changes_results="measure", **keys), TIED, verify="rules", accept_doubts=True
     ).checks
     assert (check.evidence, f'"y" is {share} off' in check.text) == (evidence, True)
 

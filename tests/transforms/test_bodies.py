@@ -30,7 +30,7 @@ def test_a_wrong_branch_is_refused(wrong):
 
 def test_a_branch_that_no_input_takes_is_a_doubt_at_any_depth():
     inner = "If(Equal(Exp(x), 1.2345), then_branch=lambda: Neg(x), else_branch=lambda: x)"
-    checks = result_of(branching("Less(x, 0)", "Neg(x)", inner), ABS, verify="rules").checks
+    checks = result_of(branching("Less(x, 0)", "Neg(x)", inner), ABS, verify="rules", accept_doubts=True).checks
     assert [check.evidence for check in checks[:2]] == ["same", "doubt"]
     assert "takes the then_branch" in checks[1].line
 

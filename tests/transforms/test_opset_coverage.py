@@ -67,11 +67,19 @@ def is_close(actual, expected):
     return np.allclose(actual.astype(complex), expected.astype(complex), tolerance, tolerance / 100, equal_nan=True)
 
 
+def are_alike(actual, expected):
+    """The outputs of a random op's case are one draw, which another run meets only by chance."""
+    return [(each.dtype, each.shape) for each in actual] == [
+        (each.dtype, each.shape) for each in map(as_array, expected)
+    ]
+
+
 def passes(model, inputs, case):
     """Whether either engine gives the expected outputs. Each lacks some ops and types, and has its faults."""
+    agree = are_alike if case.model.graph.node[0].op_type in ops.RANDOM else is_close
     for engine in (run, lambda model, inputs: ReferenceEvaluator(model).run(None, inputs)):
         try:
-            if is_close(list(engine(model, inputs)), list(case.data_sets[0][1])):
+            if agree(list(engine(model, inputs)), list(case.data_sets[0][1])):
                 return True
         except Exception:
             continue

@@ -42,7 +42,7 @@ def either_way(request):
 
 
 def test_a_rightly_inferred_shape_is_verified(either_way):
-    [check] = result_of("- fold: {}", FLATTENED, verify="rules").checks
+    check, _ = result_of("- fold: {}", FLATTENED, verify="rules").checks
     assert check.line == "verified: inferred shapes: 1 value taken from them, as the model computes"
 
 

@@ -22,9 +22,12 @@ def evidence(result):
 
 
 def test_each_kind_of_evidence():
-    assert evidence(result_of(RIGHT, ABS, verify="rules")) == [("same", True)]
-    assert evidence(result_of("- append: {nodes: y = Tanh(x)}", ABS, verify="rules")) == [("ran", True)]
-    assert evidence(result_of("- precision: float16", LOSSY, verify="rules"))[-1] == ("doubt", False)
+    assert evidence(result_of(RIGHT, ABS, verify="rules")) == [("same", True)] * 2
+    assert evidence(result_of("- append: {nodes: y = Tanh(x)}", ABS, verify="rules")) == [("ran", False)]
+    assert evidence(result_of("- precision: float16", LOSSY, verify="rules", accept_doubts=True))[-1] == (
+        "doubt",
+        False,
+    )
     assert evidence(result_of(UNCHECKABLE, PLUGIN, verify="rules")) == [("none", False)]
 
 
@@ -38,7 +41,7 @@ def test_each_kind_of_evidence():
     ],
 )
 def test_the_terminal_and_the_reports_say_it(cli, tmp_path, steps, model, start, word):
-    arguments = "apply", saved_recipe(steps), save("m.onnx", model)
+    arguments = "apply", saved_recipe(steps), save("m.onnx", model), "--accept-doubts"
     assert cli(*arguments, "--report", "r.json").out.splitlines()[-2].startswith(start)
     assert json.loads((tmp_path / "r.json").read_text())["models"][0]["checks"][-1]["evidence"] == word
     assert (

@@ -4,7 +4,6 @@ import errno
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -108,8 +107,8 @@ def test_a_full_temporary_folder_does_not_turn_the_check_off(monkeypatch):
 
     model = graph("g (float[1,512] x) => (float[1,512] y) { y = MatMul(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((512, 512), np.float32), "w"))
-    wrong, directory = rule("y = MatMul(x, w)", "y = Neg(x)"), tempfile.TemporaryDirectory
-    monkeypatch.setattr(tempfile, "TemporaryDirectory", lambda **named: full() if named else directory())
+    wrong = rule("y = MatMul(x, w)", "y = Neg(x)")
+    monkeypatch.setattr(Path, "mkdir", full)
     assert "changed the result" in refusal(wrong, model, verify="rules")
     monkeypatch.setattr(runnable, "_THROUGH_THE_PIPE", 1000)
     assert "No space left" in refusal(wrong, model, onnxrecipe.InputError, verify="rules")

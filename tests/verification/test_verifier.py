@@ -25,7 +25,7 @@ def test_a_wrong_rule_is_named_with_its_line_and_node():
 
 def test_changes_results_and_tolerance():
     [skipped, runs] = result_of(rule("y = Abs(x)", "y = Relu(x)", changes_results="true"), ABS, verify="rules").checks
-    assert (skipped.verified, runs.verified) == (False, True)
+    assert [(each.evidence, each.verified) for each in (skipped, runs)] == [("ran", False)] * 2
     nudge = ("y = Abs(x)", "y = Add(Abs(x), 0.001)")
     assert "changed the result" in refusal(rule(*nudge), ABS, verify="rules")
     assert all(check.verified for check in result_of(rule(*nudge, tolerance=0.01), ABS, verify="full").checks)
@@ -73,11 +73,11 @@ def test_rules_are_verified_though_the_interface_changes():
     assert "abs-to-relu" in refusal("- prepend: {name: z, nodes: y = Tanh(x)}\n" + WRONG, ABS, verify="rules")
 
 
-def test_full_sees_what_no_single_match_shows():
+def test_the_whole_model_shows_what_no_single_match_shows():
     model = graph("g (float[64] x) => (float[64] y) <float k = {1e5}> { a = Abs(x) m = Mul(a, k) y = Sin(m) }")
     steps = rule("y = Abs(x)", "y = Mul(Abs(x), 1.00001)")
-    assert result_of(steps, model, verify="rules").changed
-    assert "the check of the whole model failed" in refusal(steps, model, verify="full")
+    message = refusal(steps, model, verify="rules")
+    assert 'r.yaml:5:5: rule "Abs" changed the result at node Abs -> "a"\n  in the whole model' in message
 
 
 def test_an_invalid_result_is_refused_even_without_verification():
@@ -105,8 +105,7 @@ def test_without_onnxruntime_nothing_is_called_checked(monkeypatch):
 def test_a_crash_of_onnxruntime_is_a_message(monkeypatch, tmp_path, before):
     (tmp_path / "worker.py").write_text(f"import os, pickle\n{before}\nos.abort()")
     monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
-    [check] = result_of(rule("y = Abs(x)", "y = Max(x, Neg(x))"), ABS, verify="rules").checks
-    assert (check.verified, "onnxruntime crashed" in check.text) == (False, True)
+    assert "onnxruntime crashed" in refusal(rule("y = Abs(x)", "y = Max(x, Neg(x))"), ABS, verify="rules")
 
 
 def test_a_step_cannot_forget_its_check(monkeypatch):

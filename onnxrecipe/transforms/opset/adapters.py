@@ -138,7 +138,7 @@ def _reshape(draft: Draft) -> None:
         draft.settings["shape"] = draft.builder.op("Sub", kept, is_open.astype(np.int64))  # -1 works it out
     else:
         guess = f"{target[open_axes[0]]} is taken never to be 0, which Reshape cannot say before opset 14"
-        draft.assume(guess, "Pin that dim with `shapes`, or keep opset 14")
+        draft.doubt(guess, "Pin that dim with `shapes`, or keep opset 14")
 
 
 def _scatter_elements(draft: Draft) -> None:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, walk
-from onnxrecipe.graph.effects import Assumption, KeptResults
+from onnxrecipe.graph.effects import Doubt, KeptResults
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
@@ -56,12 +56,12 @@ class Conversion:
     def __init__(self, model: Model, effect: KeptResults) -> None:
         self.model, self.effect = model, effect
         self.blocked: dict[str, list[str]] = defaultdict(list)  # the nodes, by the reason
-        self.assumed: list[Assumption] = []
+        self.doubted: list[Doubt] = []
         self._spelled_out: Counter[str] = Counter()
 
     @property
-    def assumptions(self) -> list[Assumption]:
-        return list(dict.fromkeys(self.assumed))[:_MOST_DOUBTS]
+    def doubts(self) -> list[Doubt]:
+        return list(dict.fromkeys(self.doubted))[:_MOST_DOUBTS]
 
     def block_retired(self, old: int, new: int) -> None:
         if old < _RETIRED_IN <= new:
@@ -78,7 +78,7 @@ class Conversion:
                 continue
             builder = Builder(self.model, walk.home(node))
             try:
-                results = respelling.respell(builder, node, target, self.assumed)
+                results = respelling.respell(builder, node, target, self.doubted)
             except FitError as error:
                 self._block(builder, error, node, culprit)
             else:
@@ -114,7 +114,7 @@ class Conversion:
             f"{op}: {count(number, 'node')} spelled out by ONNX's definition"
             for op, number in (+self._spelled_out).items()
         ]
-        return replace(self.effect, notes=[*self.effect.notes, *notes], assumptions=self.assumptions)
+        return replace(self.effect, notes=[*self.effect.notes, *notes], doubts=self.doubts)
 
     def _block(self, builder: Builder, error: FitError, node: ir.Node, culprit: _Culprit | None) -> None:
         builder.discard()

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, settings, shapes
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import walk
-from onnxrecipe.graph.effects import Assumption
+from onnxrecipe.graph.effects import Doubt
 from onnxrecipe.spec import calls, ops
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.facts import UNKNOWN, Fact
@@ -39,12 +39,10 @@ _LISTS_OF_ONE = {"K", "starts", "ends"}  # inputs that are lists, even where an 
 
 
 class Draft:
-    def __init__(
-        self, builder: Builder, node: ir.Node, old: Op, new: Op, target: int, assumed: list[Assumption]
-    ) -> None:
+    def __init__(self, builder: Builder, node: ir.Node, old: Op, new: Op, target: int, doubted: list[Doubt]) -> None:
         self.builder, self.model, self.node = builder, builder.model, node
         self.old, self.new, self.target = old, new, target
-        self._assumed = assumed
+        self._doubted = doubted
         # What the new node gets: attributes and inputs by name, and a number of outputs.
         self.settings: dict[str, object] = {**settings.stated(node, old)}
         self.outputs = max(index for index, value in enumerate(node.outputs) if index == 0 or value.name) + 1
@@ -131,8 +129,8 @@ class Draft:
 
     # The new node
 
-    def assume(self, guess: str, remedy: str) -> None:
-        self._assumed.append(Assumption(walk.title(self.node), guess, remedy))
+    def doubt(self, guess: str, remedy: str) -> None:
+        self._doubted.append(Doubt(walk.title(self.node), guess, remedy))
 
     def drop(self, *names: str) -> None:
         for name in names:

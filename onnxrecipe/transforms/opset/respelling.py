@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, settings
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import walk
-from onnxrecipe.graph.effects import Assumption
+from onnxrecipe.graph.effects import Doubt
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import calls, literals, ops
 from onnxrecipe.spec.calls import Call
@@ -44,10 +44,10 @@ _VALUES = {
 }
 
 
-def respell(builder: Builder, node: ir.Node, target: int, assumed: list[Assumption]) -> Results | None:
+def respell(builder: Builder, node: ir.Node, target: int, doubted: list[Doubt]) -> Results | None:
     """Build `node` anew for the model's new opset, `target`. None if it can stay as it is.
 
-    FitError says why it cannot be converted. What had to be guessed is added to `assumed`.
+    FitError says why it cannot be converted. What had to be guessed is added to `doubted`.
     """
     model, old = builder.model, builder.model.op_of(node)
     assert old is not None
@@ -57,7 +57,7 @@ def respell(builder: Builder, node: ir.Node, target: int, assumed: list[Assumpti
         raise FitError(f"{old.name} exists from opset {ops.history(('', old.name))[0].version} on")
     if _is_handed_on(model, node):
         return None  # it is removed with its last reader
-    draft = Draft(builder, node, old, new, target, assumed)
+    draft = Draft(builder, node, old, new, target, doubted)
     if draft.crosses(_INCOMPATIBLE.get(name, 0)):
         raise FitError(f"{name} changed its meaning in opset {_INCOMPATIBLE[name]}")
     try:

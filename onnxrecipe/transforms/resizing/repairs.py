@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, control_flow, shapes
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, serialization, value_info, walk
-from onnxrecipe.graph.effects import Assumption, ChangedSizes, Effect, KeptResults
+from onnxrecipe.graph.effects import ChangedSizes, Doubt, Effect, KeptResults
 from onnxrecipe.graph.fragment import Basis
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, facts
@@ -49,7 +49,7 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     if released := sample_indices.release(model, plan, leave):
         plan = trace.plan(model, new, leave, request.batch is not None)
     limits = list(multiples.restrictions(plan, leave))
-    assumptions = _grouped([*plan.all_guesses(), *((node, guess) for node, _, guess in limits if guess)])
+    doubts = _grouped([*plan.all_guesses(), *((node, guess) for node, _, guess in limits if guess)])
     remarks = [f"{text}, as node {walk.title(node)} needs" for node, text, guess in limits if not guess]
     for pair in plan.variables.tied.items():
         name, formula = (dims.plain(plan.variables.becomes(dim)) for dim in pair)
@@ -79,7 +79,7 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     return ChangedSizes(
         notes=notes,
         remarks=remarks,
-        assumptions=assumptions,
+        doubts=doubts,
         only_pinned=only_pinned,
         batch_axes=batch_axes,
         old_shapes=old_shapes,
@@ -101,13 +101,13 @@ def _functions_hold_sizes(model: Model, request: Request, leave: Collection[str]
     return work(inlined) != work(model)
 
 
-def _grouped(guesses: Sequence[tuple[ir.Node, Guess]]) -> list[Assumption]:
+def _grouped(guesses: Sequence[tuple[ir.Node, Guess]]) -> list[Doubt]:
     """One for all nodes of which the same is guessed."""
     nodes: dict[Guess, dict[str, None]] = {}
     for node, guess in guesses:
         nodes.setdefault(guess, {})[walk.title(node)] = None
     return [
-        Assumption(some(list(titles), 8), guess.text, guess.remedy or _EXPECT, is_testable=not guess.remedy)
+        Doubt(some(list(titles), 8), guess.text, guess.remedy or _EXPECT, is_testable=not guess.remedy)
         for guess, titles in nodes.items()
     ]
 

@@ -30,7 +30,7 @@ def test_resolution_baked_into_constants():
     assert "node anchors" in message
     assert "had [1, 2, 16] and [16], and would get [1, 2, 36] and [16]" in message
     resize = graph("g (float[1,2,4,4] x) => (float[1,2,8,8] y) <int64[4] s = {1, 2, 8, 8}> { y = Resize(x, , , s) }")
-    result = apply(step, resize)
+    result = apply(step, resize, accept_doubts=True)
     assert run(result, feed(result))[0].shape == (1, 2, 12, 12)
 
 

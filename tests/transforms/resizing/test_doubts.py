@@ -6,7 +6,8 @@ from support import assert_close, bundled, dims, feed, graph, ops, refusal, resu
 
 
 def doubts(steps, model):
-    return [check.text for check in result_of(steps, model, verify="rules").checks if check.evidence == "doubt"]
+    checks = result_of(steps, model, verify="rules", accept_doubts=True).checks
+    return [check.text for check in checks if check.evidence == "doubt"]
 
 
 def image(body, constants="", size=12):

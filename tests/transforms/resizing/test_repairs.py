@@ -106,7 +106,7 @@ def test_an_ambiguous_or_impossible_repair_is_refused(text, advice):
 
 def test_a_resize_by_sizes_follows_a_dynamic_size():
     model = graph("g (float[1,1,4,4] x) => (float[1,1,8,8] y) <int64[4] s = {1, 1, 8, 8}> { y = Resize(x, , , s) }")
-    result = apply("- shapes: {input: [N, 1, H, W]}", model)
+    result = apply("- shapes: {input: [N, 1, H, W]}", model, accept_doubts=True)
     assert run(result, feed(result, H=3, W=5))[0].shape == (2, 1, 6, 10)
 
 

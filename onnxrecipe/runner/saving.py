@@ -1,0 +1,75 @@
+"""Writes what a recipe has made, or holds it against what an earlier run has written."""
+
+from __future__ import annotations
+
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from onnxrecipe.diffing import differences
+from onnxrecipe.errors import FitError, InputError
+from onnxrecipe.files import drafts, writing
+from onnxrecipe.files.neighbours import Neighbours
+from onnxrecipe.graph import history, serialization
+from onnxrecipe.graph.model import Model
+
+_SHOWN = 8  # differences
+_FORCE = "Choose another path, or pass --force to replace it."
+
+
+class Destination(Struct, frozen=True):
+    path: Path
+    inputs: set[Path]  # all that the run reads
+    force: bool
+
+    def require_writable(self) -> None:
+        writing.check_destination(self.path, self.inputs)
+        if not self.force and self.path.exists() and not self.path.stat().st_mode & stat.S_IWUSR:
+            raise InputError(f"the output {self.path} is read-only", hint=_FORCE)
+
+    def write(self, model: Model, document: bytes | None, mode: int, progress: writing.OnBytes) -> list[Path]:
+        """Writes the document of an export, or else the model. Returns the files."""
+        self.require_writable()
+        drafts.recover(self.path.parent)
+        neighbours = Neighbours(self.path, self.inputs)
+        files = self._document(document) or neighbours.files(serialization.skeleton(model), model.store)
+        replaced = neighbours.replaced
+        is_foreign = replaced is not None and all(each.key != history.KEY for each in replaced.metadata_props)
+        if is_foreign and not self.force and not writing.is_written(self.path, files[self.path]):
+            raise InputError(
+                f"the output {self.path} is a model with no record of a recipe, and may be an original", hint=_FORCE
+            )
+        for path in files:
+            writing.check_destination(path, self.inputs)
+        writing.write(files, progress, mode)
+        neighbours.remove_old_data()
+        return list(files)[::-1]
+
+    def require_current(self, model: Model, document: bytes | None) -> None:
+        hint = "Run the same command without --check, and commit what it writes."
+        skeleton = serialization.skeleton(model)
+        files = self._document(document) or Neighbours(self.path, set()).files_as_they_are(skeleton, model.store)
+        for path, pieces in reversed(list(files.items())):
+            if not writing.is_written(path, pieces):
+                if not path.exists():
+                    raise FitError(f"{path} is missing", hint=hint)
+                details = _reasons(self.path, model) if document is None else []
+                raise FitError(f"{path} is not what the recipe gives now", details=details, hint=hint)
+
+    def _document(self, document: bytes | None) -> Mapping[Path, writing.Pieces]:
+        return {} if document is None else {self.path: [document]}
+
+
+def _reasons(path: Path, new: Model) -> list[str]:
+    try:
+        old = serialization.load(path, new.declared)
+    except InputError as error:
+        return [error.message]
+    lines = [f"{line.sign} {line.text}" for line in differences.diff(old, new)]
+    if lines:
+        return lines[:_SHOWN] + ([f"and {len(lines) - _SHOWN:,} more"] if len(lines) > _SHOWN else [])
+    if history.entries(old) != history.entries(new):
+        return ["the graph and the weights are the same, but it records another recipe or other parameters"]
+    return ["the graph and the weights are the same; names, metadata or the order in the file differ"]
