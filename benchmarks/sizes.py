@@ -3,7 +3,8 @@
     python benchmarks/sizes.py FOLDER...
 
 A folder holds NAME.onnx, and NAME.CASE.npz with the inputs and outputs that its source gives at another size;
-`exports.py` makes such a folder. Exits 1 if a result of onnxrecipe is wrong without a doubt.
+`exports.py` makes such a folder. A doubt is needless if accepting it gives the right result. Exits 1 if a result of
+onnxrecipe is wrong without a doubt.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ import onnxslim
 
 import onnxrecipe
 
-OUTCOMES = ("right", "refused", "doubted", "wrong")
+OUTCOMES = ("right", "refused", "doubted", "needlessly doubted", "wrong")
 TOLERANCE = 1e-3  # of an output's largest value
 
 
@@ -44,12 +45,15 @@ def ours(path, shapes, case, first=()):
         steps = [*first, f"shapes: {json.dumps({'inputs': shapes})}"]
         recipe.write_text("version: 1\nsteps:\n" + "".join(f"- {step}\n" for step in steps), encoding="utf-8")
         try:
-            result = onnxrecipe.apply(recipe, path, dry_run=True)
+            result = onnxrecipe.apply(recipe, path, dry_run=True, accept_doubts=True)
         except onnxrecipe.Error as error:
             outcome, said = "refused", str(error)
         else:
             said = " ".join(check.text for check in result.checks if check.evidence in ("doubt", "none"))
-            outcome = "doubted" if said else "right" if reproduces(result.model, case) else "wrong"
+            if reproduces(result.model, case):
+                outcome = "needlessly doubted" if said else "right"
+            else:
+                outcome = "doubted" if said else "wrong"
     return outcome, re.findall(r"`(use: .*?)`", said)
 
 

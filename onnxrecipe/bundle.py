@@ -11,6 +11,7 @@ RECIPES = _ROOT / "recipes"
 DEFINITIONS = RECIPES / "definitions"
 LOWERINGS = RECIPES / "lowerings"
 CATALOGUE = RECIPES / "catalogue.toml"
+REMEDIES = RECIPES / "remedies.toml"
 SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
 
 

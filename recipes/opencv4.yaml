@@ -7,6 +7,8 @@ params:
   shape: {type: list, default: null, help: "For a dynamic model: the shape of the only input, as in 1,3,224,224."}
   inputs: {type: map, default: null, help: "Or shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
   dims: {type: map, default: null, help: "Or sizes for named dims, as in batch_size=1."}
+  leave: {type: list, default: [], help: As in static_shapes.}
+  window: {type: dim, default: null, help: As in static_shapes.}
 
 # OpenCV publishes no table, and takes many forms that it then computes wrongly. So each limit is read off its source, at
 # the tag 4.6.0, in modules/dnn/src: parseConv and its like are in onnx/onnx_importer.cpp, and the other files in layers/.
@@ -54,7 +56,7 @@ define: |
 steps:
   - use:
       - remove_weight_inputs
-      - {recipe: static_shapes, with: {shape: $shape, inputs: $inputs, dims: $dims}}
+      - {recipe: static_shapes, with: {shape: $shape, inputs: $inputs, dims: $dims, leave: $leave, window: $window}}
       - float32                         # getMatFromTensor reads no float16
       - single_file                     # nor a data file
 

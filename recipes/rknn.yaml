@@ -6,6 +6,8 @@ params:
   shape: {type: list, default: null, help: "For a dynamic model: the shape of the only input, as in 1,3,224,224."}
   inputs: {type: map, default: null, help: "Or shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
   dims: {type: map, default: null, help: "Or sizes for named dims, as in batch_size=1."}
+  leave: {type: list, default: [], help: As in static_shapes.}
+  window: {type: dim, default: null, help: As in static_shapes.}
 
 # The ops and their limits are those of doc/RKNNToolKit2_OP_Support-2.3.0.md, in airockchip/rknn-toolkit2 on GitHub.
 # A limit marked "seen" is how version 2.5.0 behaves for the RK3588, in benchmarks/targets.py.
@@ -16,7 +18,7 @@ define: |
 
 steps:
   - use:
-      - {recipe: static_shapes, with: {shape: $shape, inputs: $inputs, dims: $dims}}
+      - {recipe: static_shapes, with: {shape: $shape, inputs: $inputs, dims: $dims, leave: $leave, window: $window}}
       - float32                         # seen: the toolkit goes to float16 by itself, and only from float32
 
   - target:

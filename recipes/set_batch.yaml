@@ -3,9 +3,11 @@ description: Change the batch size, or make it dynamic, and repair what the old 
 params:
   batch: {type: dim, help: "A number, or a name such as N for a dynamic batch."}
   tolerance: {type: float, default: null, help: How far a sample in a batch may be from the same sample alone.}
+  leave: {type: list, default: [], help: "Nodes that are right as they are, so that they get no repair and no doubt."}
 
 steps:
-  - shapes: {batch: $batch, tolerance: $tolerance}
+  - shapes: {batch: $batch, tolerance: $tolerance, leave: $leave}
+  - use: update_metadata
 
 tests:
   - name: a Reshape follows

@@ -1,7 +1,7 @@
 version: 1
 description: |
   Run an image model at another height and width, or at any, and repair what the old ones were baked into.
-  A doubt or a refusal names what to apply first: interpolate_positions, same_padding or adaptive_pools.
+  Where the export does not say enough, it refuses, and names the way on.
 params:
   height: {type: dim, default: null, help: "A number, or a name such as H for a dynamic one. Default: as it is."}
   width: {type: dim, default: null, help: The same for the width.}
@@ -24,6 +24,7 @@ steps:
     when: not channels_last
   - shapes: {inputs: {$input: [null, $height, $width, null]}, leave: $leave}
     when: channels_last
+  - use: update_metadata
 
 tests:
   - name: a grid of anchors is made again for a turned image

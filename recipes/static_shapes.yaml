@@ -5,15 +5,18 @@ params:
   inputs: {type: map, default: null, help: "Shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
   dims: {type: map, default: null, help: "Sizes for named dims, as in batch_size=1,sequence_length=128."}
   batch: {type: int, default: null, help: The batch of every input.}
+  leave: {type: list, default: [], help: "Nodes that are right as they are, so that they get no repair and no doubt."}
+  window: {type: dim, default: null, help: "For a longer text: how many tokens each one sees in attention, or none."}
 let: |
   dynamic = [f"{x} {shape(x)}" for x in inputs() if not is_static(x)]
 
 steps:
-  - shapes: {input: $shape, inputs: $inputs, dims: $dims, batch: $batch}
+  - shapes: {input: $shape, inputs: $inputs, dims: $dims, batch: $batch, leave: $leave, window: $window}
   - require:
       where: dynamic == []
       message: some dims are still dynamic; give their sizes with --set shape=..., inputs=... or dims=...
   - fold: {}
+  - use: update_metadata
 
 tests:
   - name: the shape arithmetic goes

@@ -7,6 +7,7 @@ params:
   height: {type: int, default: null, help: "The height that the network runs at. Default: its own."}
   width: {type: int, default: null, help: "The width that the network runs at. Default: its own."}
   batch: {type: dim, default: N, help: "A name for a dynamic batch, a number, or null to keep it."}
+  leave: {type: list, default: [], help: "Nodes that are right as they are, so that they get no repair and no doubt."}
 let: image = tensor(input) or inputs[0]
 
 steps:
@@ -23,8 +24,9 @@ steps:
       message: the network has no input size of its own; set `height` and `width`, as in --set height=640 --set width=640
 
   - opset: {min: 11}                    # Resize takes `sizes` from here on
-  - shapes: {batch: $batch}
-  - shapes: {inputs: {$input: [null, null, $height, $width]}}
+  - shapes: {batch: $batch, leave: $leave}
+  - shapes: {inputs: {$input: [null, null, $height, $width]}, leave: $leave}
+  - use: update_metadata                # before the Resize, since the boxes are in the network's pixels
   - prepend:
       input: $input
       shape: [null, null, H, W]

@@ -49,6 +49,12 @@ def cache_names(model: Model) -> set[str]:
     return set(filter(_InputDims.of(model).is_cache, names))
 
 
+def fixed_caches(model: Model) -> list[int]:
+    """The lengths of the inputs that more is joined to, where those are numbers."""
+    axes = ((value, axis, dim) for value in model.inputs for axis, dim in enumerate(value.shape or ()))
+    return list(dict.fromkeys(dim for value, axis, dim in axes if isinstance(dim, int) and _is_extended(value, axis)))
+
+
 def _names(value: ir.Value) -> list[str | None]:
     """For each axis, the name of its dim."""
     if value.shape is None or value.shape.is_static():

@@ -15,7 +15,7 @@ from onnxrecipe.spec.dtypes import Array
 class Doubt(NamedTuple):
     """Something that a change had to guess, and no check of ours can settle. It refuses, unless it is accepted."""
 
-    node: str
+    node: str  # none if a recipe has raised it
     guess: str
     remedy: str  # how the user can settle it
     is_testable: bool = False  # results that the user expects at a new size settle it

@@ -52,7 +52,7 @@ def _node_counts(steps: Sequence[StepResult]) -> Iterator[tuple[int, int]]:
 
 def applied(title: str, result: Result) -> None:
     say(title, "bold")
-    done = [step for step in result.steps if step.step != "require"]
+    done = [step for step in result.steps if step.step not in ("require", "metadata") or step.changed]
     steps = [step for step in done if step.changed or step.notes or len(done) <= _MANY_STEPS]
     sources = [PurePath(step.place.rsplit(":", 2)[0]).stem if step.step != "target" else "" for step in steps]
     is_chain = len(set(filter(None, sources))) > 1

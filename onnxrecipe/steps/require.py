@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import (
+    Doubt,
     Effect,
     KeptResults,
 )
@@ -28,14 +30,14 @@ def load(item: Item, context: Context) -> Step:
     if not conditions and not allowed:
         raise item.error("`require` needs `where` or `ops`")
     message = item.load("message", parts.text, context.scope) or "the model does not meet a requirement of the recipe"
-    return Require(parts.guards(conditions, context.scope), allowed, message, item.option("otherwise") == "warn")
+    return Require(parts.guards(conditions, context.scope), allowed, message, item.option("otherwise", "refuse"))
 
 
 class Require(Step, frozen=True):
     where: Sequence[Guard]
     allowed: frozenset[ops.OpKey]  # empty for any op
     message: str | Expression
-    only_warns: bool
+    otherwise: Literal["refuse", "doubt", "warn"]
 
     def run(self, model: Model, log: Log) -> Effect:
         objection = first_objection(self.where, Env.for_step(model))
@@ -44,9 +46,12 @@ class Require(Step, frozen=True):
             return KeptResults()
         text = self.message if isinstance(self.message, str) else evaluate(self.message, Env.for_step(model))
         message = " ".join(str(text).split())
-        if not self.only_warns:
+        if self.otherwise == "refuse":
             raise FitError(message, objection.place if objection else None, details=details)
         warning = message if objection else f"{message}: {'; '.join(details)}"
+        if self.otherwise == "doubt":
+            guess, _, remedy = warning.partition(". ")
+            return KeptResults(doubts=[Doubt("", guess, remedy)])
         log.warnings += [] if warning in log.warnings else [warning]
         return KeptResults()
 

@@ -24,7 +24,7 @@ from onnxrecipe.steps import wildcards
 
 
 def node_names(model: Model, patterns: Sequence[str]) -> list[str]:
-    titles = dict.fromkeys(walk.title(node) for node in model.graph) if patterns else {}
+    titles = dict.fromkeys(walk.title(node) for node in model.nodes()) if patterns else {}
     names = list(wildcards.expand(patterns, titles, "node"))
     for name in names:
         if name not in titles:

@@ -28,6 +28,7 @@ def load(item: Item, context: Context) -> Step:
         inputs={name: parts.shape(each, scope) for name, each in given.items()},
         named={name: parts.dim(each, scope, least=0) for name, each in item.entries("dims").items()},
         batch=item.load("batch", parts.dim, scope),
+        window=item.option("window"),
     )
     return Shapes(request, item.names("leave"), item.option("changes_results", False), item.option("tolerance"))
 

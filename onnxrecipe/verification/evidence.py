@@ -40,9 +40,8 @@ class Finding(NamedTuple):
 
 
 def doubt(guess: str, remedy: str, measured: str = "") -> Finding:
-    return Finding(
-        "doubt", f"{measured}. The guess is that {guess}. {remedy}" if measured else f"{guess}. {remedy}", guess
-    )
+    sentences = [measured, f"The guess is that {guess}", remedy] if measured else [guess, remedy]
+    return Finding("doubt", ". ".join(filter(None, sentences)), guess)
 
 
 class ChangedError(Exception):

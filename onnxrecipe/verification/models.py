@@ -159,6 +159,15 @@ class Pair(Struct, frozen=True):
             common[name] = fact if fact.shape is not None else other
         return {name: fact.substitute(pinned) for name, fact in common.items()}
 
+    def inputs_after(self) -> dict[str, Fact]:
+        """A dim that was pinned in one input has that size in the others too, though they do not say so."""
+        olds = {name: fact.shape or () for name, fact in self.before.inputs.items()}
+        news = {name: fact.shape or () for name, fact in self.after.inputs.items()}
+        alike = (name for name in olds if name in news and len(olds[name]) == len(news[name]))
+        pairs = (pair for name in alike for pair in zip(olds[name], news[name], strict=True))
+        pinned = {old: new for old, new in pairs if dims.is_symbolic(old) and isinstance(new, int)}
+        return {name: fact.substitute(pinned) for name, fact in self.after.inputs.items()}
+
     def original_runs(self, seeded: bool = True, lifelike: bool = False) -> Runs:
         """On the user's inputs, and on seeded ones.
 
@@ -280,7 +289,7 @@ def require_loads(pair: Pair) -> Finding:
 def require_runs(pair: Pair, facts: Mapping[str, Fact] | None = None) -> Finding:
     """The changed model has to run, if the original does."""
     try:
-        [(case, _), *_] = pair.after.seeded(facts, many=False)
+        [(case, _), *_] = pair.after.seeded(facts or pair.inputs_after(), many=False)
     except RunError as error:
         if error.unsupported or error.timed_out:
             raise UndecidedError(f"onnxruntime cannot run it: {error}") from None

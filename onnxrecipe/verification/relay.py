@@ -13,7 +13,7 @@ from msgspec import Struct
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dtypes
+from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import runnable, tracing
 from onnxrecipe.verification.judging import Results
@@ -39,7 +39,7 @@ def plan(model: Model, values: Sequence[ir.Value]) -> list[Leg] | None:
         nodes = tracing.with_constants(model, own)
         made = {value: None for node in nodes for value in node.outputs}
         read = (value for node in nodes for value in walk.reads(node) if value not in made)
-        inputs = {value: Fact(shapes.fact(model, value).dtype) for value in read if value.const_value is None}
+        inputs = {value: _with_rank(shapes.fact(model, value)) for value in read if value.const_value is None}
         if any(fact.dtype not in dtypes.IN_NUMPY for fact in inputs.values()):
             return None
         outputs = [value for value in made if value in needed]
@@ -68,3 +68,7 @@ def run(legs: Sequence[Leg], runtime: Runtime, given: Sequence[Feed]) -> list[Re
 
 def _names(values: Iterable[ir.Value]) -> list[str]:
     return [str(value.name) for value in values]
+
+
+def _with_rank(fact: Fact) -> Fact:
+    return Fact(fact.dtype, fact.shape and tuple(dims.unknown() for _ in fact.shape))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from onnxrecipe.analysis import input_dims, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import domains, feeds
 from onnxrecipe.verification.feeds import Input, Style
@@ -34,15 +35,15 @@ class Seeds:
             name: Input(fact, domains.of(model, model.tensor(name), inference, floats_too=True))
             for name, fact in facts.items()
         }
-        self._sizer = Sizer(facts.values(), input_dims.cache_names(model), empty_caches)
+        self._sizer = Sizer(facts.values(), input_dims.cache_names(model), empty_caches, input_dims.fixed_caches(model))
         self._is_heavy, self._many = is_heavy, many and bool(self._sizer.symbols)
         self._style = feeds.SETTINGS_NEAR_1 if is_heavy else feeds.CAUTIOUS
-        self._made = [inference[value] for node in model.graph for value in node.outputs] if self._many else []
+        self._made = [inference[value] for node in model.graph for value in node.outputs] if self._sizer.symbols else []
 
     def runs(self, run: Run) -> Runs:
         """The cases that run, with their results. RunError or UndecidedError if there are none."""
         failure: Exception | None = None
-        for relation, sizes in self._sizer.starts(_FIRST_LENGTHS):
+        for relation, sizes in self._starts():
             try:
                 needed = [self._case(sizes, self._style)]
                 if self._inputs and not self._is_heavy and self._sizer.elements(sizes) < _ONE_FEED_FROM:
@@ -56,6 +57,16 @@ class Seeds:
                     break
         assert failure is not None
         raise failure
+
+    def _starts(self) -> Iterator[tuple[Relation, Sizes]]:
+        """Those come last that leave nothing of some tensor. Runtimes differ there, as for a window that overhangs."""
+        inner, too_small = self._sizer.inner_dims(self._made), []
+        for relation, sizes in self._sizer.starts(_FIRST_LENGTHS):
+            if all(size is None or size > 0 for size in (dims.evaluate(dim, sizes) for dim in inner)):
+                yield relation, sizes
+            else:
+                too_small.append((relation, sizes))
+        yield from too_small
 
     def _others(self, relation: Relation, start: Sizes) -> list[Case]:
         aimed = self._sizer.aimed(relation, start, (), self._made) if self._many else []

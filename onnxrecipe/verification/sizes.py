@@ -26,8 +26,14 @@ _MOST_APART = 4  # dims that are each tried by themselves
 class Sizer:
     """A dim is a batch, a cache that may be empty, the width of a cache's entries, or a length."""
 
-    def __init__(self, facts: Collection[Fact], caches: Collection[str], starts_empty: bool = False) -> None:
-        self._facts, self._starts_empty = facts, starts_empty
+    def __init__(
+        self,
+        facts: Collection[Fact],
+        caches: Collection[str],
+        starts_empty: bool = False,
+        fixed_caches: Collection[int] = (),
+    ) -> None:
+        self._facts, self._starts_empty, self._fixed_caches = facts, starts_empty, fixed_caches
         shapes = [fact.shape for fact in facts if fact.shape]
         self._dims = list(dict.fromkeys(dim for shape in shapes for dim in shape if dims.is_symbolic(dim)))
         every = (dim for fact in facts for dim in (*(fact.shape or ()), *(fact.data or ())))
@@ -73,6 +79,10 @@ class Sizer:
         plans += [self._plan(1, [length]) for length in (64, 224, 512, 1)] + [self._plan(2, [2], 0), self._audio()]
         lost = [each for each in self.symbols if dims.is_unknown(each)][:_MOST_APART]
         plans += [plans[1] | {each: size} for size in list(dict.fromkeys(channels))[:_MOST_APART] for each in lost]
+        fixed = (shape[0] for fact in self._facts if len(shape := fact.shape or ()) > 1 and isinstance(shape[0], int))
+        plans += [
+            self._plan(batch, first_lengths) for batch in dict.fromkeys(fixed) if batch
+        ]  # as another input has it
         if self._starts_empty:
             plans.insert(0, self._plan(2, first_lengths, cache=0))
         if self._widths:
@@ -94,13 +104,14 @@ class Sizer:
         yield self._by_name
         # A decoder's total length is that of its cache plus that of its new tokens.
         totals = sorted(self._lengths, key=lambda each: not re.search(r"total|\+", str(each)))
-        for total, new in itertools.permutations(totals[:_MOST_APART] if self._caches else (), 2):
-            yield partial(self._as_total, total, new)
+        for cache in self._caches[:1] or self._fixed_caches:
+            for total, new in itertools.permutations(totals[:_MOST_APART], 2):
+                yield partial(self._as_total, total, new, cache)
         yield self._aligned
         yield lambda sizes: dict.fromkeys(sizes, max(sizes.values(), default=1) if len(sizes) < _MOST_APART else 2)
 
-    def _as_total(self, total: Symbolic, new: Symbolic, sizes: Sizes) -> Sizes:
-        return sizes | {total: sizes[self._caches[0]] + sizes[new]}
+    def _as_total(self, total: Symbolic, new: Symbolic, cache: Symbolic | int, sizes: Sizes) -> Sizes:
+        return sizes | {total: sizes.get(cache, cache) + sizes[new]}
 
     def _by_name(self, sizes: Sizes) -> Sizes:
         """A dim that is named as a formula over other dims gets what that gives."""
@@ -140,10 +151,14 @@ class Sizer:
         plans = [plan | {each: start[each] for each in self._widths} for plan in plans]
         distinct = {tuple(sizes.values()): sizes for sizes in map(relation, plans)}
         limit = max(_MOST_ELEMENTS, 2 * self.elements(start))
-        inner = {dim for fact in made for dim in fact.shape or () if dims.is_symbolic(dim)}
-        inner = {dim for dim in inner if dims.symbols(dim).isdisjoint(self._caches) and dims.evaluate(dim, start)}
+        inner = {dim for dim in self.inner_dims(made) if dims.evaluate(dim, start)}
         found = (each for each in distinct.values() if each != start and self.elements(each) <= limit)
         return [each for each in found if all((dims.evaluate(dim, each) or 0) > 0 for dim in inner)][:_MOST_AIMED]
+
+    def inner_dims(self, made: Iterable[Fact]) -> set[Symbolic]:
+        """Those of the tensors that are `made` from the inputs, unless they may be empty with a cache."""
+        inner = {dim for fact in made for dim in fact.shape or () if dims.is_symbolic(dim)}
+        return {dim for dim in inner if dims.symbols(dim).isdisjoint(self._caches)}
 
     def elements(self, sizes: Sizes) -> int:
         return sum(math.prod(dims.evaluate(dim, sizes) or 0 for dim in fact.shape or ()) for fact in self._facts)

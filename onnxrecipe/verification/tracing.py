@@ -93,7 +93,7 @@ class Tracer:
         read = {
             value: None for node in nodes for value in walk.reads(node) if value in self._ready and value not in made
         }
-        inputs = {value: _type_of(model, value, self._known[alive[0]][value]) for value in read}
+        inputs = {value: _type_of(model, value, [self._known[index][value] for index in alive]) for value in read}
         piece = runnable.cut_out(model, nodes, inputs, outputs, shapes.inference(model), self.branches)
         feeds = [{str(value.name): self._known[index][value] for value in read} for index in alive]
         summed_up = [position for position, value in enumerate(outputs) if peaks and value not in awaited]
@@ -159,14 +159,18 @@ def sizes_in(inputs: Mapping[str, Fact], feed: Feed) -> dict[dims.Symbolic, int]
     return {dim: size for each in pairs for dim, size in each if dims.is_symbolic(dim)}
 
 
-def _type_of(model: Model, value: ir.Value, datum: Datum) -> Fact:
-    fact = shapes.fact(model, value)
-    if fact.container is not None or (fact.dtype and fact.dtype not in dtypes.IN_NUMPY):
+def _type_of(model: Model, value: ir.Value, data: Sequence[Datum]) -> Fact:
+    """With its rank, without which onnx's inference rejects some nodes that read a Shape of it."""
+    fact, ranks = shapes.fact(model, value), {datum.ndim if isinstance(datum, np.ndarray) else None for datum in data}
+    rank = ranks.pop() if len(ranks) == 1 else None
+    shape = None if rank is None else tuple(dims.unknown() for _ in range(rank))
+    if fact.container is not None:
         return Fact(fact.dtype, container=fact.container)
-    if isinstance(datum, list):
-        element = Fact(dtypes.of(datum[0]) if datum else ir.DataType.FLOAT).to_proto()
+    if isinstance(data[0], list):
+        element = Fact(dtypes.of(data[0][0]) if data[0] else ir.DataType.FLOAT).to_proto()
         return Fact(container=onnx.helper.make_sequence_type_proto(element).SerializeToString())
-    return Fact(dtypes.of(np.asarray(datum)))
+    is_widened = fact.dtype and fact.dtype not in dtypes.IN_NUMPY
+    return Fact(fact.dtype if is_widened else dtypes.of(np.asarray(data[0])), shape)
 
 
 def _peak(datum: Datum) -> float:

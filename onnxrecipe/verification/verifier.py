@@ -122,16 +122,18 @@ class Verifier:
 
     def end(self, effect: Effect) -> None:
         step = self._step
-        if not self.model.journal.since(step.edits):
-            return
-        if step.before is not None:
+        is_change = bool(self.model.journal.since(step.edits))
+        if is_change and step.before is not None:
             self._check_whole(effect, step.before)
         is_tested = isinstance(effect, ChangedSizes) and self.options.data.expects_another_size(effect.old_shapes)
         for each in effect.doubts:
             if not (each.is_testable and is_tested):
-                step.section.add(doubt(f"at node {each.node}, {each.guess}", each.remedy).about(step.name))
-        step.section.states_tolerance |= effect.tolerance is not None
+                guess = f"at node {each.node}, {each.guess}" if each.node else each.guess
+                step.section.add(doubt(guess, each.remedy).about(step.name))
         step.section.require(step.section.settled)
+        if not is_change:
+            return
+        step.section.states_tolerance |= effect.tolerance is not None
         self._changed, self._tolerance = True, _larger(self._tolerance, effect.tolerance)
         self._overall.policy |= Policy(strict=step.section.policy.strict)
         if self._stretch:

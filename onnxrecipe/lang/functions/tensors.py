@@ -196,5 +196,10 @@ def _opset(env: Env, domain: Value = "") -> int | None:
 
 
 @function
+def _metadata(env: Env) -> dict[str, str]:
+    return dict(env.model.ir.metadata_props)
+
+
+@function
 def _applied(env: Env, recipe: Value) -> bool:
     return history.was_applied(env.model, str(recipe))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnxrecipe import remedies
 from onnxrecipe.analysis import constants
 from onnxrecipe.analysis.shape_rules import RULES
 from onnxrecipe.errors import FitError
@@ -138,7 +139,7 @@ def _reshape(draft: Draft) -> None:
         draft.settings["shape"] = draft.builder.op("Sub", kept, is_open.astype(np.int64))  # -1 works it out
     else:
         guess = f"{target[open_axes[0]]} is taken never to be 0, which Reshape cannot say before opset 14"
-        draft.doubt(guess, "Pin that dim with `shapes`, or keep opset 14")
+        draft.doubt(guess, f"Keep opset 14; or pin that dim: {remedies.recipe_first('dynamic-dim')}")
 
 
 def _scatter_elements(draft: Draft) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from onnxrecipe.spec.dtypes import Array
 
 _INTERVALS = (1, 2, math.pi, 2 * math.pi)  # that normalised coordinates span
+_FAR_OFF = 0.5  # a value that is so far from its wave is of another one
 
 
 class Term(NamedTuple):
@@ -101,6 +102,26 @@ def fit_waves(array: Array, axis: int, noise: float) -> Waves | None:
         doubt = noise / np.sqrt(np.maximum(1 - value**2, noise)) / position
         is_better = (np.abs(rates) * position < np.where(is_cosine, 3, 1.4)) & (doubt <= doubts)
         rates, doubts = np.where(is_better, angle / position, rates), np.where(is_better, doubt, doubts)
-    angles = rates * np.indices(array.shape, sparse=True)[axis]
-    errors = np.abs(np.where(is_cosine, np.cos(angles), np.sin(angles)) - array)
-    return Waves(rates, is_cosine, doubts) if np.all(errors <= 4 * size * noise) else None
+    places: Array = np.indices(array.shape, sparse=True)[axis]
+    rates, doubts = _refined(array, axis, Waves(rates, is_cosine, doubts), noise)
+    errors = np.abs(np.where(is_cosine, np.cos(rates * places), np.sin(rates * places)) - array)
+    if not np.all(errors <= min(4 * size * noise, _FAR_OFF)):
+        return None
+    unexplained = (errors - 2 * noise) / np.maximum(places, 1)  # as where the angles were rounded too
+    return Waves(rates, is_cosine, np.maximum(doubts, unexplained.max(axis, keepdims=True)))
+
+
+def _refined(array: Array, axis: int, waves: Waves, noise: float) -> tuple[Array, Array]:
+    """A quick wave turns within a few rows. So ever more rows correct its rate, by least squares."""
+    rates, is_cosine, doubts = waves
+    for power in range(2, (array.shape[axis] - 1).bit_length() + 1):
+        rows = array.take(range(min(1 << power, array.shape[axis])), axis)
+        places: Array = np.indices(rows.shape, sparse=True)[axis]
+        sines, cosines = np.sin(rates * places), np.cos(rates * places)
+        slopes, errors = places * np.where(is_cosine, -sines, cosines), rows - np.where(is_cosine, cosines, sines)
+        steepest = np.abs(slopes).max(axis, keepdims=True)
+        step = (slopes * errors).sum(axis, keepdims=True) / (slopes**2).sum(axis, keepdims=True)
+        doubt = noise / steepest + np.abs(rates) * 2.0**-23  # the angles were worked out in float32
+        is_better = (np.abs(rates) * places.max() > 1) & (doubt < doubts)
+        rates, doubts = np.where(is_better, rates + step, rates), np.where(is_better, doubt, doubts)
+    return rates, doubts

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
-from onnxrecipe.transforms.resizing import forms, numbers, ties, windows
-from onnxrecipe.transforms.resizing.planning import LEAVE, REWRITE, Guess, Plan, Site
+from onnxrecipe.transforms.resizing import forms, masks, numbers, ties, windows
+from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Plan, Site, Window
 from onnxrecipe.transforms.resizing.regrowing import Known
 
 _LEAST_BOUND = 4  # a smaller one is a border, even if it is a quarter of the old size
@@ -41,8 +41,10 @@ class Doubter:
                 for guess in self._guesses(site):
                     self.plan.guesses.append((node, guess))
 
-    def finish(self, inputs: Sequence[ir.Value], leave: Sequence[ir.Node]) -> None:
+    def finish(self, inputs: Sequence[ir.Value], leave: Sequence[ir.Node], window: Window) -> None:
         self.plan.guesses += self._windows.guesses()
+        if window is None:
+            self.plan.guesses += masks.guesses(self.plan)
         caches = [value for value in inputs if _CACHE.search(str(value.name)) and self._has_size(value)]
         joins = [node for value in caches for node in value.consumers() if node.op_type == "Concat"]
         has_positions = self._counts_positions or any(_POSITIONS.search(str(value.name)) for value in inputs)
@@ -51,7 +53,7 @@ class Doubter:
                 "the cache changes its length, and no input gives the positions: they may be constants for the old one"
             )
             self.plan.guesses.append(
-                (joins[0], Guess(text, f"Export the model with positions as an input, or {LEAVE}"))
+                (joins[0], Guess(text, "If so, export the model with positions as an input", can_leave=True))
             )
 
     def _has_size(self, value: ir.Value) -> bool:
@@ -73,7 +75,11 @@ class Doubter:
         elif op == "TopK":
             size, count = site.call.shape()[site.call.get("axis")], np.ravel(site.call.get("K"))[0]
             if site.is_moved_size(size) and count == self.variables.was(size):
-                yield Guess(f"it takes the best {count}, which were all, and may have come from the old size", REWRITE)
+                yield Guess(
+                    f"it takes the best {count}, which were all, and may have come from the old size",
+                    REWRITE,
+                    can_leave=True,
+                )
 
     def _divisors(self, site: Site) -> Iterator[Guess]:
         """At the edge of a pool with strides, they depend on what the strides leave over."""
@@ -91,7 +97,7 @@ class Doubter:
         longest = max(map(variables.number, sizes), default=0)
         if any(not isinstance(new := variables.new[each], int) or new > longest for each in sizes):
             text = "positions are quantized to a range that was calibrated at the old size"
-            yield Guess(text, f"Change the size first and quantize then; if the range is wide enough, {LEAVE}")
+            yield Guess(text, "Change the size first, and quantize then", can_leave=True, is_testable=False)
 
     def _queries(self, site: Site) -> Iterator[Guess]:
         shape = site.call.shape()
@@ -105,7 +111,7 @@ class Doubter:
             else site.call.get("axis") in (-1, len(shape) - 1)
         ):
             text = "one token grows to several, and the export has no causal mask, since one token needs none"
-            yield Guess(text, f"Start from an export with several tokens; if they may all see each other, {LEAVE}")
+            yield Guess(text, "Unless they may all see each other, start from an export with several", can_leave=True)
 
     def _bounds(self, site: Site) -> Iterator[Guess]:
         call = site.call
@@ -114,7 +120,9 @@ class Doubter:
             old = self.variables.number(size)
             for bound in bounds if site.is_moved_size(size) else ():
                 if isinstance(bound, int) and _may_be_part(bound, old):
-                    yield Guess(f"the bound {bound} stays, and may have come from the old size {old}", REWRITE)
+                    yield Guess(
+                        f"the bound {bound} stays, and may have come from the old size {old}", REWRITE, can_leave=True
+                    )
                     return
 
     def _indices(self, site: Site) -> Iterator[Guess]:
@@ -126,7 +134,7 @@ class Doubter:
             if not picks.size or ((site.node, 1) in self.plan.resized and picks.min() == 0):
                 continue  # they count up from the start, and go on to do so
             if self.variables.is_size(dim) and picks.max() >= max(old / 2, 2):
-                yield Guess(f"its indices stay, and may have come from the old size {old}", REWRITE)
+                yield Guess(f"its indices stay, and may have come from the old size {old}", REWRITE, can_leave=True)
                 return
 
 

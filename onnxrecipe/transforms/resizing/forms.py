@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from onnxrecipe.spec import dims, dtypes
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.transforms.resizing import coordinates
+from onnxrecipe.transforms.resizing import coordinates, masks
 from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, Site, Workshop
 
 RANGE, GRID, BORDERED = "a range", "a grid", "a fill with a border"
@@ -27,6 +27,7 @@ _FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
 
 class Table(Struct, frozen=True):
     site: Site
+    value: ir.Value  # that it is, or is a part of
     array: Array
     axes: Axes
     noise: float = 0  # how far rounding may have moved a value
@@ -56,6 +57,8 @@ def recognise(table: Table) -> Growth | None:
 
 def _whole(table: Table) -> Growth | None:
     array, varying = table.array, {}
+    if array.dtype == bool and np.all(array == array.flat[0]) and _are_tokens_by_tokens(table):
+        return _diagonal(table)  # a condition on two positions, which has held for all so far
     for axis, dim in table.axes.items():
         if np.array_equal(array, np.broadcast_to(first := array.take([0], axis), array.shape)):
             array = first
@@ -76,9 +79,16 @@ def _whole(table: Table) -> Growth | None:
     return Growth(lambda shop: shop.builder.op("Expand", build(shop), shop.vector(repeats)), found.kinds, guesses)
 
 
+def _are_tokens_by_tokens(table: Table) -> bool:
+    """Whether its last two axes are what changes, and the keys hold the queries. A map's two sides are apart."""
+    rows, columns = (table.axes.get(table.array.ndim - back, 1) for back in (2, 1))
+    is_square = len(table.axes) == 2 and dims.symbols(rows) and dims.symbols(rows) <= dims.symbols(columns)
+    return bool(is_square) and min(table.array.shape[-2:]) > 1 and all(map(table.is_line, table.axes))
+
+
 _SINGLE = Guess(
     "a table is repeated along an axis that was 1, and may have been meant to vary along it",
-    "Start from an export at a larger size",
+    "If so, start from an export at a larger size",
 )
 
 
@@ -148,13 +158,13 @@ def _linear(table: Table) -> Growth | None:
             total = builder.op("Add", total, builder.op("Mul", place, term.step.astype(working.numpy())))
         return total if dtype == working else builder.op("Cast", total, to=int(dtype))
 
-    guesses = [_NORMALISED] if any(each.fewer is not None for each in terms) else []
+    guesses = [NORMALISED] if any(each.fewer is not None for each in terms) else []
     olds = {array.shape[axis] for axis in table.axes} if dtype.is_integer() and len(terms) > 1 else set()
     guesses += [_STRIDE] if any(olds & set(np.abs(each.step).ravel()) for each in terms) else []
     return Growth(build, [GRID if len(terms) > 1 else RANGE], guesses)
 
 
-_NORMALISED = Guess("coordinates were taken to span a fixed interval, and may have a fixed step")
+NORMALISED = Guess("coordinates were taken to span a fixed interval, and may have a fixed step")
 _STRIDE = Guess("a table of indices steps by an old size, and still does")
 
 
@@ -179,16 +189,26 @@ def _diagonal(table: Table) -> Growth | None:
         shrinks = all(
             isinstance(size := table.new_size(axis), int) and size <= array.shape[axis] for axis in table.axes
         )
-        if shrinks or len(np.unique(line)) == 2:
-            return Growth(_along_diagonals(table, line, rows, columns), ["a band of diagonals"])
+        keys, window = array.shape[columns], table.site.window
+        if not shrinks and len(np.unique(line)) > 2:
+            continue
+        kind = "a band of diagonals"
+        if not shrinks and masks.reaches_attention(table.value):
+            kind = masks.OPEN if masks.is_open(line, keys) else masks.WINDOWED
+        if kind == masks.OPEN and isinstance(window, int):
+            line, added = masks.with_window(line, keys, window)
+            kind, keys = masks.WINDOWED, keys + added
+        return Growth(_along_diagonals(table, line, rows, columns, keys), [kind])
     return None
 
 
-def _along_diagonals(table: Table, line: Array, rows: int, columns: int) -> Callable[[Workshop], ir.Value]:
+def _along_diagonals(table: Table, line: Array, rows: int, columns: int, keys: int) -> Callable[[Workshop], ir.Value]:
+    """The first `keys` diagonals of the line lead up to where the last query meets the last key."""
+
     def build(shop: Workshop) -> ir.Value:
         builder, (height, width) = shop.builder, (table.shape[rows], table.shape[columns])
         apart = builder.op("Sub", shop.positions(width, 0, _FLOAT), shop.positions(height, 1, _FLOAT))
-        place = builder.op("Add", apart, shop.number(height - width + table.array.shape[columns] - 1, _FLOAT))
+        place = builder.op("Add", apart, shop.number(height - width + keys - 1, _FLOAT))
         index = builder.op("Cast", builder.op("Clip", place, min=0.0, max=line.shape[-1] - 1.0), to=int(_INT))
         result = builder.op("Gather", builder.constant(line, "diagonals"), index, axis=line.ndim - 1)
         order = [*(axis for axis in range(table.array.ndim) if axis not in (rows, columns)), rows, columns]
@@ -231,9 +251,12 @@ def _waves(table: Table) -> Growth | None:
     array, dtype, (axis, *others) = table.array, dtypes.of(table.array), table.axes
     if others or not dtype.is_floating_point() or not table.is_line(axis):
         return None
-    waves = coordinates.fit_waves(array.astype(np.float64), axis, table.noise or _rounding(array) / 4)
+    noise = table.noise or _stored_rounding(array)
+    waves = coordinates.fit_waves(array.astype(np.float64), axis, noise)
     if waves is None:
         return None
+    if isinstance(size := table.new_size(axis), int) and size <= array.shape[axis]:
+        return Growth(lambda shop: shop.builder.constant(array.take(range(size), axis), "rows"), ["waves"])
 
     def build(shop: Workshop) -> ir.Value:
         builder = shop.builder
@@ -242,10 +265,22 @@ def _waves(table: Table) -> Growth | None:
         result = builder.op("Where", waves.is_cosine, builder.op("Cos", angle), builder.op("Sin", angle))
         return result if dtype == _FLOAT else builder.op("Cast", result, to=int(dtype))
 
-    length = size if isinstance(size := table.new_size(axis), int) else _LONG
+    length = size if isinstance(size, int) else max(_LONG, array.shape[axis])
     error = waves.error_at(length)
     text = f"some waves were read from {array.shape[axis]} rows, and may be off by {error:.1g} at row {length:,}"
-    return Growth(build, ["waves"], [Guess(text, "Start from a longer export")] * (error > max(1e-3, 4 * table.noise)))
+    return Growth(
+        build,
+        ["waves"],
+        [Guess(text, "If that is too much, start from a longer export")] * (error > max(1e-3, 8 * noise)),
+    )
+
+
+def _stored_rounding(array: Array) -> float:
+    """How far off values up to 1 may be. A checkpoint in halves has rounded them, whatever type they have now."""
+    for dtype, rounding in ((ir.DataType.BFLOAT16, 2.0**-9), (ir.DataType.FLOAT16, 2.0**-12)):
+        if np.array_equal(array.astype(dtype.numpy()).astype(array.dtype), array):
+            return rounding
+    return 2.0**-23
 
 
 def _first_rows(table: Table) -> Growth | None:
@@ -261,7 +296,8 @@ def _first_rows(table: Table) -> Growth | None:
         )
 
     guess = Guess(
-        f"the export has kept {rows} rows of a table, so no longer text can run", "Start from a longer export"
+        f"the export has kept {rows} rows of a table, so no longer text can run",
+        "If one has to, start from a longer export",
     )
     guesses = [guess] * dims.is_symbolic(new)
     if table.array.size == rows:  # a learned one has features; a decay, say, has none

@@ -13,7 +13,7 @@ from onnxrecipe.graph import walk
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.transforms.resizing import ties
-from onnxrecipe.transforms.resizing.planning import LEAVE, Growth, Guess, Plan, Site, Workshop
+from onnxrecipe.transforms.resizing.planning import Growth, Guess, Plan, Site, Workshop
 from onnxrecipe.transforms.resizing.regrowing import Known
 
 
@@ -35,7 +35,7 @@ def plan_lengths(site: Site, plan: Plan, known: Known, inputs: list[Fact | None]
     if any(map(site.variables.changes, fact.data or ())):  # they are taken from a shape
         return
     if not np.all(known.read(value) == site.variables.was(time)):
-        plan.guesses.append((node, Guess("its sequence lengths stay", f"If they are right, {LEAVE}")))
+        plan.guesses.append((node, Guess("its sequence lengths stay", can_leave=True)))
         return
 
     def build(shop: Workshop) -> ir.Value:
@@ -60,7 +60,7 @@ def _plan_count(site: Site, plan: Plan) -> None:
     sizes = (each for value in walk.reads(node) for each in plan.shapes[value].shape or ())
     if any(site.variables.is_size(each) and site.variables.was(each) == rounds for each in sizes):
         text = f"its count of {rounds} stays, and may have come from the old size"
-        plan.guesses.append((node, Guess(text, f"If it is right, {LEAVE}")))
+        plan.guesses.append((node, Guess(text, can_leave=True)))
 
 
 def _counted(loop: ir.Node, plan: Plan, rounds: int) -> Dim | None:

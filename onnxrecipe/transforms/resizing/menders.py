@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from onnxrecipe import remedies
 from onnxrecipe.analysis.shape_rules import resolve_target
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import UNKNOWN
@@ -25,8 +26,8 @@ class AmbiguousError(MisfitError):
     """The model does not say what a setting meant."""
 
     def __init__(self, why: str, remedy: str) -> None:
-        hint = f"With a `rewrite` before this step, {remedy}; or list the node under `leave` if it is right as it is."
-        super().__init__(why, hint)
+        self.remedy = f"With a `rewrite` before this step, {remedy}"
+        super().__init__(why, f"{self.remedy}; or list the node under `leave` if it is right as it is.")
 
 
 def _reshape(site: Site) -> list[Mend]:
@@ -123,7 +124,8 @@ def _resize(site: Site) -> list[Mend]:
             following[index] = dims.floor_div(shape[axis] * max(size // old, 1), max(old // size, 1))
             guess = Guess(
                 f"resizing {old} to {size} was taken for a ratio, and may be a fixed size",
-                "Give it scales with a `rewrite` before this step, or list it under `leave`",
+                f"If it is a ratio, {remedies.recipe_first('resize-ratio')}",
+                can_leave=True,
             )
         elif size > 1:
             raise AmbiguousError(f"it resizes {old} to {size}, which may be a fixed size or a ratio", "give it scales")

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxrecipe.graph import walk
 from onnxrecipe.spec import dims
-from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Plan
+from onnxrecipe.transforms.resizing.planning import Guess, Plan
 
 _TRIED = 130  # sizes after the old one; past the stride of any network
 _MULTIPLES_TRIED = 4
@@ -35,9 +35,9 @@ def restrictions(plan: Plan, leave: Collection[str]) -> Iterator[tuple[ir.Node, 
         sizes = f"multiples of {step}" if (step := next(fitting, None)) else "some sizes"
         text = f"{dims.plain(variables.new[symbol])} works only for {sizes}"
         padded = [node for node in culprits if any(_is_pad(value) for value in walk.reads(node))]
-        remedy = f"The padding before it is a constant now. Feed only such sizes, and {LEAVE}"
+        remedy = "The padding before it is a constant now, so the model takes only such sizes"
         is_doubt = bool(padded) and all(walk.title(node) not in leave for node in padded)
-        yield next(iter(padded or culprits)), text, Guess(text, remedy) if is_doubt else None
+        yield next(iter(padded or culprits)), text, Guess(text, remedy, can_leave=True) if is_doubt else None
 
 
 def _failing(plan: Plan, symbol: dims.Symbolic, size: int) -> list[ir.Node]:

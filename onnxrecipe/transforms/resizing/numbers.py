@@ -31,6 +31,7 @@ class Numbers:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.variables = plan, plan.variables
         self._features: set[ir.Value] = set()  # tensors after a layer with weights, as opposed to the raw input
+        self._fixed: set[int] = set()  # the dims so far that do not change
         self._counts: dict[ir.Value, frozenset[Dim]] = {}  # how many elements were summed on the way to a tensor
         self._searched: dict[ir.Value, frozenset[Dim]] = {}  # for indices into a flattened map: its sides, and itself
 
@@ -38,6 +39,7 @@ class Numbers:
         """It has to see each node, in order."""
         if site.node.op_type in ops.WEIGHTED or not self._features.isdisjoint(walk.reads(site.node)):
             self._features.update(site.node.outputs)
+        self._fixed.update(dim for dim in self.plan.shapes[site.node.outputs[0]].shape or () if isinstance(dim, int))
         self._note_counts(site)
         with suppress(UndecidedError, IndexError):
             self._note_indices(site)
@@ -79,11 +81,16 @@ class Numbers:
             *self._of_indices(site),
             *self._of_the_input(site),
             *self._of_own_axes(site, numbers),
+            *self._of_lengths(site, numbers),
         ]
         for number in sorted(numbers):
             for suspect, old in suspects:
                 if _is_close(number, suspect) or _is_close(1 / number, suspect):
-                    yield Guess(f"the number {number:g} stays, and may have come from the old size {old}", REWRITE)
+                    yield Guess(
+                        f"the number {number:g} stays, and may have come from the old size {old}",
+                        REWRITE,
+                        can_leave=True,
+                    )
                     return
 
     def _is_short_constant(self, site: Site, value: ir.Value) -> bool:
@@ -124,6 +131,27 @@ class Numbers:
             for suspect in (old, old - 1, old / 2, (old - 1) / 2):
                 if suspect > _LEAST_FACTOR and any(_is_close(suspect, each) for each in divisors):
                     yield suspect, old
+
+    def _of_lengths(self, site: Site, numbers: Set[float]) -> _Suspects:
+        """Attention may be scaled by the logarithm or the root of the length. Such a number is no coincidence."""
+        if site.node.op_type not in ("Mul", "Div"):
+            return
+        shape = self.plan.shapes[site.node.outputs[0]].shape or ()
+        lengths = {self.variables.number(dim) for dim in shape if site.is_moved_size(dim)}
+        odd = [each for number in numbers if not _is_round(number) for each in (number, 1 / number)]
+        for old in sorted(lengths - {0, 1, 2, 3}) if odd else ():
+            logs = [math.log(old), math.log10(old), *([math.log2(old)] if old & (old - 1) else [])]
+            suspects = [*logs, math.sqrt(logs[0])]
+            suspects += [log / math.sqrt(width) for log in logs for width in self._fixed if width > 1]  # of a head
+            suspects += [math.log(old, 2**power) for power in range(5, 18) if old & (old - 1)]  # the trained length
+            if self._fixed.isdisjoint({old, old * old}) and len(lengths) == 1:  # or else it is the usual scale
+                suspects.append(math.sqrt(old))
+            yield from ((each, old) for each in suspects if any(_is_close(each, number) for number in odd))
+
+
+def _is_round(number: float) -> bool:
+    """Whether someone may just have typed it, as 0.125 or 1 / 3."""
+    return any(_is_close(each, float(f"{each:.3g}")) for each in (number, 1 / number))
 
 
 def _is_close(a: float, b: float) -> bool:

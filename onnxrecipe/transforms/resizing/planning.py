@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -20,15 +20,17 @@ from onnxrecipe.transforms.measuring import Yardstick
 from onnxrecipe.transforms.resizing.layouts import Layouts
 from onnxrecipe.transforms.resizing.variables import Variables
 
-LEAVE = "list the node under `leave`"
-REWRITE = f"If it did, have a `rewrite` before this step take it from a Shape; if not, {LEAVE}"
+REWRITE = "If it did, have a `rewrite` before this step take it from a Shape"
+Window = int | Literal["none"] | None
 Use = tuple[ir.Node, int]
 Axes = Mapping[int, "Dim"]  # the dims that some axes of a tensor are to follow
 
 
 class Guess(NamedTuple):
     text: str
-    remedy: str = ""  # none if only the source's results can tell
+    remedy: str = ""  # if the guess is wrong
+    can_leave: bool = False  # the guess is that the node is right as it is, which `leave` confirms
+    is_testable: bool = True  # the source's results at the new size tell, if that size is fixed
 
 
 class MisfitError(Exception):
@@ -44,6 +46,7 @@ class Site(Struct, frozen=True):
     variables: Variables
     layouts: Layouts
     earlier: Mapping[Shape, None]  # the shapes with a changing dim so far, in order
+    window: Window  # of attention, as the recipe states it
 
     def is_moved(self, dim: Dim) -> bool:
         return self.layouts.is_moved(self.variables, dim)

@@ -6,6 +6,7 @@ the whole position table behind a Gather, say. What is there then has to be a fu
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe import remedies
 from onnxrecipe.analysis import constants, evaluation, settings, shapes
 from onnxrecipe.analysis.shape_rules import BROADCASTING
 from onnxrecipe.errors import FitError, UndecidedError
@@ -32,10 +34,6 @@ _SAME_AXES = frozenset(
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _MOST_DEPTH = 100
 EXPORT_AGAIN = "Export the model at the new size."
-_INTERPOLATE = (
-    "If it is a learned table of positions, `use: interpolate_positions` before this step resamples it. "
-    "Otherwise, export the model at the new size."
-)
 
 
 class Known:
@@ -97,7 +95,7 @@ class Regrower:
                     copied = self._copy(site, node, axes, depth)
             except MisfitError as error:
                 failure = error
-        if copied and not copied.guesses:
+        if copied and (not copied.guesses or forms.NORMALISED in copied.guesses):  # a multiple of those would hide that
             return copied
         try:
             return self._recognise(site, value, axes)
@@ -114,10 +112,10 @@ class Regrower:
         except UndecidedError:
             hint = "Give that input the new size too." if value.is_graph_input() else EXPORT_AGAIN
             raise MisfitError(f'"{value.name}" keeps the old size', hint) from None
-        table = forms.Table(site, array, axes, _quantization_noise(self.model, value))
+        table = forms.Table(site, value, array, axes, _quantization_noise(self.model, value))
         found = forms.recognise(table) if array.size and array.dtype != object else None
         if found is None:
-            raise _learned(table, value)
+            raise _learned(table)
         guesses = [*found.guesses, *filter(None, [old_size_in(site, array, list(axes.values()))])]
         return Growth(lambda shop: shop.folded(found.build(shop)), found.kinds, guesses)
 
@@ -126,6 +124,8 @@ class Regrower:
     def _copy(self, site: Site, node: ir.Node, axes: Axes, depth: int) -> Growth | None:
         wanted = self._operands(site, node, axes)
         if wanted is None or any((node, index) in self.plan.tiled for index in wanted):
+            return None
+        if node.op_type in BROADCASTING and self._sums_up_a_grown_operand(node, wanted):
             return None
         growths = {
             index: self.grow(site, value, {**self.plan.resized.get((node, index), {}), **inner}, depth + 1)
@@ -150,6 +150,22 @@ class Regrower:
             return sizes(shop, inputs)
 
         return forms.together(list(growths.values()), build, *filter(None, guesses))
+
+    def _sums_up_a_grown_operand(self, node: ir.Node, wanted: Mapping[int, Axes]) -> bool:
+        """As in `positions / positions[-1]`, where the divisor would stay that of the old size."""
+        stop = self.known.from_values.__contains__
+        grown = [value for index, value in enumerate(node.inputs) if value and wanted.get(index)]
+        olds = {self.plan.variables.number(dim) for axes in wanted.values() for dim in axes.values()}
+        for maker in walk.upstream(filter(None, node.inputs), stop):
+            if maker.op_type.startswith(("Slice", "Gather", "Reduce", "Arg")) and (whole := maker.inputs[0]):
+                before, after = (shapes.fact(self.model, each).shape or () for each in (whole, maker.outputs[0]))
+                others = (value for value in grown if maker not in walk.upstream([value], stop))
+                if any(before.count(old) > after.count(old) for old in olds) and any(
+                    whole is value or any(whole in each.inputs for each in walk.upstream([value], stop))
+                    for value in others
+                ):
+                    return True
+        return False
 
     def _scalar(self, value: ir.Value) -> Array | None:
         fact = self.plan.shapes[value]
@@ -177,17 +193,32 @@ class Regrower:
                 if 1 not in map(result.__getitem__, axes)
                 else None
             )
+        if op == "Concat":
+            along = call.get("axis") % len(result)
+            parts = _parts(site, axes[along], [(shape or ())[along] for shape in inputs])
+            others = {axis: dim for axis, dim in axes.items() if axis != along}
+            return (
+                None
+                if parts is None
+                else {
+                    index: others | ({along: part} if site.variables.changes(part) else {})
+                    for index, part in enumerate(parts)
+                }
+            )
+        if op == "Conv" and min(axes) > 1 and set(call.get("kernel_shape")) == {1} and source[2:] == result[2:]:
+            return {0: axes}
         if op in ("Expand", "ConstantOfShape"):
             return {0: lined_up(source) if op == "Expand" else {}}
         if op == "Tile":
-            return {} if all(source[axis] == 1 for axis in axes) else None
+            kept = {axis: dim for axis, dim in axes.items() if source[axis] != 1}
+            return {0: kept} if all(source[axis] == result[axis] for axis in kept) else None
         if op == "Resize":
             return {} if call.get("sizes") and not call.get("axes") else None
         if op == "Transpose":
             return {0: {call.get("perm")[axis]: dim for axis, dim in axes.items()}}
         if op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
-            found = {_same_axis(site, source, result, axis): dim for axis, dim in axes.items()}
-            return None if None in found else {0: {axis: dim for axis, dim in found.items() if axis is not None}}
+            found = [_source_axes(site, source, result, axis, dim) for axis, dim in axes.items()]
+            return {0: {axis: dim for each in found for axis, dim in each.items()}} if all(found) else None
         if op == "MatMul" and min(len(source), len(inputs[1] or ())) > 1 and min(axes) >= len(result) - 2:
             rows, columns = (
                 {len(result) - back: axes[len(result) - back]} if len(result) - back in axes else {} for back in (2, 1)
@@ -238,7 +269,8 @@ class Regrower:
         if op == "ConstantOfShape":
             return lambda shop, inputs: shop.builder.op(op, shop.vector(shape), **others)
         if op == "Tile":
-            times = [dims.floor_div(new, old) for old, new in zip(source, shape, strict=True)]
+            pairs = enumerate(zip(source, shape, strict=True))
+            times = [1 if axis in axes and old != 1 else dims.floor_div(new, old) for axis, (old, new) in pairs]
             return lambda shop, inputs: shop.builder.op(op, inputs[0], shop.vector(times))
         if op == "Resize":
             return lambda shop, inputs: shop.builder.op(op, inputs[0], **{**others, "sizes": shop.vector(shape)})
@@ -252,11 +284,26 @@ class Regrower:
         return None
 
 
-def _same_axis(site: Site, source: Sequence[Dim], result: Sequence[Dim], axis: int) -> int | None:
-    """The axis of the input that a reshaping leaves as it is."""
+def _source_axes(site: Site, source: Sequence[Dim], result: Sequence[Dim], axis: int, dim: Dim) -> Axes:
+    """What a reshaping makes that axis of: one that it leaves as it is, or those that `dim` is merged from."""
     olds, news = (list(map(site.variables.number, shape)) for shape in (source, result))
-    place = math.prod(news[:axis]), news[axis]
-    return next((each for each in range(len(olds)) if (math.prod(olds[:each]), olds[each]) == place), None)
+    for factors in ([dim], site.layouts.products.get(dim, [dim])):
+        sizes = list(map(site.variables.number, factors))
+        for start in range(len(olds)):
+            is_there = math.prod(olds[:start]) == math.prod(news[:axis]) and math.prod(sizes) == news[axis]
+            if is_there and olds[start : start + len(sizes)] == sizes:
+                return {at: each for at, each in enumerate(factors, start) if site.variables.changes(each)}
+    return {}
+
+
+def _parts(site: Site, dim: Dim, sizes: Sequence[Dim]) -> list[Dim] | None:
+    """What the operands of a Concat become, if they meet where the parts of `dim` do."""
+    ends = map(dims.tidy, itertools.accumulate(site.layouts.sums.get(dim, [dim])))
+    joints = {0: 0} | {site.variables.number(end): end for end in ends}
+    cuts = [0, *itertools.accumulate(map(site.variables.number, sizes))]
+    if not joints.keys() >= set(cuts):
+        return None
+    return [dims.tidy(joints[end] - joints[start]) for start, end in itertools.pairwise(cuts)]
 
 
 def _require_rows(shop: Workshop, node: ir.Node, inputs: Sequence[ir.Value | None], shape: Sequence[Dim]) -> None:
@@ -288,8 +335,8 @@ def _quantization_noise(model: Model, value: ir.Value) -> float:
     return 0.51 * float(max(scale.data)) if scale and scale.is_concrete and scale.data else 0
 
 
-def _learned(table: forms.Table, value: ir.Value) -> MisfitError:
-    why = f'"{value.name}" varies along an axis that changes, and is no function of position'
+def _learned(table: forms.Table) -> MisfitError:
+    why = f'"{table.value.name}" varies along an axis that changes, and is no function of position'
     (axis, dim), *others = table.axes.items()
     if dim in table.site.variables.tokens:
         rows = table.array.shape[axis]
@@ -297,7 +344,14 @@ def _learned(table: forms.Table, value: ir.Value) -> MisfitError:
             f"{why}; the export has kept {rows} rows of it, so a longer text is impossible", EXPORT_AGAIN
         )
     is_map = bool(others) or not table.is_line(axis) or bool(table.site.layouts.parts(dim))
-    return MisfitError(why, _INTERPOLATE if is_map and table.site.node.op_type == "Add" else EXPORT_AGAIN)
+    if not is_map or table.site.node.op_type != "Add":
+        return MisfitError(why, EXPORT_AGAIN)
+    remedy = remedies.recipe_first("learned-positions")
+    hint = (
+        f"If it is a learned table of positions that the source resamples, {remedy}. That is wrong for a table that is "
+        "computed from the size, or was resampled for this export: then export the model at the new size."
+    )
+    return MisfitError(why, hint)
 
 
 def old_size_in(site: Site, array: Array, sizes: Sequence[Dim]) -> Guess | None:

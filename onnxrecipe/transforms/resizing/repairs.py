@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
+from onnxrecipe import remedies
 from onnxrecipe.analysis import constants, control_flow, shapes
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, serialization, value_info, walk
@@ -16,12 +17,12 @@ from onnxrecipe.spec import dims, facts
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.transforms import annotating, inlining
 from onnxrecipe.transforms.resizing import multiples, sample_indices, trace
-from onnxrecipe.transforms.resizing.planning import Guess
+from onnxrecipe.transforms.resizing.planning import Guess, Plan
 from onnxrecipe.transforms.resizing.repairer import Repairer
 from onnxrecipe.transforms.resizing.request import Request
 
 _FIRST_WITH_UNEQUAL_BRANCHES = 11
-_EXPECT = "Save what the source gives at the new size, and pass that as --expect"
+_EXPECT = "What the source gives at the new size settles it, as --expect"
 NOMINAL = (
     "If the model is dynamic in name only, pin it to the size that it was exported at first; "
     "a second `shapes` step then repairs it."
@@ -45,11 +46,11 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     had = {node: shapes.inputs_of(model, node) for node in model.graph}
     if not only_pinned:
         annotating.forget_trusted_sizes(model)
-    plan = trace.plan(model, new, leave, request.batch is not None)
+    plan = trace.plan(model, new, leave, request)
     if released := sample_indices.release(model, plan, leave):
-        plan = trace.plan(model, new, leave, request.batch is not None)
+        plan = trace.plan(model, new, leave, request)
     limits = list(multiples.restrictions(plan, leave))
-    doubts = _grouped([*plan.all_guesses(), *((node, guess) for node, _, guess in limits if guess)])
+    doubts = _grouped([*plan.all_guesses(), *((node, guess) for node, _, guess in limits if guess)], plan)
     remarks = [f"{text}, as node {walk.title(node)} needs" for node, text, guess in limits if not guess]
     for pair in plan.variables.tied.items():
         name, formula = (dims.plain(plan.variables.becomes(dim)) for dim in pair)
@@ -91,7 +92,7 @@ def _functions_hold_sizes(model: Model, request: Request, leave: Collection[str]
 
     def work(each: Model) -> int | None:
         try:
-            plan = trace.plan(each, request.new_shapes(each), leave, request.batch is not None)
+            plan = trace.plan(each, request.new_shapes(each), leave, request)
         except FitError:
             return None
         return len(plan.mends) + len(plan.resized) + len(plan.guesses)
@@ -101,15 +102,22 @@ def _functions_hold_sizes(model: Model, request: Request, leave: Collection[str]
     return work(inlined) != work(model)
 
 
-def _grouped(guesses: Sequence[tuple[ir.Node, Guess]]) -> list[Doubt]:
+def _grouped(guesses: Sequence[tuple[ir.Node, Guess]], plan: Plan) -> list[Doubt]:
     """One for all nodes of which the same is guessed."""
     nodes: dict[Guess, dict[str, None]] = {}
     for node, guess in guesses:
         nodes.setdefault(guess, {})[walk.title(node)] = None
-    return [
-        Doubt(some(list(titles), 8), guess.text, guess.remedy or _EXPECT, is_testable=not guess.remedy)
-        for guess, titles in nodes.items()
-    ]
+    is_fixed = not any(map(dims.is_symbolic, plan.variables.new.values()))
+    doubts = []
+    for guess, titles in nodes.items():
+        ways = [guess.remedy] if guess.remedy else []
+        if guess.can_leave:
+            ways.append(f"If the node is right as it is, say {remedies.listing('leave', list(titles))}")
+        is_testable = guess.is_testable and (is_fixed or not ways)
+        if is_testable:
+            ways.append(_EXPECT)
+        doubts.append(Doubt(some(list(titles), 8), guess.text, ". ".join(ways), is_testable))
+    return doubts
 
 
 def override(model: Model, new: Mapping[ir.Value, Shape]) -> None:

@@ -13,6 +13,7 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dims import Dim, DimSpec, Shape, ShapeSpec
 from onnxrecipe.transforms import interface
+from onnxrecipe.transforms.resizing.planning import Window
 
 
 class Request(Struct, frozen=True):
@@ -21,6 +22,7 @@ class Request(Struct, frozen=True):
     inputs: Mapping[str, ShapeSpec]  # the name "" stands for the only input
     named: Mapping[str, DimSpec]
     batch: DimSpec
+    window: Window = None
 
     def new_shapes(self, model: Model) -> dict[ir.Value, Shape]:
         """The new shape of each input that changes."""

@@ -23,8 +23,9 @@ from onnxrecipe.transforms.resizing import lengths, regrowing, ties
 from onnxrecipe.transforms.resizing.doubts import Doubter
 from onnxrecipe.transforms.resizing.layouts import Layouts
 from onnxrecipe.transforms.resizing.menders import MENDERS, AmbiguousError
-from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Plan, Site
+from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Plan, Site, Window
 from onnxrecipe.transforms.resizing.regrowing import Known, Regrower
+from onnxrecipe.transforms.resizing.request import Request
 from onnxrecipe.transforms.resizing.variables import Variables
 
 _SIZES_KEYWORD = {"Expand": "shape", "Tile": "repeats", "ConstantOfShape": "input", "Resize": "sizes"}
@@ -38,12 +39,9 @@ class _StuckError(FitError):
     node: ir.Node
 
 
-def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], has_batch: bool) -> Plan:
-    """The repairs that the new input shapes need. Nodes named in `leave` get none.
-
-    `has_batch` says that the first dim of the first input is the batch, whatever it was.
-    """
-    variables, given = Variables(), {}
+def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], request: Request) -> Plan:
+    """The repairs that the new input shapes need. Nodes named in `leave` get none."""
+    variables, given, has_batch = Variables(), {}, request.batch is not None
     for value, shape in new.items():
         old = shapes.fact(model, value)
         given[value] = Fact(old.dtype, tuple(map(variables.stand_in, old.shape or shape, shape)))
@@ -55,7 +53,7 @@ def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], ha
     texts = (fact.shape for fact in given.values() if fact.dtype in (ir.DataType.INT32, ir.DataType.INT64))
     variables.tokens = {each[-1] for each in texts if each and variables.is_size(each[-1])}
     known = Known(model)
-    best = _Trace(known, variables, given, leave, {})
+    best = _Trace(known, variables, given, leave, request.window, {})
     tries = 0
     while (stuck := best.stuck) is not None:
         # Perhaps an earlier choice was wrong. Take another, if the trace then gets further.
@@ -67,7 +65,7 @@ def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], ha
         ]
         for choices in others:
             tries += 1
-            other = _Trace(known, variables, given, leave, choices)
+            other = _Trace(known, variables, given, leave, request.window, choices)
             if other.stuck is None or len(other.plan.order) > len(best.plan.order):
                 best = other
                 break
@@ -83,10 +81,12 @@ class _Trace:
         variables: Variables,
         given: Mapping[ir.Value, Fact],
         leave: Collection[str],
+        window: Window,
         choices: dict[ir.Node, int],
     ) -> None:
         self.model = model = known.model
         self.known, self.variables, self.leave, self.choices = known, variables, leave, choices
+        self.window = window
         self.facts = Inference(model, given)
         self.plan = Plan(variables, shapes=self.facts.known)
         self.alternatives: dict[ir.Node, int] = {}
@@ -99,7 +99,7 @@ class _Trace:
         except _StuckError as stuck:
             self.stuck = stuck
         else:
-            self._doubter.finish(model.inputs, [node for node in model.graph if walk.title(node) in leave])
+            self._doubter.finish(model.inputs, [node for node in model.graph if walk.title(node) in leave], window)
 
     def _visit_graph(self, graph: ir.Graph) -> None:
         for value in graph.inputs:
@@ -122,7 +122,7 @@ class _Trace:
         inputs, read = list(self.facts.inputs_of(node)), walk.reads(node)
         layouts = reduce(Layouts.__or__, (self._layouts.get(value, _NONE) for value in read), _NONE)
         self._layouts.update(dict.fromkeys(node.outputs, layouts))
-        site = Site(self.model, node, self._call(node, inputs), self.variables, layouts, self._earlier)
+        site = Site(self.model, node, self._call(node, inputs), self.variables, layouts, self._earlier, self.window)
         changing, is_left = any(self._changes(self.facts[value]) for value in read), walk.title(node) in self.leave
         if changing and walk.bodies(node):
             self._visit_bodies(node, inputs, layouts)
@@ -265,7 +265,7 @@ class _Trace:
         except AmbiguousError as error:
             if node.graph is self.model.graph:
                 raise self._stuck(node, inputs, *error.args) from None
-            self.plan.guesses.append((node, Guess(error.args[0], error.args[1].rstrip("."))))  # it may never run
+            self.plan.guesses.append((node, Guess(error.args[0], error.remedy, can_leave=True)))  # it may never run
         except MisfitError as error:
             raise self._stuck(node, inputs, *error.args) from None
 
@@ -333,7 +333,8 @@ class _Trace:
             if not constants.is_const(self.model, value):
                 return False
             array = constants.read(self.model, value)
-            if not np.all(array == array.take([0], axis)):
+            is_square_mask = array.dtype == bool and array.ndim > 1 and min(array.shape[-2:]) > 1
+            if not np.all(array == array.take([0], axis)) or (is_square_mask and axis >= array.ndim - 2):
                 return False
             if guess := regrowing.old_size_in(site, array, [dim]):
                 self.plan.guesses.append((node, guess))

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import normal_form
+from onnxrecipe import remedies
+from onnxrecipe.analysis import normal_form, shapes
 from onnxrecipe.graph import walk
 from onnxrecipe.spec.dims import Dim
-from onnxrecipe.transforms.resizing.planning import LEAVE, Guess, Plan, Site
+from onnxrecipe.transforms.resizing.planning import Guess, Plan, Site
 
 _POOLS = ("AveragePool", "MaxPool")
 _WINDOWED = ("Conv", *_POOLS)
 _ENDS_OF_A_BRANCH = ("Resize", "Upsample", "Flatten", "Reshape", "Gemm", "MatMul")
-_LONGEST_BRANCH = 12  # nodes; with quantization, a Conv and its activation are six
+_GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax")
 
 
 class Windows:
@@ -34,15 +35,13 @@ class Windows:
     def guesses(self) -> Iterator[tuple[ir.Node, Guess]]:
         """Padding that is the same on both sides is plain, unless other padding in the model is not."""
         text = "the padding looks like TensorFlow's SAME, which would differ at the new size"
-        guess = Guess(text, f"If it is that, `use: same_padding` before this step; if not, {LEAVE}")
-        yield from ((node, guess) for node in self._same if self._lopsided)
-        pools = ", ".join(f'"{walk.label(node)}"' for node in self._adaptive)
-        remedy = (
-            f"If so, `use: {{recipe: adaptive_pools, with: {{pools: [{pools}]}}}}` before this step; if not, {LEAVE}"
-        )
-        yield from (
-            (node, Guess("the pool tiles its input, and may have been adaptive", remedy)) for node in self._adaptive
-        )
+        if self._lopsided and self._same:
+            guess = Guess(text, f"If it is that, {remedies.recipe_first('tensorflow-padding')}", can_leave=True)
+            yield from ((node, guess) for node in self._same)
+        if self._adaptive:
+            remedy = remedies.recipe_first("adaptive-pool", [walk.label(node) for node in self._adaptive])
+            guess = Guess("the pool tiles its input, and may have been adaptive", f"If so, {remedy}", can_leave=True)
+            yield from ((node, guess) for node in self._adaptive)
 
     def _visit_padding(self, site: Site, plan: Plan) -> None:
         call, variables = site.call, site.variables
@@ -77,20 +76,24 @@ def _may_be_adaptive(site: Site) -> bool:
     divides = all(variables.number(size) % extent == 0 for size, extent in zip(sizes, kernel, strict=True))
     if not tiles or not divides or not any(variables.is_size(size) and site.is_moved(size) for size in sizes):
         return False
-    return max(kernel) == 1 or (
-        _ends_a_branch(site.node.outputs) and (max(kernel) > 2 or call.op.name == "AveragePool")
-    )
+    return max(kernel) == 1 or (_ends_a_branch(site) and (max(kernel) > 2 or call.op.name == "AveragePool"))
 
 
-def _ends_a_branch(results: Sequence[ir.Value]) -> bool:
-    """Whether no further window looks at them before they are enlarged again, flattened or given out."""
-    value = results[0]
-    for _ in range(_LONGEST_BRANCH):
-        readers = [node for node in value.consumers() if node.op_type != "Shape"]
-        if not readers or any(node.op_type in _ENDS_OF_A_BRANCH for node in readers):
-            return True
-        for node in readers:
-            if max(node.attributes.get_ints("kernel_shape") or [1]) > 1:
-                return False
-        value = readers[-1].outputs[0]
-    return False
+def _ends_a_branch(site: Site) -> bool:
+    """Whether no further window looks at its result before that is enlarged again, flattened or given out."""
+    readers, seen = list(site.node.outputs[0].consumers()), set()
+    for node in readers:  # grows
+        if node in seen or node.op_type in (*_ENDS_OF_A_BRANCH, "Shape"):
+            continue
+        seen.add(node)
+        if node.op_type in _WINDOWED and max(shapes.call_of(site.model, node).get("kernel_shape")) > 1:
+            return False
+        if node.op_type in _GLOBAL_POOLS and _is_one_cell(site, node):
+            return False
+        readers += node.successors()
+    return True
+
+
+def _is_one_cell(site: Site, node: ir.Node) -> bool:
+    before, after = (shapes.fact(site.model, value).shape or () for value in (walk.reads(node)[0], node.outputs[0]))
+    return set(after[2:]) <= {1} and after[:2] == before[:2] and not set(before[2:]) <= {1}

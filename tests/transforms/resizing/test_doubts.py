@@ -1,8 +1,12 @@
 """What cannot be known is doubted by name, and the way to settle it works."""
 
+import re
+import shlex
+
 import numpy as np
+import onnx
 import pytest
-from support import assert_close, bundled, dims, feed, graph, ops, refusal, result_of, run
+from support import assert_close, bundled, dims, feed, graph, ops, refusal, result_of, run, save
 
 
 def doubts(steps, model):
@@ -48,8 +52,7 @@ def test_a_guess_is_doubted_by_name_until_the_node_is_left(guess):
     [doubt] = doubts("- shapes: {input: [1, 1, 15, 15]}", DOUBTED[guess])
     assert "at node culprit" in doubt
     assert guess in doubt
-    if "`leave`" in doubt:
-        assert doubts("- shapes: {input: [1, 1, 15, 15], leave: [culprit]}", DOUBTED[guess]) == []
+    assert doubts("- shapes: {input: [1, 1, 15, 15], leave: [culprit]}", DOUBTED[guess]) == []
 
 
 def test_indices_that_are_written_to_are_doubted_too():
@@ -112,7 +115,7 @@ def test_same_padding_settles_its_doubt():
 
 def test_the_line_that_a_pool_is_doubted_with_settles_it():
     step = "- shapes: {input: [1, 1, 15, 15]}"
-    line = doubts(step, POOL)[0].split("`")[1]
+    line = doubts(step, POOL)[0].split("`")[3]
     result = result_of(f"- {line}\n{step}", POOL, verify="rules", strict=True).model
     x = feed(result)["x"]
     assert_close(run(result, {"x": x}), [x.reshape(1, 1, 3, 5, 3, 5).mean((3, 5))])
@@ -164,3 +167,72 @@ def test_static_shapes_folds_to_the_end():
     result = bundled("static_shapes", model, shape=[300]).model
     assert ops(result) == ["Add"]
     assert_close(run(result, {"x": np.zeros(300, np.float32)}), [np.sin(np.arange(300))])
+
+
+def test_a_plain_pool_whose_result_flows_on_raises_none():
+    pooled = "p = AveragePool<kernel_shape=[2,2], strides=[2,2]>(x)"
+    dense = image(
+        f"{pooled} c = Conv<pads=[1,1,1,1]>(p, w) j = Concat<axis=1>(p, c) y = Resize(j, , two)",
+        "float[4] two = {1, 1, 2, 2}",
+    )
+    for model in (dense, image(f"{pooled} r = Relu(p) y = GlobalAveragePool(r)")):
+        assert doubts("- shapes: {input: [1, 1, 16, 16]}", model) == []
+
+
+@pytest.mark.parametrize("scale", [np.log(12), np.log(12) / 2, 12**-0.5, np.log(12) / np.log(512)])
+def test_a_scale_that_is_worked_out_from_the_length_is_doubted(scale):
+    model = graph(f"g (float[1,12,4] x) => (float[1,A,4] y) <float k = {{{scale}}}> {{ [culprit] y = Mul(x, k) }}")
+    [doubt] = doubts("- shapes: {input: [1, 20, 4]}", model)
+    assert "may have come from the old size 12" in doubt
+
+
+@pytest.mark.parametrize("guess", DOUBTED)
+def test_each_command_that_a_doubt_names_settles_it(cli, guess):
+    size = "--set", "height=15", "--set", "width=15", "--dry-run"
+    said = cli("apply", "set_size", save("m.onnx", DOUBTED[guess]), *size).err
+    commands = [shlex.split(each) for each in re.findall("`((?:--set|onnxrecipe) .*?)`", said)]
+    assert commands
+    for words in commands:
+        if words[0] == "--set":
+            assert cli("apply", "set_size", "m.onnx", *size, *words).status == 0
+        else:
+            assert cli(*["m.onnx" if word == "MODEL" else word for word in words[1:]], "-o", "first.onnx").status == 0
+            assert cli("apply", "set_size", "first.onnx", *size).status == 0
+
+
+def test_expected_results_settle_any_guess_about_a_fixed_size_that_they_bear_out():
+    step, plain = (
+        "- shapes: {input: [1, 1, 16, 16]}",
+        image("y = AveragePool<kernel_shape=[4,4], strides=[4,4]>(x)", size=16),
+    )
+    assert result_of(step, POOL, strict=True, verify="rules", expect=results_of(plain)).changed
+    assert "adaptive" in refusal("- shapes: {input: [1, 1, H, W]}", POOL, expect=results_of(plain))
+
+
+def attention(length, window, form):
+    """The mask is a constant, as an exporter folds it."""
+    apart = np.arange(length)[:, None] - np.arange(length)
+    seen = (abs(apart) < window) & (apart >= 0 if form != "on both sides" else True)
+    masking = "a = Add(s, mask)" if form == "additive" else "a = Where(mask, s, low)"
+    model = graph(f"""g (float[1,{length},4] x) => (float[1,A,4] y) <float low = {{-1e9}}> {{
+        t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) [culprit] {masking} p = Softmax(a) y = MatMul(p, x) }}""")
+    mask = np.where(seen, 0, -1e9).astype(np.float32) if form == "additive" else seen
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "mask"))
+    return model
+
+
+@pytest.mark.parametrize("form", ["additive", "truth values", "on both sides"])
+@pytest.mark.parametrize("length", [20, "T"])
+def test_a_mask_that_grows_needs_its_window_stated(form, length):
+    short, step = attention(12, 14, form), f"- shapes: {{input: [1, {length}, 4]"
+    [doubt] = doubts(step + "}", short)
+    assert "at node culprit, a mask grows, and may hide a sliding window" in doubt
+    for stated, window in ((12, 12), (14, 14), ("none", 99)):
+        result, judge = result_of(f"{step}, window: {stated}}}", short).model, attention(20, window, form)
+        assert_close(run(result, feed(judge)), run(judge, feed(judge)))
+    assert "shows no window of 8" in refusal(step + ", window: 8}", short)
+
+
+def test_a_mask_that_shrinks_or_shows_its_window_raises_none():
+    assert doubts("- shapes: {input: [1, 7, 4]}", attention(12, 14, "additive")) == []
+    assert doubts("- shapes: {input: [1, 20, 4]}", attention(12, 5, "additive")) == []

@@ -130,7 +130,7 @@ IMAGES = [
 
 
 def assert_follows(old, shape, judge):
-    result = result_of(f"- shapes: {{input: {shape}}}", old, verify="rules", strict=True).model
+    result = result_of(f"- shapes: {{input: {shape}, window: none}}", old, verify="rules", strict=True).model
     inputs = feed(judge)
     assert_close(run(result, inputs), run(judge, inputs))
 
