@@ -1,6 +1,7 @@
 """Every stated limit. Each is far above real use; docs/limits.md explains them."""
 
 RECIPE_BYTES = 1_000_000
+TEXT_BYTES = 50_000_000  # of a text or a JSON file that `load` reads
 YAML_VALUES = 100_000  # with aliases expanded
 NESTING = 40  # of YAML, of an expression, and of definitions that use each other
 RECIPES_USED = 500

@@ -2,20 +2,46 @@ version: 1
 description: |
   Merge a LoRA adapter that PEFT saved into the weights of a model that torch exported.
   Layers are found by the module paths that the export records, so merge before you quantize or optimize.
-  Either every array of the adapter finds its layer, or nothing is written.
+  The settings come from the adapter_config.json beside it. Either all of the adapter is merged, or nothing is written.
 params:
   adapter: {type: str, help: The path of adapter_model.safetensors.}
-  alpha: {type: float, help: "`lora_alpha` in adapter_config.json. An `alpha_pattern` is not supported."}
-  rslora: {type: bool, default: false, help: "`use_rslora` in adapter_config.json."}
+  alpha: {type: float, default: null, help: "`lora_alpha`, if there is no adapter_config.json."}
+  rslora: {type: bool, default: null, help: "`use_rslora`, if there is no adapter_config.json."}
   prefix: {type: str, default: base_model.model., help: The start of the arrays' names that the model's paths lack.}
 import: [spellings]
 let: |
+  config = load("adapter_config.json", beside=adapter) or {}
+  alphas = setting("alpha_pattern", {})
   places = [n for n in nodes("MatMul") + nodes("Gemm") if is_mergeable(n) and lora_layer(n)]
   layers = [lora_layer(n) for n in places]
-  placed = {f"{layer}.lora_{part}.weight": layer for layer in layers for part in ["A", "B"]}
+  placed = {f"{layer}.{part}.weight": layer for layer in layers for part in ["lora_A", "lora_B", "base_layer"]}
   strays = [key for key in load(adapter) if key not in placed]
 
+  # These change the base weights as the adapter is loaded, or compute something that no weight can.
+  unmergeable = [key for key in ["alora_invocation_tokens", "arrow_config", "layer_replication", "loftq_config",
+                                 "target_parameters", "use_bdlora", "use_dora", "use_qalora"] if setting(key, false)]
+  # These only say which arrays were saved, or how they were trained.
+  understood = ["alpha_pattern", "auto_mapping", "base_model_name_or_path", "bias", "ensure_weight_tying", "eva_config",
+                "exclude_modules", "fan_in_fan_out", "inference_mode", "init_lora_weights", "layers_pattern",
+                "layers_to_transform", "lora_alpha", "lora_bias", "lora_dropout", "megatron_core", "modules_to_save",
+                "peft_type", "peft_version", "qalora_group_size", "r", "rank_pattern", "revision", "runtime_config",
+                "target_modules", "task_type", "trainable_token_indices", "use_rslora"]
+  unknown = [key for key in config if config[key] and key not in understood]
+
 define: |
+  def setting(key, fallback):
+      return default(config[key], fallback) if key in config else fallback
+
+  def as_wildcard(pattern):
+      """PEFT's patterns are regular expressions for the end of a module's path."""
+      return join(split(join(split(pattern, ".*"), "*"), "\\."), ".")
+
+  def scale_of(layer, r):
+      own = [alphas[key] for key in alphas
+             if like(layer, "base_model.model." + as_wildcard(key[1:]) if key[:1] == "^" else "*." + as_wildcard(key))]
+      is_stabilised = default(rslora, setting("use_rslora", false))
+      return (own + [default(alpha, setting("lora_alpha", None))])[0] / (sqrt(r) if is_stabilised else r)
+
   def module_path(node):
       """As in m.model.layers.0.mlp.up_proj. The dynamo exporter has it in metadata, and the legacy one in the name."""
       if "pkg.torch.onnx.name_scopes" in node.metadata:             # ['', 'm', 'm.lm_head', 'linear']
@@ -38,24 +64,64 @@ define: |
       is_plain = node.op_type == "MatMul" or node.attr.alpha == 1
       return is_plain and is_const(w) and rank(w) == 2 and not is_quantized(w)
 
-  def lora_update(node):
-      """It lies as the node reads its weight, so fan_in_fan_out makes no difference."""
+  def factors(node):
+      """Their product lies as the node reads its weight, so fan_in_fan_out makes no difference."""
       a, b = [cast(load(adapter)[f"{lora_layer(node)}.lora_{part}.weight"], "float32") for part in ["A", "B"]]
-      update = b @ a * (alpha / (sqrt(len(a)) if rslora else len(a)))
-      return update if node.op_type == "Gemm" and node.attr.transB else transpose(update)
+      b = b * scale_of(lora_layer(node), len(a))
+      return [b, a] if node.op_type == "Gemm" and node.attr.transB else [transpose(a), transpose(b)]
+
+  def fits(node):
+      left, right = factors(node)
+      return [len(left), shape(right)[1]] == shape(node.inputs[1]) and shape(left)[1] == len(right)
+
+  def has_same_base(node):
+      """PEFT saves the weight of a head too. It is compared a part at a time, and may have been rounded."""
+      key, w = lora_layer(node) + ".base_layer.weight", node.inputs[1]
+      axis = 0 if node.op_type == "Gemm" and node.attr.transB else 1
+      rows = shape(w)[axis]
+      is_same = key not in load(adapter) or shape(load(adapter)[key]) == [rows, shape(w)[1 - axis]]
+      for start in range(0, rows, rows // 12 + 1) if is_same and key in load(adapter) else []:
+          end = min(start + rows // 12 + 1, rows)
+          ours, saved = take(w, arange(start, end), axis), load(adapter)[key][start:end]
+          is_same = is_same and all(abs((transpose(ours) if axis else ours) - saved) <= abs(saved) / 128 + 1e-7)
+      return is_same
 
 steps:
   - require:
       where: not applied("merge_lora")
       message: merge_lora was already applied to this model; start again from the base model
   - require:
+      where: alpha is not None or "lora_alpha" in config
+      message: there is no adapter_config.json with `lora_alpha` beside the adapter; put it there, or pass --set alpha=...
+  - require:
+      where: |
+        setting("peft_type", "LORA") == "LORA" and not unmergeable
+        setting("init_lora_weights", true) in [true, false, "gaussian", "eva", "orthogonal", "mica", "nora"]
+      message: >-
+        by its adapter_config.json, the adapter is no plain LoRA over unchanged weights. Merge it with PEFT's
+        merge_and_unload, and export that
+  - require:
+      where: not [key for key in alphas for sign in list("()[]{}|+?$\\") if sign in as_wildcard(key)]
+      message: "`alpha_pattern` has a regular expression with more than `^`, `\\.` and `.*`; write its modules out"
+  - require:
+      where: not unknown
+      message: f"{join(unknown)} in adapter_config.json is taken to leave the merge as it is. PEFT's results would tell"
+      otherwise: doubt
+  - require:
+      where: |
+        alpha is None or alpha == setting("lora_alpha", alpha)
+        rslora is None or rslora == setting("use_rslora", rslora)
+      message: "`alpha` or `rslora` is taken to overrule adapter_config.json. Leave both out to go by that file"
+      otherwise: doubt
+
+  - require:
       where: [not strays, len(places) > 0]
       message: >-
         some of the adapter's arrays belong to no MatMul or Gemm with a float weight. DoRA, embeddings, modules_to_save
         and quantized layers cannot be merged; if only the start of the names differs from the model's, set `prefix`
   - require:
-      where: all([same(shape(lora_update(n)), shape(n.inputs[1])) for n in places])
-      message: the adapter's sizes are those of another model
+      where: all([fits(n) and has_same_base(n) for n in places])
+      message: the adapter's sizes, or the base weights that it holds, are those of another model
   - require:
       where: all([all(n.inputs[1] == places[index(layers, layer)].inputs[1]) for n, layer in zip(places, layers)])
       message: a name in the adapter fits several layers of the model
@@ -65,7 +131,7 @@ steps:
       match: y = (Op := MatMul | Gemm)(x, w, *bias, **attrs)
       where: is_mergeable(producer(y)) and lora_layer(producer(y))
       changes_results: true
-      replace: y = Op(x, w + lora_update(producer(y)), *bias, **attrs)
+      replace: y = Op(x, matmul(*factors(producer(y)), plus=w), *bias, **attrs)
 
 tests:
   - name: a wrapped MatMul, a Gemm that is known by its weight, and a tied table that stays

@@ -157,6 +157,7 @@ def test_each_other_key_is_documented_in_its_section(schema, name, title):
 # The first words of each row of the limits page, and the limits that it states, in its order.
 LIMIT_ROWS = {
     "A recipe, with": "RECIPE_BYTES",
+    "A text or": "TEXT_BYTES",
     "YAML values": "YAML_VALUES",
     "Nesting": "NESTING",
     "Recipes used": "RECIPES_USED USE_DEPTH",

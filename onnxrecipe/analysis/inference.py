@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import control_flow, input_dims, kernels, libraries
+from onnxrecipe.analysis import contrib, control_flow, input_dims, kernels, libraries
 from onnxrecipe.analysis.shape_rules import RULES, ConflictError
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import stash, value_info, walk
@@ -223,8 +223,11 @@ class Inference:
                 )
             except FitError as error:
                 return _nothing(node, conflict=f"the outputs that the recipe declares do not fit: {error.title}")
-        found = libraries.ask_contrib(node, inputs, self.model.graph.opset_imports)
-        if found is not None:
+        if node.domain == ops.CONTRIB_DOMAIN and node.op_type in contrib.KNOWN:
+            found = contrib.outputs(
+                node.op_type, self.attributes_of(node), inputs, lambda *call: self.infer(*call).outputs
+            )
+            found = [*found, *[UNKNOWN] * len(node.outputs)][: len(node.outputs)]
             return _named(Outcome(found, gap=_gap(inputs, found[:1])))
         return _nothing(node, gap=f"{ops.full_name(ops.key_of(node))} has no schema")
 

@@ -1,8 +1,7 @@
-"""Asks two libraries about one node at a time.
+"""Asks onnx about one node at a time.
 
-onnx knows every standard op; onnx-shape-inference knows many of com.microsoft. Each gets a scratch
-node with safe dim names, so that neither can cache a stale result or misread a name like `batch-size`.
-Dims that they cannot tell come back as None.
+It gets a scratch node with safe dim names, so that it cannot misread a name like `batch-size`. Dims that it cannot
+tell come back as None.
 """
 
 from __future__ import annotations
@@ -13,12 +12,11 @@ from functools import lru_cache
 
 import onnx
 import onnx_ir as ir
-import sympy
 
 from onnxrecipe.analysis.shape_rules import ConflictError
 from onnxrecipe.errors import gist
 from onnxrecipe.files import protos
-from onnxrecipe.spec import dims, ops
+from onnxrecipe.spec import ops
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.facts import UNKNOWN, Fact
@@ -132,45 +130,3 @@ def _forget_names(type_: onnx.TypeProto) -> None:
     for kind in ("sequence_type", "optional_type"):
         if type_.HasField(kind):
             _forget_names(getattr(type_, kind).elem_type)
-
-
-def ask_contrib(node: ir.Node, inputs: Sequence[Fact | None], opsets: Mapping[str, int]) -> list[Fact] | None:
-    """None if the library does not know the op, or fails on it."""
-    if node.domain != ops.CONTRIB_DOMAIN:
-        return None
-    import onnx_shape_inference as library  # slow to import, and seldom needed
-
-    library.registry.collect()
-    infer = library.registry.get(node.domain, node.op_type, opsets.get(node.domain, 1))
-    if infer is None:
-        return None
-    names = _Names()
-    values = [None if fact is None else _scratch_value(fact, names) for fact in inputs]
-    scratch = ir.Node(node.domain, node.op_type, values, node.attributes, num_outputs=len(node.outputs))
-    try:
-        infer(library.ShapeInferenceContext(opsets), scratch)
-        return [
-            Fact(value.dtype, None if value.shape is None else tuple(_from_symbolic(d, names) for d in value.shape))
-            for value in scratch.outputs
-        ]
-    except Exception:  # the library is in alpha, and not knowing is always allowed
-        return None
-
-
-def _scratch_value(fact: Fact, names: _Names) -> ir.Value:
-    return ir.Value(
-        name="input",
-        type=ir.TensorType(fact.dtype) if fact.dtype else None,
-        shape=None if fact.shape is None else ir.Shape([names(dim) for dim in fact.shape]),
-        const_value=ir.tensor(fact.array()) if fact.is_concrete else None,
-    )
-
-
-def _from_symbolic(dim: int | ir.SymbolicDim, names: _Names) -> Dim | None:
-    if isinstance(dim, int) or dim.value is None:
-        return dim if isinstance(dim, int) else None
-    # The text holds only the safe names, and any that the library made up.
-    expression = sympy.sympify(dim.value)
-    if any(each.name not in names.dims for each in expression.free_symbols):
-        return None
-    return dims.tidy(expression.xreplace({each: names.dims[each.name] for each in expression.free_symbols}))

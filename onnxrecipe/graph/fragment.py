@@ -134,7 +134,6 @@ class Basis(Enum):
     """Why the new tensors of a replacement should equal the old ones."""
 
     CLAIM = auto()  # someone says so, and running both will tell
-    DEFINITION = auto()  # ONNX says so. A runtime's own kernel may cope with more extreme values than that does.
     IDENTITY = auto()  # they are the same bytes or the same nodes, under another name
     INFERENCE = auto()  # inferred shapes say so, which running the replaced nodes alone cannot test
 

@@ -19,9 +19,7 @@ from onnxrecipe.graph.model import Cache, Declaration, Model
 from onnxrecipe.graph.references import References
 from onnxrecipe.spec.ops import OpKey
 
-# What these libraries log, the checks here report in the user's terms.
-for _library in ("onnx_ir", "onnx_shape_inference"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # the checks here report that in the user's terms
 
 
 def load(

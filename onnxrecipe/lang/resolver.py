@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, did_you_mean, gist, one_of
-from onnxrecipe.lang import arrayfiles, operators, syntax, tree
+from onnxrecipe.lang import datafiles, operators, syntax, tree
 from onnxrecipe.lang.functions import FUNCTIONS, interface
 from onnxrecipe.lang.scope import CONSTANTS, Definition, Scope
 from onnxrecipe.lang.syntax import Source, dotted, is_node_call
@@ -211,7 +211,7 @@ class Resolver:
     def _function_call(self, node: ast.Call, scope: Scope) -> Expr:
         name = dotted(node.func)
         if name == "load":
-            return tree.Loaded(arrayfiles.load(node, scope, self.source))
+            return tree.Loaded(datafiles.load(node, scope, self.source))
         if name == "matches" and scope.matches:
             if len(node.args) != 2 or node.keywords or syntax.spreads(node):
                 raise self.source.error(node, "matches takes a tensor and a pattern, as in matches(x, Relu(_))")

@@ -25,7 +25,7 @@ class Literal(Struct, frozen=True):
 
 
 class Loaded(Struct, frozen=True, eq=False):
-    """What `load` has opened: an array, or an archive of them."""
+    """What `load` has opened: an array, an archive of them, a text, or what a JSON file holds."""
 
     content: Value
 

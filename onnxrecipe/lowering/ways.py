@@ -227,7 +227,7 @@ class Definition(_ForOneNode):
                 raise FitError("the node has more outputs than the declared `body` gives")
             return self._replacement(node, fragment, zip(node.outputs, results, strict=False), Basis.IDENTITY)
         with Builder(self.model, graph).discarded_on_error() as builder:
-            return self._replacement(node, builder, definitions.spell_out(builder, node).items(), Basis.DEFINITION)
+            return self._replacement(node, builder, definitions.spell_out(builder, node).items(), Basis.CLAIM)
 
 
 class Spelling(_ForOneNode):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from onnxrecipe import bundle, limits
 from onnxrecipe.errors import InputError, Mistakes, at, did_you_mean, one_of
-from onnxrecipe.lang import blocks, definitions
+from onnxrecipe.lang import blocks, datafiles, definitions
 from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.recipe import declarations, document, params, parts, repositories, schema
@@ -221,7 +221,7 @@ class Loader:
         mistakes.raise_all()
 
         digest = hashlib.sha256(json.dumps([written.plain(), *(each.digest for each in context.used)]).encode())
-        hashes = {file: _hash_of(file) for file in dict.fromkeys(scope.files)}
+        hashes = {file: datafiles.digest(file) for file in dict.fromkeys(scope.files)}
         digest.update(b"".join(hashes[file] for file in scope.files))
         own_files = scope.files if path is _UNSAVED else [path, *scope.files]
         return Recipe(
@@ -296,11 +296,6 @@ def _load_names(root: Item, context: Context, mistakes: Mistakes) -> Mapping[str
     with mistakes.catch():
         definitions.check(() if context.is_trusted else own.values())
     return own
-
-
-def _hash_of(file: Path) -> bytes:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").digest()
 
 
 def _validated(root: Item, mistakes: Mistakes) -> Item:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe.analysis import input_dims, shapes
 from onnxrecipe.errors import UndecidedError, count
@@ -36,6 +37,8 @@ def measure(pair: Pair, effect: MovedResults) -> Finding:
     for forced in pair.forcing():
         with suppress(UndecidedError):  # a branch that the original cannot run when it is forced shows nothing
             trials.append(_outcomes(forced, names))
+    with suppress(UndecidedError), pair.after.runtime.optimizing():  # fused kernels may round the activations too
+        trials.append(_outcomes(replace(pair, before=replace(pair.before), after=replace(pair.after)), names))
     if blank := models.blank_output([each for trial in trials for each in trial]):
         raise UndecidedError(blank)
     first, *others = (max(_loss(name, trial) for trial in trials) for name in names)

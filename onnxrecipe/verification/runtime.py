@@ -16,9 +16,9 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -108,6 +108,7 @@ class Runtime:
         self._folder = Path(tempfile.gettempdir(), f"onnxrecipe-{secrets.token_hex(8)}")
         self._loaded: deque[int] = deque(maxlen=worker.KEPT)
         self._timeouts = 0
+        self._optimizes = False
 
     def __enter__(self) -> Runtime:
         return self
@@ -130,6 +131,15 @@ class Runtime:
             raise InputError(f"cannot make a temporary folder: {error.strerror}") from None
         return self._folder
 
+    @contextmanager
+    def optimizing(self) -> Iterator[None]:
+        """Models that are loaded meanwhile get a default session, which fuses nodes."""
+        self._optimizes = True
+        try:
+            yield
+        finally:
+            self._optimizes = False
+
     def start(self) -> None:
         """Let the worker do its imports while this process does other work."""
         if self.available and self._worker is None:
@@ -146,7 +156,8 @@ class Runtime:
         seconds = limits.RUNTIME_SECONDS / (_SHORTER if job.engine == "reference" else 1)
         seconds /= _SHORTER**self._timeouts
         model = str(source) if isinstance(source, Path) else source
-        reply = self._ask((job.key, model, weights, job.engine, list(feeds), list(peaks)), seconds)
+        engine = "optimizing" if self._optimizes and job.engine == "onnxruntime" else job.engine
+        reply = self._ask((job.key, model, weights, engine, list(feeds), list(peaks)), seconds)
 
         def failure(message: str, loading: bool) -> RunError:
             unsupported = job.engine == "reference" or bool(_UNSUPPORTED.search(message))

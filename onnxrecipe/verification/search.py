@@ -16,7 +16,7 @@ from onnxrecipe.analysis import constants, input_dims
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import value_info, walk
-from onnxrecipe.graph.fragment import Basis, Replacement
+from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, dtypes, ops
 from onnxrecipe.spec.facts import Fact
@@ -170,9 +170,7 @@ class Trial:
         free = (each.fact.at(sizes) for each in inputs.values() if each.fact.data is None)
         smallest = min((math.prod(fact.shape or ()) for fact in free), default=1)
         ordinary = [feeds.NEGATIVE, feeds.LARGE, feeds.POSITIVE, feeds.TIES]
-        if self.replacement.basis is Basis.DEFINITION:
-            styles = [style for style in (*ordinary, feeds.ZEROS) if not (in_halves and style is feeds.LARGE)]
-        elif effort is Effort.SHORT:
+        if effort is Effort.SHORT:
             styles = [feeds.NEGATIVE, *itertools.islice(feeds.around(values, smallest), _REPEATS)]
         else:
             # An approximation is meant for values of ordinary size, and so is a mask. Those are all that halves hold.

@@ -34,8 +34,6 @@ from onnxrecipe.verification.tracing import Tracer
 
 Mode = Literal["rules", "full", "off"]
 
-_TESTED_BY_RUNNING = (Basis.CLAIM, Basis.DEFINITION)
-
 
 class Options(Struct, frozen=True):
     mode: Mode = "rules"
@@ -164,7 +162,7 @@ class Verifier:
             self._audit(replacement)
         if replacement.nodes:
             stretch.note(replacement, subject, self.model.journal.place)
-        if replacement.basis not in _TESTED_BY_RUNNING:
+        if replacement.basis is not Basis.CLAIM:
             return
         sampler = next((each for each in _samplers(step.section) if each.subject == subject), None)
         if sampler is None:

@@ -109,7 +109,8 @@ def _send(replies: BinaryIO, reply: object) -> None:
 def _load(model: bytes | str, engine: str, takes_weights: bool) -> Run:
     if engine == "reference":
         return _reference(model)
-    return _onnxruntime(model, is_small=isinstance(model, bytes) and len(model) < _SMALL_MODEL and not takes_weights)
+    is_small = isinstance(model, bytes) and len(model) < _SMALL_MODEL and not takes_weights
+    return _onnxruntime(model, is_small, optimizes=engine == "optimizing")
 
 
 def _read(path: str, offset: int, dtype: str, shape: tuple[int, ...]) -> object:
@@ -131,13 +132,13 @@ def _outputs(run: Run, feed: Mapping[str, object], peaks: list[int]) -> object:
     return outputs
 
 
-def _onnxruntime(model: bytes | str, is_small: bool) -> Run:
+def _onnxruntime(model: bytes | str, is_small: bool, optimizes: bool) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    # The model is to be judged as it is written, and its weights are to stay mapped, not copied.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_prepacking", "1")
+    if not optimizes:  # the model is to be judged as it is written, and its weights are to stay mapped, not copied
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory
     options.intra_op_num_threads = 1 if is_small else int(sys.argv[1])

@@ -1,7 +1,11 @@
 """`inline`, and opsets that lack an op."""
 
+import re
+
+import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 from support import (
     SHARED,
     apply,
@@ -120,3 +124,21 @@ def test_a_real_model_loses_its_functions():
     after = result_of("- inline: {}", before).model
     assert not after.functions
     assert_same(before, after)
+
+
+@pytest.mark.parametrize(
+    ("node", "dtype", "values"),
+    [
+        ("Softplus(x)", "float", [[-np.inf, -30, 100, np.inf]]),
+        ("ReduceLogSumExp(x, last)", "float", [[-800, -900, -850, -1000], [-np.inf] * 4, [900, 901, 0, -np.inf]]),
+        ("ReduceLogSumExp<keepdims=0>(x, last)", "float", [[-800, -900, -850, -1000]]),
+        ("ReduceL2(x, last)", "float16", [[300, 400, 0, 0]]),
+    ],
+)
+def test_a_definition_holds_for_large_values(node, dtype, values):
+    model = graph(
+        f"g ({dtype}[N,4] x) => ({dtype}[A] z) <int64[1] last = {{-1}}> {{ y = {node} z = Reshape(y, last) }}", 18
+    )
+    result = result_of(f"- inline: {{ops: [{re.match('[A-Za-z2]+', node)[0]}]}}", model, verify="rules").model
+    x = {"x": np.array(values, np.float16 if dtype == "float16" else np.float32)}
+    assert_close(ReferenceEvaluator(result).run(None, x), run(model, x))

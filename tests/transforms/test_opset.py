@@ -56,3 +56,12 @@ def test_opset_lists_every_obstacle():
 def test_softmax_changed_its_meaning(op, old, new):
     model = graph(f"g (float[2,3,4] x) => (float[2,3,4] y) {{ y = {op}<axis=1>(x) }}", old)
     assert_same(model, apply(f"- opset: {new}", model))
+
+
+def test_a_respelled_node_keeps_its_devices():
+    model = graph("g (float[2,4] x) => (float[2,1] z) { [sum] y = ReduceSum<axes=[1]>(x) z = Neg(y) }", 11, ir=11)
+    model.configuration.add(name="pair", num_devices=2)
+    devices = model.graph.node[0].device_configurations.add(configuration_id="pair", pipeline_stage=1)
+    for name in "xy":
+        devices.sharding_spec.add(tensor_name=name, device=[0, 1])
+    assert list(apply("- opset: 18", model).graph.node[0].device_configurations) == [devices]

@@ -4,7 +4,20 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
-from support import apply, assert_close, assert_same, bundled, feed, graph, needs_shared, ops, real, refusal, run
+from support import (
+    apply,
+    assert_close,
+    assert_same,
+    bundled,
+    feed,
+    graph,
+    needs_shared,
+    ops,
+    real,
+    refusal,
+    result_of,
+    run,
+)
 
 CHAIN = graph(
     "g (float[1,4] x, float[4] w) => (float[1,4] y) { a = Relu(x) b = Add(a, w) c = Relu(b) y = Neg(c) }", weights="w"
@@ -149,3 +162,15 @@ def test_a_bitcast_keeps_its_type():
 def test_a_network_inside_an_if_is_halved():
     path = real("silero_vad_v5_nested_if")
     assert bundled("float16", path, verify="off").model.ByteSize() < 0.55 * path.stat().st_size
+
+
+def test_a_spectrum_of_16_bit_audio_stays_in_range():
+    model = graph(
+        """g (float[1,1,256] x, float[64,1,32] re, float[64,1,32] im, float[80,64] var) => (float[1,80,15] y)
+        <float two = {2}, float low = {0.001}> { a = Conv<strides=[16]>(x, re) b = Conv<strides=[16]>(x, im)
+        c = Pow(a, two) d = Mul(b, b) p = Add(c, d) mel = MatMul(var, p) k = Clip(mel, low) l = Log(k) y = Relu(l) }""",
+        weights="re im var",
+    )
+    audio = {"x": np.random.default_rng(0).integers(-32768, 32767, [1, 1, 256]).astype(np.float32)}
+    result = result_of("- precision: float16", model, verify="rules").model
+    assert_close(ReferenceEvaluator(result).run(None, audio), run(model, audio), 0.01)

@@ -1,6 +1,10 @@
 """What a measured loss counts, and what agreement on a blank output is worth."""
 
+import re
+
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from support import graph, result_of, rule
 
@@ -53,3 +57,16 @@ def test_only_an_output_that_extends_the_cache_is_left_out():
     )
     [check] = result_of(SCALED, model, verify="rules").checks
     assert ('"y" is 10.00% off' in check.text, "the cache, in 1 output, is left out" in check.text) == (True, True)
+
+
+def test_the_loss_is_no_less_than_in_a_default_session():
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal([4, 256], np.float32), random.standard_normal([256, 64], np.float32)
+    x[:, ::32] *= 60  # outlier channels, as language models have
+    w[::32] /= 60
+    model = graph("g (float[4,256] x) => (float[4,64] y) { y = MatMul(x, w) }", 21, ir=10)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    result = onnxrecipe.apply("quantize_weights", model, inputs={"x": x})
+    [y] = onnxruntime.InferenceSession(result.model.SerializeToString()).run(None, {"x": x})
+    reported = float(re.search(r"([\d.]+)% off", result.checks[-1].text)[1])
+    assert reported + 0.01 >= 100 * np.linalg.norm(y - x @ w) / np.linalg.norm(x @ w)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -49,12 +50,29 @@ def set_name(model: Model, item: ir.Value | ir.Node, name: str | None) -> None:
 
 
 def inherit(model: Model, heir: ir.Node, old: ir.Node, *, documentation: bool = False) -> None:
-    """A node gets the name of one that it replaces, and perhaps its doc string and metadata."""
+    """A node gets the name of one that it replaces, and perhaps its doc string, metadata and devices."""
     set_name(model, heir, old.name or heir.name)
     if documentation:
         heir.doc_string = old.doc_string
         heir.metadata_props.update(old.metadata_props)
+        heir.device_configurations = _devices_for(heir, old)
         model.journal.record(Event.HEADER)
+
+
+def _devices_for(heir: ir.Node, old: ir.Node) -> tuple[ir.NodeDeviceConfiguration, ...]:
+    """A tensor stays sharded if the heir reads it too, or makes it under the same op."""
+    kept: dict[ir.Value | None, ir.Value] = {value: value for value in heir.inputs if value is not None}
+    if heir.op_type == old.op_type and old.inputs[:1] == heir.inputs[:1]:
+        kept |= zip(old.outputs, heir.outputs, strict=False)
+    return tuple(
+        dataclasses.replace(
+            each,
+            sharding_specs=tuple(
+                dataclasses.replace(spec, value=kept[spec.value]) for spec in each.sharding_specs if spec.value in kept
+            ),
+        )
+        for each in old.device_configurations
+    )
 
 
 def set_label(model: Model, node: ir.Node, label: str) -> None:

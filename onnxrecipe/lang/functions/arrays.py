@@ -5,19 +5,22 @@ from __future__ import annotations
 import ast
 import builtins
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants
+from onnxrecipe.analysis import constants, settings
 from onnxrecipe.errors import FitError, one_of
+from onnxrecipe.files.store import Store
+from onnxrecipe.graph import walk
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.functions.table import FUNCTIONS, function
 from onnxrecipe.lang.operators import binary, integer, items, operand
 from onnxrecipe.lang.values import Value, show
-from onnxrecipe.spec import dims, dtypes, literals
+from onnxrecipe.spec import dims, dtypes, literals, ops
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.kinds import is_tensor
 
@@ -82,7 +85,6 @@ FUNCTIONS["minimum"] = lambda env, a, b: _broadcasting(np.minimum, env, a, b)
 FUNCTIONS["maximum"] = lambda env, a, b: _broadcasting(np.maximum, env, a, b)
 FUNCTIONS["clip"] = lambda env, x, low, high: _broadcasting(np.clip, env, x, low, high)
 FUNCTIONS["where"] = lambda env, condition, a, b: _broadcasting(np.where, env, condition, a, b)
-FUNCTIONS["matmul"] = lambda env, a, b: binary(env, ast.MatMult, a, b)
 FUNCTIONS["reshape"] = lambda env, x, shape: env.array(x).reshape(whole_numbers(env, shape))
 FUNCTIONS["flatten"] = lambda env, x: env.array(x).ravel()
 FUNCTIONS["transpose"] = lambda env, x, perm=None: env.array(x).transpose(
@@ -156,15 +158,64 @@ def _repeat(env: Env, x: Value, times: Value, axis: Value = 0) -> Array:
     return np.repeat(array, integer(env, times), integer(env, axis))
 
 
+_PART = 1 << 21  # elements
+
+
+class _OnDisk(NamedTuple):
+    """A large weight, perhaps behind a Transpose, which can be read a part at a time."""
+
+    store: Store
+    tensor: ir.TensorProtocol
+    perm: Sequence[int]
+
+    @property
+    def shape(self) -> list[int]:
+        return [self.tensor.shape.numpy()[axis] for axis in self.perm]
+
+    def part(self, axis: int, start: int, stop: int) -> Array:
+        return self.store.part(self.tensor, self.perm[axis], start, stop).transpose(self.perm)
+
+
+def _on_disk(env: Env, x: Value) -> _OnDisk | None:
+    if not is_tensor(x):
+        return None
+    model, source, perm = env.model, walk.past_copies(x), None
+    if (node := source.producer()) and ops.key_of(node) == ("", "Transpose") and constants.is_const(model, source):
+        source, perm = walk.past_copies(walk.reads(node)[0]), settings.value_of(model, node, "perm")
+    tensor = constants.stored(model, source)
+    if tensor is None or not model.store.blob(tensor):
+        return None
+    env.budget.allow_for(x, tensor.size)
+    return _OnDisk(model.store, tensor, perm or range(len(tensor.shape)))
+
+
+@function
+def _matmul(env: Env, a: Value, b: Value, plus: Value = None) -> Value:
+    """A large weight as `plus` is read in parts, so the result is all that is held."""
+    weight = _on_disk(env, plus)
+    left, right = env.array(a), env.array(b)
+    if weight is None or (left.ndim, right.ndim) != (2, 2) or weight.shape != [len(left), right.shape[1]]:
+        product = binary(env, ast.MatMult, a, b)
+        return product if plus is None else binary(env, ast.Add, product, plus)
+    env.afford(weight.tensor.size)
+    result, axis = np.empty(weight.shape, weight.tensor.dtype.numpy()), weight.perm[0]
+    step = _PART // weight.shape[1 - axis] + 1
+    for start in range(0, weight.shape[axis], step):
+        span = slice(start, min(start + step, weight.shape[axis]))
+        product = binary(env, ast.MatMult, *((left, right[:, span]) if axis else (left[span], right)))
+        total = env.array(binary(env, ast.Add, product, weight.part(axis, span.start, span.stop)))
+        result[np.s_[:, span] if axis else span] = literals.convert(total, weight.tensor.dtype)
+    return result
+
+
 @function
 def _take(env: Env, x: Value, indices: Value, axis: Value = 0) -> Array:
     picks, along = env.array(indices), integer(env, axis)
-    stored = constants.stored(env.model, x) if is_tensor(x) else None
-    if is_tensor(x) and stored is not None and env.model.store.blob(stored) and picks.size and picks.dtype.kind in "iu":
+    weight = _on_disk(env, x)
+    if weight and picks.size and picks.dtype.kind in "iu":
         first, last = int(picks.min()), int(picks.max())
-        if 0 <= first <= last < stored.shape.numpy()[along]:  # so a large weight can be read a part at a time
-            env.budget.allow_for(x, stored.size)
-            x, picks = env.made(env.model.store.part(stored, along % len(stored.shape), first, last + 1)), picks - first
+        if 0 <= first <= last < weight.shape[along]:
+            x, picks = env.made(weight.part(along, first, last + 1)), picks - first
     array = env.array(x)
     env.afford(array.size / max(array.shape[along], 1) * picks.size)
     return np.take(array, picks, along)

@@ -17,7 +17,7 @@ from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, some
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import Doubt, KeptResults
-from onnxrecipe.graph.fragment import Basis, Replacement
+from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
 from onnxrecipe.transforms.opset import definitions, respelling
@@ -99,9 +99,7 @@ class Conversion:
             return
         culprit = culprit or _Culprit(node.op_type, walk.title(node))
         hint = f"ONNX's definition of {node.op_type} and the runtime disagree. {_HINT}"
-        editor.replace(
-            self.model, Replacement([node], builder, takeover, replace(self.effect, hint=hint), Basis.DEFINITION)
-        )
+        editor.replace(self.model, Replacement([node], builder, takeover, replace(self.effect, hint=hint)))
         new = [each for outer in builder.nodes for each in walk.with_inner_nodes(outer)]
         self.convert([each for each in new if each.version], culprit)
 

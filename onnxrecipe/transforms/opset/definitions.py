@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
 
+from onnxrecipe.analysis import settings
 from onnxrecipe.errors import FitError, gist
+from onnxrecipe.graph import walk
 from onnxrecipe.spec.ops import RANDOM, Op
 from onnxrecipe.transforms.builder import Builder
 from onnxrecipe.transforms.copying import Copier
 from onnxrecipe.transforms.opset import callers
 
 _Schema: TypeAlias = Any  # onnx's type stubs lack all that a schema has for functions
+_HALF = ir.DataType.FLOAT16
+# Their sums overflow float16 long before their results do.
+_WIDENED = ("Attention", "CausalConvWithState", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 
 
 def has_definition(op: Op | None) -> bool:
@@ -28,11 +34,24 @@ def _opsets(schema: _Schema) -> list[int]:
 
 def spell_out(builder: Builder, node: ir.Node) -> dict[ir.Value, ir.Value]:
     """Build a tensor for each output of a node. Nodes of another opset than the model's wait to be converted."""
-    model, op = builder.model, builder.model.op_of(node)
+    op = builder.model.op_of(node)
     assert op is not None and op.schema is not None
-    written = _opsets(op.schema)
+    is_widened = op.name in _WIDENED and _float_type(builder, node) == _HALF
+    inputs = [_widened(builder, value) if value and is_widened else value for value in node.inputs]
+    if op.name in _STEADY and _float_type(builder, node):
+        results = {node.outputs[0]: _STEADY[op.name](builder, node, inputs[0])}
+    else:
+        results = _as_written(builder, node, op, inputs, is_widened)
+    return {old: builder.op("Cast", new, to=int(_HALF)) if is_widened else new for old, new in results.items()}
+
+
+def _as_written(
+    builder: Builder, node: ir.Node, op: Op, inputs: Sequence[ir.Value | None], is_widened: bool
+) -> dict[ir.Value, ir.Value]:
+    model, written = builder.model, _opsets(op.schema)
+    assert op.schema is not None
     opset = max((each for each in written if each <= (model.opset(op.domain) or 0)), default=written[0])
-    proto = onnx.FunctionProto.FromString(_written_for(builder, node, op.schema, opset))
+    proto = onnx.FunctionProto.FromString(_written_for(builder, node, op.schema, opset, is_widened))
     made = {name for each in proto.node for name in each.output}
     defined = {value: name for value, name in zip(node.outputs, proto.output, strict=False) if name in made}
     if not made or any(model.is_used(value) for value in node.outputs if value not in defined):
@@ -43,7 +62,39 @@ def spell_out(builder: Builder, node: ir.Node) -> dict[ir.Value, ir.Value]:
     defaults = (each.default_value for each in op.schema.attributes.values() if each.default_value.type)
     attributes = {each.name: each for each in map(ir.serde.deserialize_attribute, defaults)} | node.attributes.data
     copier = Copier(attributes, function.opset_imports.get("", opset), folds=True)
-    return dict(zip(defined, copier.copy(builder, function.graph, node.inputs), strict=True))
+    return dict(zip(defined, copier.copy(builder, function.graph, inputs), strict=True))
+
+
+def _widened(builder: Builder, value: ir.Value) -> ir.Value:
+    is_half = callers.common_fact(builder.model, builder.graph, value).dtype == _HALF
+    return builder.op("Cast", value, to=int(ir.DataType.FLOAT)) if is_half else value
+
+
+def _float_type(builder: Builder, node: ir.Node) -> ir.DataType | None:
+    dtype = callers.common_fact(builder.model, builder.graph, walk.reads(node)[0]).dtype
+    return dtype if dtype is not None and dtype.is_floating_point() else None
+
+
+def _softplus(builder: Builder, node: ir.Node, x: ir.Value | None) -> ir.Value:
+    op = builder.op
+    return op("Add", op("Relu", x), op("Log", op("Add", op("Exp", op("Neg", op("Abs", x))), 1)))
+
+
+def _log_sum_exp(builder: Builder, node: ir.Node, x: ir.Value | None) -> ir.Value:
+    """The largest value is taken out first. It is clipped, since a row of infinities would give inf - inf."""
+    op, reduced = builder.op, settings.stated(node, builder.model.op_of(node), 1)
+    bound = 3e38  # which bfloat16 holds too
+
+    def largest(**others: object) -> ir.Value:
+        return op("Clip", op("ReduceMax", x, **reduced | others), min=-bound, max=bound)
+
+    shift = largest(keepdims=1)
+    rest = op("Log", op("ReduceSum", op("Exp", op("Sub", x, shift)), **reduced))
+    return op("Add", rest, largest() if "keepdims" in reduced and not node.attributes["keepdims"].value else shift)
+
+
+# ONNX's own formulas for these overflow where no runtime does: that of Softplus from 89 on.
+_STEADY = {"Softplus": _softplus, "ReduceLogSumExp": _log_sum_exp}
 
 
 def _stabilize_variance(function: onnx.FunctionProto) -> None:
@@ -59,7 +110,7 @@ def _stabilize_variance(function: onnx.FunctionProto) -> None:
     function.node.extend(nodes)
 
 
-def _written_for(builder: Builder, node: ir.Node, schema: _Schema, opset: int) -> bytes:
+def _written_for(builder: Builder, node: ir.Node, schema: _Schema, opset: int, is_widened: bool) -> bytes:
     if opset not in schema.context_dependent_function_opset_versions:
         return bytes(schema.get_function_with_opset_version(opset))
     if any(attribute.is_ref() for attribute in node.attributes.values()):
@@ -71,6 +122,8 @@ def _written_for(builder: Builder, node: ir.Node, schema: _Schema, opset: int) -
         fact = value and callers.common_fact(builder.model, builder.graph, value)
         if value and fact and fact.dtype is None and fact.container is None:
             raise FitError(f"the definition of {node.op_type} depends on the type of an input, which is not known")
+        if fact and is_widened and fact.dtype == _HALF:
+            fact = fact._replace(dtype=ir.DataType.FLOAT)
         types.append(fact.to_proto().SerializeToString() if fact else b"")
     try:
         call = ir.serde.serialize_node(node).SerializeToString()

@@ -21,6 +21,7 @@ from onnxrecipe.spec.dtypes import Array
 
 _STATISTICS = "norm statistics"
 _POSITIONS = "arithmetic on positions, lengths and phases"
+_SPECTRUM = "a spectrum, up to its logarithm"
 _CONSTANT = "a constant does not fit"
 _RANGE = "a tensor comes near an end of the range"
 
@@ -31,6 +32,10 @@ _NORMS = frozenset(
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool", "AveragePool")
 _SUMS_OF_SQUARES = ("ReduceL2", "ReduceSumSquare")
 _BOUNDING = _NORMS | frozenset("Softmax Sigmoid HardSigmoid Tanh Sin Cos Log Erf Atan Sign BatchNormalization".split())
+_OF_A_SPECTRUM = frozenset(
+    [*"Add Sub Mul Div Pow Sqrt Abs Clip Max Cast Pad STFT DFT".split(), *_SUMS, *_SUMS_OF_SQUARES, *ops.REARRANGING]
+)
+_SPECTRUM_LAYERS = 2  # the Fourier basis, and the filter bank
 _HEADROOM = 2  # real data may reach further than the inputs that were tried
 _SMALLEST = 3e-6  # float16 rounds anything smaller by over 1%
 _LAYER_BYTES = 16 << 10  # a MatMul with more weights is a layer, and no longer arithmetic on positions
@@ -101,6 +106,9 @@ class _Finder:
         if node.op_type in ("Sin", "Cos"):  # a large angle needs all its digits
             reason = reason or _POSITIONS
             self._keep_upstream(node, reason)
+        if node.op_type == "Log" and (spectrum := self._spectrum(read[0])):
+            reason = reason or _SPECTRUM
+            self.kept |= dict.fromkeys(spectrum, _SPECTRUM)
         if reason or node.op_type in _NORMS:
             self.kept[node] = reason or _STATISTICS
         if reason and not self._ends_it(node):
@@ -123,17 +131,38 @@ class _Finder:
     def _is_square(self, node: ir.Node) -> bool:
         return node.op_type == "Pow" or (node.op_type == "Mul" and node.inputs[0] is node.inputs[-1])
 
+    def _adds_squares(self, node: ir.Node | None) -> bool:
+        """As for the magnitude of a complex number."""
+        makers = [each.producer() for each in walk.reads(node)] if node and node.op_type == "Add" else [None]
+        return all(each is not None and self._is_square(each) for each in makers)
+
     def _is_summed(self, value: ir.Value) -> bool:
         readers = list(value.consumers())
         for node in readers:  # grows
-            if node.op_type in _SUMS:
+            if node.op_type in _SUMS or self._adds_squares(node):
                 return True
             if node.op_type in (*ops.REARRANGING, "Cast", "CastLike"):
                 readers += [each for each in node.successors() if each not in readers]
         return False
 
+    def _spectrum(self, value: ir.Value) -> list[ir.Node]:
+        """The nodes that make a power from a signal. Its logarithm is taken since it may have any size."""
+        layers = {value: 0}  # between each tensor and the logarithm
+        pending, found = [value], []
+        for each in pending:  # grows
+            node = each.producer()
+            passed = layers[each] + (node is not None and node.op_type in ops.WEIGHTED)
+            if node is not None and node.op_type in _OF_A_SPECTRUM | ops.WEIGHTED and passed <= _SPECTRUM_LAYERS:
+                found.append(node)
+                new = [
+                    operand for operand in walk.reads(node) if self._is_float_data(operand) and operand not in layers
+                ]
+                layers |= dict.fromkeys(new, passed)
+                pending += new
+        return found if any(self._is_square(node) or node.op_type in _SUMS_OF_SQUARES for node in found) else []
+
     def _ends_it(self, node: ir.Node) -> bool:
-        if node.op_type in _BOUNDING:
+        if node.op_type in _BOUNDING or (node.op_type == "Sqrt" and self._adds_squares(walk.reads(node)[0].producer())):
             return True
         if node.op_type in ops.WEIGHTED and constants.weight_bytes(self.model, [node]) > _LAYER_BYTES:
             return True

@@ -99,3 +99,47 @@ def test_a_damaged_archive_is_named(cli, name):
     path = Path(archive(f"recipes/{name}"))
     path.write_bytes(path.read_bytes()[:-3])
     assert f'cannot read "{name}"' in cli("check", recipe_in("recipes", default=name)).err
+
+
+def described(tmp_path, code, **params):
+    recipe = recipe_text(
+        f"- metadata:\n    props: |\n      {{'found': str({code})}}", "params: {file: {default: null}}"
+    )
+    (tmp_path / "r.yaml").write_text(recipe)
+    return [each.value for each in onnxrecipe.apply(tmp_path / "r.yaml", MODEL, params=params).model.metadata_props]
+
+
+def test_text_and_json_read_the_same_however_they_were_saved(tmp_path):
+    results = []
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n")):
+        (tmp_path / "labels.txt").write_text("cat\n猫", encoding=encoding, newline=newline)
+        (tmp_path / "c.json").write_text('{\n"sizes": [1, 2]}', encoding=encoding, newline=newline)
+        results.append(described(tmp_path, 'split(load("labels.txt"), "\\n")[load("c.json")["sizes"][0]]'))
+    assert results[0] == results[1]
+    assert results[0][0] == "猫"
+
+
+def test_a_file_beside_another_may_be_absent(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros(1))
+    code = 'load("c.json", beside=file) is None'
+    assert described(tmp_path, code, file=str(tmp_path / "a.npy"))[0] == "True"
+    (tmp_path / "c.json").write_text("{}")
+    assert described(tmp_path, code, file=str(tmp_path / "a.npy"))[0] == "False"
+
+
+@pytest.mark.parametrize(
+    ("code", "complaint"),
+    [
+        ('load("broken.json")', "cannot read .broken.json. as JSON"),
+        ('load(".tool/keys.json")', "is hidden"),
+        ('load("../keys.json", beside="broken.json")', "goes with the name of"),
+        ('load("link.json", beside="broken.json")', "is a link"),
+    ],
+)
+def test_what_a_recipe_may_not_read(tmp_path, code, complaint):
+    (tmp_path / ".tool").mkdir()
+    (tmp_path / ".tool/keys.json").write_text("{}")
+    (tmp_path / "link.json").symlink_to(".tool/keys.json")
+    (tmp_path / "broken.json").write_text("{")
+    with pytest.raises(onnxrecipe.InputError, match=complaint):
+        described(tmp_path, code)
