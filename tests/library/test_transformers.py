@@ -56,6 +56,29 @@ def test_the_head_of_a_llama_sees_the_last_token_only(exporter):
 
 
 @needs_shared
+@pytest.mark.parametrize("exporter", ["legacy", "dynamo", "opset23"])
+def test_a_row_that_is_padded_on_the_right_gets_its_last_real_token(exporter):
+    original = onnx.load(SHARED / f"exports/llama_kv_{exporter}.onnx")
+    result, inputs = bundled("last_token_logits", original, "off").model, tokens(original, 4, 3)
+    inputs["attention_mask"][0, -2:] = 0
+    logits, *caches = run(original, inputs)
+    assert_close(run(result, inputs), [logits[[0, 1], [1, 3], None], *caches])
+
+
+FUSED = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+    g (float[N,T,4] x, int32[N,T] mask) => (float[N,T,4] y) <int32 one = {1}> {
+      keep = %s  y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x, , keep) }"""
+
+
+@pytest.mark.parametrize(("keep", "mask"), [("Identity (mask)", [1, 1, 0]), ("Sub (one, mask)", [0, 0, 1])])
+def test_a_fused_attention_shows_which_tokens_are_padding(keep, mask):
+    encoder = graph(FUSED % keep)
+    inputs = feed(encoder, N=1, T=3) | {"mask": np.array([mask], np.int32)}
+    result = bundled("mean_pooling", encoder, "off", normalize=False).model
+    assert_close(run(result, inputs), [run(encoder, inputs)[0][:, :2].mean(1)])
+
+
+@needs_shared
 @pytest.mark.parametrize(("exporter", "weight"), [("legacy", "onnx::MatMul_662"), ("dynamo", "val_87")])
 def test_an_adapter_reaches_its_layer_once(tmp_path, exporter, weight):
     original, expected = (onnx.load(SHARED / f"exports/llama_kv_{exporter}.onnx") for _ in range(2))
