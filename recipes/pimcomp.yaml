@@ -1,15 +1,28 @@
 version: 1
 description: |
   Export the node list that the PIMCOMP-NN back end reads.
-  The format has no place for some attributes, and they are dropped: all of LRN's and Dropout's (and
-  its mask), transB, ceil_mode, count_include_pad, and the axes and targets of Softmax, Flatten,
-  Reshape and their kin.
+  A record has no place for some attributes. A pool's are put in terms that the back end computes; any other node
+  has to have the usual ones, as a Softmax over the channels has, or is refused.
 import: [spellings]
 params:
   mul_as_add:
     type: bool
     default: false
     help: Write Mul as the addition that the back end would run. For timing estimates only.
+  drop_attributes:
+    type: bool
+    default: false
+    help: Write a node even if its record cannot say what it does. For timing estimates only.
+
+define: |
+  def keeps_order(node):
+      """The back end holds a pixel's channels together, and passes them through a change of shape as they are."""
+      old, new = shape(node.inputs[0]), shape(node.outputs[0])
+      moved = [axis for axis in node.attr.perm if old[axis] != 1] if node.op_type == "Transpose" else []
+      if moved != sorted(moved):
+          return False
+      is_last = all([op in ["Reshape", "Flatten", "Squeeze", "Unsqueeze"] for op in ops_after(node.outputs[0])])
+      return is_last or old[:2] == new[:2] or new == [1, prod(old)]
 
 # The accelerator runs these as one operation. The weights stay as they are: a record only says what is fused.
 ops:
@@ -46,26 +59,39 @@ steps:
         replace: y = pimcomp.Shuffle(x, groups=groups)
         keep: {place: split}
 
+      # The back end rounds a pool's size down, and averages over the pixels alone.
+      - id: pool-as-the-back-end-has-it
+        match: |
+          y = (Pool := MaxPool | AveragePool)(x, kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=rounds_up,
+                                              count_include_pad=counts_pads, dilations=optional([1, 1]), **_)
+        where: rank(x) == 4 and is_static(x, y) and (rounds_up or counts_pads and any(pads))
+        let: |
+          reach = [(shape(y)[2 + i] - 1) * strides[i] + kernel[i] for i in [0, 1]]
+          beyond = [0, 0] + [max(reach[i] - shape(x)[2 + i] - pads[i] - pads[2 + i], 0) for i in [0, 1]]
+        replace: |
+          if counts_pads and any(pads):
+              x, pads = Pad(x, pads=[0, 0, *pads[:2], 0, 0, *pads[2:]]), [0] * 4
+          y = Pool(x, kernel_shape=kernel, strides=strides, pads=[a + b for a, b in zip(pads, beyond)])
+
       # A zero fill of H and W joins the pads of the window that follows, where the result stays the same.
       - id: pad-into-window
         match: |
           padded = Framed(x, frame)
-          y = (Window := Conv | MaxPool | AveragePool)(padded, *weights, pads=own, count_include_pad=counts_pads, **attrs)
+          y = (Window := Conv | MaxPool)(padded, *weights, pads=own, **attrs)
         let: total = with_frame(own, frame)
         where: |
           rank(x) == 4
-          Window == "Conv" or matches(y, _(_, ceil_mode=0, **_)) and all(array(total) < attrs.kernel_shape * 2)
-          Window != "MaxPool" or matches(x, Relu(_))               # or the zeros could win
-          Window != "AveragePool" or counts_pads or max(own) == 0
-        replace: |
-          y = Window(x, *weights, pads=total, count_include_pad=1 if Window == "AveragePool" else None, **attrs)
+          Window == "Conv" or all(array(total) < attrs.kernel_shape * 2)
+          Window == "Conv" or matches(x, Relu(_))                  # or the zeros could win
+        replace: y = Window(x, *weights, pads=total, **attrs)
 
       - id: fuse-batchnorm
         match: |
           c = (Layer := Conv | Gemm)(*operands, **attrs)
           y = BatchNormalization(c, **_)
         replace: |
-          y = pimcomp.Conv(*operands, with_bn=1, **attrs) if Layer == "Conv" else pimcomp.Gemm(*operands, with_bn=1, **attrs)
+          fused = {**attrs, "with_bn": 1}
+          y = pimcomp.Conv(*operands, **fused) if Layer == "Conv" else pimcomp.Gemm(*operands, **fused)
         keep: {name: c, place: c}
 
       - id: fuse-activation                     # only the first; and never Clip
@@ -141,7 +167,7 @@ steps:
 
         MaxPool: &pool
           op: OP_POOL
-          where: len(attr.kernel_shape) == 2 and attr.dilations == [1, 1]
+          where: len(attr.kernel_shape) == 2 and attr.dilations == [1, 1] and not attr.ceil_mode
           fields:
             param: {<<: *window, pool_method: int(node.op_type == "AveragePool"), global: 0}
         AveragePool: *pool
@@ -189,17 +215,30 @@ steps:
         Relu: OP_RELU
         Tanh: OP_TANH
         Sigmoid: OP_SIGMOID
-        Flatten: OP_FLATTEN
-        Dropout: OP_DROPOUT
-        LRN: OP_LRN
-        Reshape: OP_RESHAPE
-        Transpose: OP_TRANSPOSE
-        Softmax: OP_SOFTMAX
-        Squeeze: OP_SQUEEZE
-        Unsqueeze: OP_UNSQUEEZE
         MatMul: OP_MATMUL
         Shape: OP_SHAPE
-        Gather: OP_GATHER
+
+        # These records have no parameters, so each stands for one setting only.
+        Softmax:
+          - op: OP_SOFTMAX
+            let: x = node.inputs[0]
+            where: drop_attributes or normal(attr).axis == 1 and (opset() >= 13 or size(x) == shape(x)[1])
+          - &lost
+            refuse: its record would not say what it does; --set drop_attributes=true accepts that, for timing estimates
+        LRN:                                    # AlexNet's
+          - op: OP_LRN
+            where: drop_attributes or isclose([attr.size, attr.alpha, attr.beta, attr.bias], [5, 0.0001, 0.75, 1])
+          - *lost
+        Dropout:
+          - op: OP_DROPOUT
+            where: drop_attributes or not attr.training_mode and not any([consumers(x) for x in node.outputs[1:] if x])
+          - *lost
+        Flatten: [{op: OP_FLATTEN, where: &in_order drop_attributes or keeps_order(node)}, *lost]
+        Reshape: [{op: OP_RESHAPE, where: *in_order}, *lost]
+        Squeeze: [{op: OP_SQUEEZE, where: *in_order}, *lost]
+        Unsqueeze: [{op: OP_UNSQUEEZE, where: *in_order}, *lost]
+        Transpose: [{op: OP_TRANSPOSE, where: *in_order}, *lost]
+        Gather: [{op: OP_GATHER, where: drop_attributes}, *lost]
 
       # The back end wants to know where feature maps turn into the vector that an FC reads.
       let: |
@@ -214,7 +253,8 @@ steps:
 tests:
   - name: a Conv takes in its Pad, BatchNormalization and Relu, and keeps its name
     model: |
-      g (float[N,2,4,4] x, float[3,2,3,3] w, float[3] s, float[48,5] fc) => (float[N,5] y) <int64[8] pads = {0,0,1,1,0,0,1,1}> {
+      g (float[N,2,4,4] x, float[3,2,3,3] w, float[3] s, float[48,5] fc) => (float[N,5] y)
+        <int64[8] pads = {0,0,1,1,0,0,1,1}> {
         p = Pad (x, pads)
         c = Conv (p, w)
         n = BatchNormalization (c, s, s, s, s)
@@ -241,3 +281,13 @@ tests:
     model: |
       g (float[1,4] x) => (float[1,4] y) { y = Mul (x, x) }
     expect: {refused: mul_as_add}
+  - name: a pool that rounds up gets the pads that give its size
+    model: |
+      g (float[1,1,6,7] x) => (float[1,1,3,3] y) {
+        y = MaxPool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (x)
+      }
+    expect: {exported: {node_list: [{name: x}, {param: {pad_h0: 0, pad_h1: 1, pad_w1: 0}}]}}
+  - name: a Softmax along the width is refused
+    model: |
+      g (float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Softmax (x) }
+    expect: {refused: drop_attributes}

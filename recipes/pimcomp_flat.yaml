@@ -2,10 +2,11 @@ version: 1
 description: Export PIMCOMP's other dialect, a bare list with other names for the sizes of an FC.
 params:
   mul_as_add: {type: bool, default: false, help: As in pimcomp.}
+  drop_attributes: {type: bool, default: false, help: As in pimcomp.}
 
 steps:
   - export:
-      extends: {recipe: pimcomp, with: {mul_as_add: $mul_as_add}}
+      extends: {recipe: pimcomp, with: {mul_as_add: $mul_as_add, drop_attributes: $drop_attributes}}
       ops:
         Gemm: &fc
           fields:

@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from support import LIGHT, SHARED, bundled, graph, needs_shared, real
+from support import LIGHT, SHARED, assert_close, bundled, feed, graph, needs_shared, real, run
 
 import onnxrecipe
 
@@ -92,13 +93,11 @@ HW = "int64[8] p = {0,0,1,1,0,0,1,1}"
     ("body", "constants", "expected"),
     [
         (SHUFFLE % "0,2,1,3,4", "int64[5] s = {1,2,2,6,6}, int64[4] back = {1,4,6,6}", "SHUFFLE"),
-        (SHUFFLE % "0,1,2,4,3", "int64[5] s = {1,2,2,6,6}, int64[4] back = {1,4,6,6}", "RESHAPE TRANSPOSE RESHAPE"),
-        (SHUFFLE % "0,2,1,3,4", "int64[5] s = {1,4,2,3,6}, int64[4] back = {1,4,6,6}", "RESHAPE TRANSPOSE RESHAPE"),
         ("q = Pad(x, p, zero) y = Conv(q, w)", HW, "CONV"),
         ("q = Pad(x, p) y = Conv(q, w)", "int64[8] p = {1,0,1,1,0,0,1,1}", "PAD CONV"),
         ("q = Pad(x, p) y = MaxPool<kernel_shape=[3,3]>(q)", HW, "PAD POOL"),
         ("r = Relu(x) q = Pad(r, p) y = MaxPool<kernel_shape=[3,3]>(q)", HW, "RELU POOL"),
-        ("q = Pad(x, p) y = AveragePool<kernel_shape=[3,3]>(q)", HW, "POOL"),
+        ("q = Pad(x, p) y = AveragePool<kernel_shape=[3,3]>(q)", HW, "PAD POOL"),
         ("q = Pad(x, p) y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(q)", HW, "PAD POOL"),
         ("c = Conv(x, w) r = Relu(c) y = Tanh(r)", "", "CONV TANH"),
         ("c = Conv(x, w) r = Relu(c) y = Add(r, c)", "", "CONV RELU ELTWISE"),
@@ -130,3 +129,53 @@ def test_what_is_fused_and_what_is_not(body, constants, expected):
 def test_what_the_format_cannot_say_is_refused(body, constants, inputs):
     with pytest.raises(onnxrecipe.FitError, match=r"(?s)cannot be exported.*culprit"):
         records(body, constants, inputs or "float[N,4,6,6] x")
+
+
+@pytest.mark.parametrize(
+    ("body", "constants", "expected"),
+    [
+        (SHUFFLE % "0,1,2,4,3", "int64[5] s = {1,2,2,6,6}, int64[4] back = {1,4,6,6}", "RESHAPE TRANSPOSE RESHAPE"),
+        (SHUFFLE % "0,2,1,3,4", "int64[5] s = {1,4,2,3,6}, int64[4] back = {1,4,6,6}", "RESHAPE TRANSPOSE RESHAPE"),
+        ("r = Reshape(x, s) y = MaxPool<kernel_shape=[2,2]>(r)", "int64[4] s = {1,2,12,6}", "RESHAPE POOL"),
+        ("y = Softmax<axis=2>(x)", "", "SOFTMAX"),
+        ("y = LRN<size=3>(x)", "", "LRN"),
+        ("y = Gather<axis=1>(x, i)", "int64[2] i = {1, 0}", "GATHER"),
+        ("y = Dropout(x, half, yes)", "float half = {0.5}, bool yes = {1}", "DROPOUT"),
+    ],
+)
+def test_attributes_are_dropped_only_on_request(body, constants, expected):
+    with pytest.raises(onnxrecipe.FitError, match="drop_attributes=true"):
+        records(body, constants)
+    assert operations(body, constants, drop_attributes=True) == expected
+
+
+def by_the_back_end(record, x):
+    """A pool there has no ceil_mode, and leaves its pads out of the maximum and the mean."""
+    p = record["param"]
+    if record["operation"] == "OP_PAD":
+        return np.pad(x, [(p[f"pad_{axis}_h"], p[f"pad_{axis}_w"]) for axis in range(4)])
+    x = np.pad(x, [(0, 0), (0, 0), (p["pad_h0"], p["pad_h1"]), (p["pad_w0"], p["pad_w1"])], constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (p["kernel_h"], p["kernel_w"]), (2, 3))
+    return (np.nanmean if p["pool_method"] else np.nanmax)(windows[:, :, :: p["stride_h"], :: p["stride_w"]], (4, 5))
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize("pool", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape=[3,3], strides=[2,2]",
+        "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]",
+        "kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1]",
+        'kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_UPPER"',
+    ],
+)
+def test_the_records_of_a_pool_compute_what_it_does(window, pool, ceil_mode, opset):
+    model = graph(f"g (float[1,2,6,5] x) => (float[] y) {{ y = {pool} {window}, ceil_mode={ceil_mode}>(x) }}", opset)
+    x = feed(model)["x"]
+    expected = run(model, {"x": x})
+    for record in bundled("pimcomp", model).document["node_list"][1:]:
+        x = by_the_back_end(record, x)
+        assert list(x.shape) == record["output_dim"]
+    assert_close([x], expected)
