@@ -15,7 +15,7 @@ params:
     help: Write a node even if its record cannot say what it does. For timing estimates only.
 
 define: |
-  def keeps_order(node):
+  def can_pass(node):
       """The back end holds a pixel's channels together, and passes them through a change of shape as they are."""
       old, new = shape(node.inputs[0]), shape(node.outputs[0])
       moved = [axis for axis in node.attr.perm if old[axis] != 1] if node.op_type == "Transpose" else []
@@ -233,7 +233,7 @@ steps:
           - op: OP_DROPOUT
             where: drop_attributes or not attr.training_mode and not any([consumers(x) for x in node.outputs[1:] if x])
           - *lost
-        Flatten: [{op: OP_FLATTEN, where: &in_order drop_attributes or keeps_order(node)}, *lost]
+        Flatten: [{op: OP_FLATTEN, where: &in_order drop_attributes or can_pass(node)}, *lost]
         Reshape: [{op: OP_RESHAPE, where: *in_order}, *lost]
         Squeeze: [{op: OP_SQUEEZE, where: *in_order}, *lost]
         Unsqueeze: [{op: OP_UNSQUEEZE, where: *in_order}, *lost]
