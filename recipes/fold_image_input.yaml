@@ -11,6 +11,7 @@ params:
   divide_by: {type: float, default: 255, help: "Comes first: 255 scales pixels to 0..1, and 1 leaves them at 0..255."}
   mean: {type: list, default: [0], help: "Subtracted next. One number, or one for each channel in network_order."}
   std: {type: list, default: [1], help: "Divided by last. One number, or one for each channel in network_order."}
+  layout: {type: str, default: null, choices: [nchw, nhwc], help: "The network's, if the graph does not show it."}
   fold_mean: {type: bool, default: true, help: "false leaves one Sub for the mean, which is exact at a padded border."}
 
 # The scaling goes in as one node, and moves on by rules that keep the results, so that each step of it is checked.
@@ -34,16 +35,16 @@ steps:
       where: not applied("fold_image_input")
       message: fold_image_input was already applied to this model
   - require:
-      where: dtype(image) in ["float32", "float16"] and is_image(image)
+      where: dtype(image) in ["float32", "float16"] and is_image(image, layout)
       message: the input has to be float images of 1 or 3 channels, [N, C, H, W] or [N, H, W, C]; `input` picks one
   - require:
-      where: can_scale(image, divide_by, mean, std)
+      where: can_scale(image, divide_by, mean, std, layout)
       message: the pixels cannot be scaled like this
 
   - prepend:
       input: $input
       nodes: |
-        axis = channel_axis(y)
+        axis = channel_axis(y, layout)
         order = range(shape(y)[axis]) if image_order == network_order else reversed(range(shape(y)[axis]))
         offset = ones([len(order)], "float64") * mean * divide_by
         factor = ones([len(order)], "float64") / std / divide_by
@@ -189,3 +190,10 @@ tests:
         y = Add (c, x)
       }
     expect: {refused: reaches Add}
+  - name: a model that scales its pixels itself
+    model: |
+      g (float[1,1,2,2] x) => (float[1,1,2,2] y) <float k = {0.0039215}, float[1,1,1,1] w = {2}> {
+        s = Mul (k, x)
+        y = Conv (s, w)
+      }
+    expect: {refused: --set divide_by=1}

@@ -11,20 +11,21 @@ params:
   divide_by: {type: float, default: 255, help: "Comes first: 255 scales pixels to 0..1, and 1 leaves them at 0..255."}
   mean: {type: list, default: [0], help: "Subtracted next. One number, or one for each channel in network_order."}
   std: {type: list, default: [1], help: "Divided by last. One number, or one for each channel in network_order."}
+  layout: {type: str, default: null, choices: [nchw, nhwc], help: "The network's, if the graph does not show it."}
 let: |
   image = tensor(input) or inputs[0]
-  channels_first = channel_axis(image) == 1
-  channels = shape(image)[channel_axis(image)]
+  channels_first = channel_axis(image, layout) == 1
+  channels = shape(image)[channel_axis(image, layout)]
 
 steps:
   - require:
       where: not (applied("image_input") and dtype(image) == "uint8")
       message: image_input was already applied to this model's input
   - require:
-      where: dtype(image) in ["float32", "float16", "float64"] and is_image(image)
+      where: dtype(image) in ["float32", "float16", "float64"] and is_image(image, layout)
       message: the input has to be float images of 1 or 3 channels, [N, C, H, W] or [N, H, W, C]; `input` picks one
   - require:
-      where: can_scale(image, divide_by, mean, std)
+      where: can_scale(image, divide_by, mean, std, layout)
       message: the pixels cannot be scaled like this
 
   - prepend:
@@ -80,3 +81,22 @@ tests:
     model: |
       g (float[N,T,80] x) => (float[N,T,80] y) { y = Relu (x) }
     expect: {refused: 1 or 3 channels}
+  - name: both layouts fit
+    model: &square |
+      g (float[1,3,2,1] image) => (float[1,3,2,1] y) { y = Identity (image) }
+    expect: {refused: layout=nhwc}
+  - name: and one is chosen
+    model: *square
+    with: {layout: nhwc}
+    expect: {ops: {Transpose: 0}, shapes: {image: [1, 3, 2, 1]}}
+  - name: a Conv shows which it is
+    model: |
+      g (float[1,1,8,3] image, float[2,3,1,1] w) => (float[1,2,1,8] y) {
+        planes = Transpose <perm = [0, 3, 1, 2]> (image)  y = Conv (planes, w)
+      }
+    weights: [w]
+    expect: {shapes: {image: [1, 1, 8, 3]}}
+  - name: a model that divides by 255 itself
+    model: |
+      g (float[1,3,2,2] image) => (float[1,3,2,2] y) <float most = {255}> { y = Div (image, most) }
+    expect: {refused: --set divide_by=1}

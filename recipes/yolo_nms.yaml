@@ -1,7 +1,7 @@
 version: 1
 description: |
   Make a YOLO model return final detections, by non-maximum suppression in the graph.
-  It reads [N, boxes, 5 + classes] (YOLOv5, YOLOX) or [N, 4 + classes, boxes] (YOLOv8), each box as centre and size.
+  It reads [N, boxes, 5 + classes] (YOLOv5, YOLOX) or [N, 4 + classes, boxes] (YOLOv8), as the graph builds them.
   The outputs are `boxes` [N, max, 4] as x1, y1, x2, y2, `scores` and `classes` [N, max], and `count` [N].
   Each box has one class. The best come first, and the rows from `count` on are zeros with class -1.
   A segmenting model keeps its prototypes and gets `mask_coefficients` [N, max, prototypes].
@@ -10,7 +10,10 @@ description: |
   from `count` on have class 0. The checks run a stand-in for the plugin, not TensorRT.
 import: [spellings, images]
 params:
-  num_classes: {type: int, default: 80, help: "How many classes the model has, without mask coefficients or keypoints."}
+  num_classes:
+    type: int
+    default: null
+    help: "Without mask coefficients or keypoints. Default: what the graph or the metadata shows, or else 80."
   score_threshold: {type: float, default: 0.25, help: A box has to score above this. Objectness is multiplied in.}
   iou_threshold: {type: float, default: 0.45, help: A box goes if it overlaps a better one by more than this.}
   max_detections: {type: int, default: 100, help: "The most boxes for one image, over all classes."}
@@ -34,28 +37,69 @@ define: |
       return through(Sigmoid(_) | com.microsoft.QLinearSigmoid(*_), Split | Slice | Reshape | Transpose | Identity
                      | Cast | QuantizeLinear | DequantizeLinear)
 
-  def score_columns(head):
-      """How many scores follow a box, objectness among them, if a Concat joins the box and Sigmoids. Otherwise 0."""
-      counts = []
+  def joint_of(head):
+      """The Concat that joins boxes and Sigmoids, and the column at which each Sigmoid ends. Otherwise [None, [4]]."""
+      found = [None, [4]]
       for node in after_convs(head, "Concat"):
           parts = node.inputs if node.op_type == "Concat" else node.inputs[2::3]
-          end = 0
+          end, ends = 0, []
           for part in parts if is_static(*[shape(part)[node.attr.axis] for part in parts]) else []:
               start, end = end, end + shape(part)[node.attr.axis]
-              if matches(part, Score()) and start in [4, 5] + [4 + count for count in counts]:
-                  counts += [end - 4]
-      return max(counts + [0])
+              if matches(part, Score()) and start in [4, 5] + ends:
+                  ends += [5, end] if start == 5 and not ends else [end]
+          found = [node, ends] if ends and ends[-1] > found[1][-1] else found
+      return found
+
+  def score_columns(head):
+      """How many scores follow a box, objectness among them, if a Concat shows that. Otherwise 0."""
+      return joint_of(head)[1][-1] - 4
+
+  def value_axes(head):
+      """The axes that may hold a box's values: that of the Concat, followed to the head. Without one, both."""
+      joint = joint_of(head)[0]
+      if not joint:
+          return [1, 2]
+      axis = joint.attr.axis % rank(joint.outputs[0])
+      for node in [each for each in downstream(joint.outputs[0]) if each in upstream(head)]:
+          if node.op_type == "Transpose":
+              axis = index(node.attr.perm, axis)
+          elif node.op_type == "Reshape" and rank(node.inputs[0]) > 3 and rank(node.outputs[0]) == 3:
+              axis = 2 if axis == rank(node.inputs[0]) - 1 else 1
+      return [axis]
+
+  def has_objectness(head):
+      """Whether a score for any object comes before those of the classes. None if nothing shows it."""
+      joint, ends = joint_of(head)
+      if len(ends) > 1 and ends[0] == 5 or joint and rank(joint.outputs[0]) == 5:       # YOLOX; YOLOv5's anchors
+          return True
+      is_yolov8 = joint and rank(joint.outputs[0]) == 3 and joint.attr.axis == 1 and (
+          value_axes(head) == [1] or "Softmax" in ops_before(joint.inputs[0]))
+      return False if is_yolov8 or noted("task") else None
+
+  def are_corners(head):
+      """Whether a box is a point less and plus its distances, which no further node turns into centre and size."""
+      return any([matches(node.outputs[0], Concat(Sub(_, _), Add(_, _), **_))
+                  and same(shape(node.outputs[0])[node.attr.axis], 4) for node in after_convs(head, "Concat")
+                  if all([each.op_type not in ["Slice", "Split"] for each in consumers(node.outputs[0])])])
+
+  def noted(key):
+      """What Ultralytics has written into the metadata, or an empty text."""
+      return metadata()[key] if key in metadata() else ""
 
   def keypoints_of(head):
-      """[points, values for each], if a Reshape shows them. Otherwise an empty list."""
+      """[points, values for each], if a Reshape or the metadata shows them. Otherwise an empty list."""
       pairs = [[shape(node.inputs[0]), shape(node.outputs[0])] for node in after_convs(head, "Reshape")]
       found = [old[1:3] for old, new in pairs if [len(old), len(new)] == [4, 3] and is_static(old[1:3])
                and old[2] in [2, 3] and same(new[1], old[1] * old[2]) and same(new[2], old[3])]
-      return found[-1] if found else []
+      return found[-1] if found else [int(n) for n in split(noted("kpt_shape")[1:-1], ",") if n]
 
   def extra_columns(points):
       """How many columns may follow the scores: the keypoints; or else none, or one for each mask prototype."""
       return [prod(points)] if points else [0] + [shape(each)[1] for each in outputs if rank(each) == 4]
+
+  def is_coarse(x):
+      """Whether x is quantized in steps that leave little of a score, as when it shares them with boxes."""
+      return matches(x, DequantizeLinear(*_, **_)) and any(array(producer(x).inputs[1]) >= 0.1)
 
   def Survivors(corners, by_class, best, threshold, overlap, most):
       """The scores and the rows of each image's best boxes that NonMaxSuppression leaves, and which of those exist."""
@@ -94,31 +138,37 @@ let: |
   heads = [tensor(output)] if output else [each for each in outputs if rank(each) == 3] or outputs[:1]
   head = heads[0]
   joined = score_columns(head)
-  # The Sigmoids tell nothing if columns were dropped behind them, or if only the objectness is one.
-  is_hidden = any([same(shape(head)[i], 3 + i + num_classes) and (joined >= i + num_classes or [joined, i] == [1, 2])
-                   for i in [1, 2]])
-  shown = 0 if is_hidden else joined
+  objectness = has_objectness(head)
+  firsts = {axis: 4 + int(default(objectness, axis == 2)) for axis in value_axes(head)}     # where the classes begin
   points = keypoint_shape or keypoints_of(head)
-  axes = [axis for axis in [1, 2]       # those that can hold a box's values; on the last one, objectness is among them
-          if any([same(shape(head)[axis], 4 + (shown or num_classes + axis - 1) + n) for n in extra_columns(points)])]
-  is_yolov8 = any([matches(node.outputs[0], Concat(_, Score(), *_, axis=1)) and rank(node.outputs[0]) == 3
-                   and "Softmax" in ops_before(node.inputs[0]) for node in after_convs(head, "Concat")])
-  first_class = 5 if axes == [2] and not is_yolov8 else 4
-  extras = shape(head)[axes[0]] - first_class - num_classes
+  counted = [4 + joined - firsts[axis] for axis in firsts if objectness is not None and 4 + joined > firsts[axis]
+             and any([same(shape(head)[axis], 4 + joined + n) for n in extra_columns(points)])]
+  named = len(split(noted("names"), ": '")) + len(split(noted("names"), ': "')) - 2
+  class_count = default(num_classes, max(counted + [0]) or named or 80)
+  # The Sigmoids tell nothing if columns were dropped behind them, or if only the objectness is one.
+  is_hidden = any([same(shape(head)[axis], firsts[axis] + class_count)
+                   and (4 + joined > firsts[axis] + class_count or 4 + joined == firsts[axis]) for axis in firsts])
+  shown = 0 if is_hidden else joined
+  ends = {axis: 4 + shown if shown else firsts[axis] + class_count for axis in firsts}
+  axes = [axis for axis in ends if any([same(shape(head)[axis], ends[axis] + n) for n in extra_columns(points)])]
+  first_class = firsts[axes[0]]
+  extras = shape(head)[axes[0]] - first_class - class_count
   image_size = shape(inputs[0])[1:3] if is_image(inputs[0]) and channel_axis(inputs[0]) == 3 else shape(inputs[0])[2:]
   grids = [[s, *[int(ceil(dim / s)) for dim in image_size]] for s in strides or []]
-  step = producer(head).inputs[1] if matches(head, DequantizeLinear(*_, **_)) else 0
 
 steps:
   - require:
       where: not applied("yolo_nms")
       message: yolo_nms was already applied to this model
   - require:
-      where: 0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and max_detections >= 1 and num_classes >= 1
+      where: 0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and min(max_detections, default(num_classes, 1)) >= 1
       message: the thresholds have to be within 0..1, and `max_detections` and `num_classes` at least 1
   - require:
       where: keypoint_shape is None or (keypoint_shape[1:] in [[2], [3]] and keypoint_shape[0] >= 1)
       message: "`keypoint_shape` is the number of points, and 2 or 3 for the values of each, as in 17,3"
+  - require:
+      where: noted("task") not in ["obb", "classify"]
+      message: f"the model's task is {noted('task')}, so it has no upright boxes to select from"
   - require:
       where: is_output(head) and len(heads) == 1
       message: "`output` has to name the output with the predictions"
@@ -126,7 +176,9 @@ steps:
       where: like(dtype(head), "*float*")
       message: the predictions are integers, whose scale the graph no longer has; apply this before `quantized_io`
   - require:
-      where: not any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
+      where: |
+        not any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
+        noted("end2end") != "True"
       message: the model already selects its detections
   - require:
       where: rank(head) == 3 and len(axes) == 1
@@ -135,17 +187,26 @@ steps:
         mask coefficients or keypoints; set `num_classes` to the classes alone, and for keypoints `keypoint_shape`.
         Rotated boxes are not supported
   - require:
-      where: not shown or num_classes == 4 + shown - first_class
+      where: not shown or class_count == 4 + shown - first_class
       message: f"the graph shows which columns are class scores; add --set num_classes={4 + shown - first_class}"
   - require:
       where: not (efficient_nms and extras)
       message: the plugin does not say which boxes it keeps, so masks and keypoints cannot follow; drop `efficient_nms`
+
+  - when: is_coarse(head) and joined
+    rewrite:
+      id: unrounded-scores
+      match: y = DequantizeLinear(QuantizeLinear(x, *_, **_), *_, **_)
+      where: is_coarse(y) and joint_of(head)[0] in upstream(x) and producer(y) in upstream(head)
+      changes_results: true
+      replace: y = x
   - require:
-      where: all(array(step) < 0.1)
+      where: not is_coarse(head) and not (joined and any([is_coarse(x) for x in joint_of(head)[0].inputs
+                                                          if matches(x, Score())]))
       message: >-
-        boxes and scores share one quantization, whose steps leave little or nothing of a score; quantize without
-        the nodes after the last Convs (nodes_to_exclude)
-      otherwise: warn
+        boxes and scores share one quantization, whose steps may leave nothing of a score. Quantize without the nodes
+        after the last Convs (nodes_to_exclude)
+      otherwise: doubt
 
   - require:
       where: is_decoded(head) or not any([like(n.op_type, "*Conv*") for n in nodes()])
@@ -159,7 +220,7 @@ steps:
       where: |
         rank(inputs[0]) == 4 and is_static(image_size)
         strides == sorted(strides) and strides[0] >= 1
-        shape(head)[1:] == [sum([rows * columns for s, rows, columns in grids]), 5 + num_classes]
+        shape(head)[1:] == [sum([rows * columns for s, rows, columns in grids]), 5 + class_count]
       message: >-
         `strides` have to rise, and give one box for each grid cell of an image input of a fixed size;
         a raw output with anchors cannot be decoded
@@ -174,14 +235,14 @@ steps:
         t = t if axes == [2] else Transpose(t, perm=[0, 2, 1])          # [N, boxes, values] from here on
         centre = Slice(t, starts=[0], ends=[2], axes=[2])
         extent = Slice(t, starts=[2], ends=[4], axes=[2])
-        by_class = Slice(t, starts=[first_class], ends=[first_class + num_classes], axes=[2])
+        by_class = Slice(t, starts=[first_class], ends=[first_class + class_count], axes=[2])
 
         # YOLOX: centre = (offset + cell) * stride, and extent = exp(log) * stride.
         cells = array([[i, j, s] for s, rows, columns in grids for j in range(rows) for i in range(columns)])
         centre = Mul(Add(centre, cells[:, :2]), cells[:, 2:]) if strides else centre
         extent = Mul(Exp(extent), cells[:, 2:]) if strides else extent
         half = Mul(extent, 0.5)
-        corners = Concat(Sub(centre, half), Add(centre, half), axis=2)
+        corners = Concat(*([centre, extent] if are_corners(x) else [Sub(centre, half), Add(centre, half)]), axis=2)
 
         label = ArgMax(by_class, axis=2, keepdims=0)
         best = ReduceMax(by_class, axes=[2], keepdims=0)
@@ -189,13 +250,13 @@ steps:
 
         # A box competes only in its own class: elsewhere it scores -1, which no threshold lets through.
         if efficient_nms:
-            own = Equal(Unsqueeze(label, axes=[2]), arange(0, num_classes, 1))
+            own = Equal(Unsqueeze(label, axes=[2]), arange(0, class_count, 1))
             count, boxes, scores, classes = TRT.EfficientNMS_TRT(
                 corners, Where(own, Unsqueeze(best, axes=[2]), -1), score_threshold=score_threshold,
                 iou_threshold=iou_threshold, max_output_boxes=max_detections, class_agnostic=int(class_agnostic))
         else:
             rivals = Unsqueeze(best, axes=[1])
-            own = Equal(Unsqueeze(label, axes=[1]), reshape(arange(0, num_classes, 1), [-1, 1]))
+            own = Equal(Unsqueeze(label, axes=[1]), reshape(arange(0, class_count, 1), [-1, 1]))
             rivals = rivals if class_agnostic else Where(own, rivals, -1)
             scores, order, found = Survivors(corners, rivals, best, score_threshold, iou_threshold, max_detections)
             boxes = Taken(corners, order, found)
@@ -210,6 +271,10 @@ steps:
             rest = Confined(rest, [0, 1, 2][:points[1]] * points[0]) if points and is_mapped else rest
             rest = Reshape(rest, [0, 0, *points]) if points else rest
             new_output("keypoints" if points else "mask_coefficients", rest)
+  # Ultralytics would take `boxes` for raw predictions. With this it stops, as it finds no scores in them.
+  - metadata:
+      props: |
+        {"end2end": "True"} if noted("task") else {}
 
 tests:
   - name: YOLOv5, where the second image has no detections
@@ -315,3 +380,68 @@ tests:
       g (int8[1,6,3] x) => (int8[1,6,3] y) { y = Identity (x) }
     with: {num_classes: 2}
     expect: {refused: before `quantized_io`}
+  - name: the Concat tells the layout where the sizes fit both
+    model: |
+      g (float[1,4,7] box, float[1,2,7] logits) => (float[1,6,7] y) {
+        scores = Sigmoid (logits)  y = Concat <axis = 1> (box, scores)
+      }
+    with: {max_detections: 1}
+    inputs:
+      box: [[&first [4, 0, 0, 0, 0, 0, 0], *first, *first, *first]]
+      logits: [[[-9, -9, -9, -9, -9, -9, -9], [0, -9, -9, -9, -9, -9, -9]]]
+    expect: &one_box {outputs: {boxes: [[[2, 2, 6, 6]]], scores: [[0.5]], classes: [[1]]}}
+  - name: an angle follows the classes, and there are as many boxes as a plain head has values
+    model: |
+      g (float[1,4,6] box, float[1,2,6] logits, float[1,1,6] angle) => (float[1,7,6] y) {
+        scores = Sigmoid (logits)  y = Concat <axis = 1> (box, scores, angle)
+      }
+    with: {num_classes: 2}
+    expect: {refused: Rotated boxes}
+  - name: objectness, though the boxes come last
+    model: |
+      g (float[1,4,1] box, float[1,1,1] a, float[1,2,1] b) => (float[1,7,1] y) {
+        objectness = Sigmoid (a)  scores = Sigmoid (b)  y = Concat <axis = 1> (box, objectness, scores)
+      }
+    with: {max_detections: 1}
+    inputs: {box: [[[4], [4], [4], [4]]], a: [[[0]]], b: [[[0], [99]]]}
+    expect: *one_box
+  - name: boxes that are corners already
+    model: |
+      g (float[1,2,1] point, float[1,2,1] reach, float[1,2,1] logits) => (float[1,6,1] y) {
+        low = Sub (point, reach)  high = Add (point, reach)  box = Concat <axis = 1> (low, high)
+        scores = Sigmoid (logits)  y = Concat <axis = 1> (box, scores)
+      }
+    with: {max_detections: 1, num_classes: 2}
+    inputs: {point: [[[4], [4]]], reach: [[[2], [2]]], logits: [[[-9], [0]]]}
+    expect: *one_box
+  - name: the metadata tells classes and keypoints, and then that the detections are final
+    model: |
+      <ir_version: 8, opset_import: ["": 17],
+       metadata_props: ["task": "pose", "names": "{0: 'cat', 1: 'dog'}", "kpt_shape": "[2, 3]", "end2end": "False"]>
+      g (float[1,12,B] x) => (float[1,12,B] y) { y = Identity (x) }
+    expect: {shapes: {keypoints: [1, 100, 2, 3]}, where: ['metadata()["end2end"] == "True"']}
+  - name: the metadata says that the boxes are rotated
+    model: |
+      <ir_version: 8, opset_import: ["": 17], metadata_props: ["task": "obb"]>
+      g (float[1,84,B] x) => (float[1,84,B] y) { y = Identity (x) }
+    expect: {refused: task is obb}
+  - name: or that they are final
+    model: |
+      <ir_version: 8, opset_import: ["": 17], metadata_props: ["end2end": "True"]>
+      g (float[1,300,6] x) => (float[1,300,6] y) { y = Identity (x) }
+    with: {num_classes: 1}
+    expect: {refused: already selects}
+  - name: scores are read before they are rounded in the steps of the boxes
+    model: |
+      g (float[1,4,1] box, float[1,2,1] logits) => (float[1,6,1] y) <float step = {2}> {
+        scores = Sigmoid (logits)  all = Concat <axis = 1> (box, scores)
+        q = QuantizeLinear (all, step)  y = DequantizeLinear (q, step)
+      }
+    with: {max_detections: 1, num_classes: 2}
+    inputs: {box: [[[4], [4], [4], [4]]], logits: [[[-9], [0]]]}
+    expect: *one_box
+  - name: where they cannot be, that is doubted
+    model: |
+      g (uint8[1,6,1] q) => (float[1,6,1] y) <float step = {2}> { y = DequantizeLinear (q, step) }
+    with: {num_classes: 2}
+    expect: {refused: share one quantization}

@@ -79,8 +79,11 @@ def test_folded_pixels_give_what_scaled_ones_gave(path, added):
 
 
 @pytest.mark.parametrize("order", ["rgb", "bgr"])
-@pytest.mark.parametrize("divide_by", [1, 255])
-def test_the_yolox_style_warns_only_if_the_pixels_are_scaled(order, divide_by):
-    model = bundled("image_input", graph(POSE, weights="w"), "off", divide_by=divide_by, image_order=order).model
-    warnings = bundled("letterbox", model, "off", style="yolox").warnings
-    assert ["scales its pixels" in each for each in warnings] == ([True] if divide_by == 255 else [])
+def test_the_yolox_style_is_doubted_only_if_the_pixels_are_scaled(order):
+    def boxed(divide_by):
+        pixels = ("image_input", {"divide_by": divide_by, "image_order": order})
+        return in_turn(graph(POSE, weights="w"), pixels, ("letterbox", {"style": "yolox"}))
+
+    assert op_counts(boxed(1))["Resize"] == 1
+    with pytest.raises(onnxrecipe.FitError, match="scales its pixels"):
+        boxed(255)
