@@ -1,7 +1,8 @@
 version: 1
 description: |
   Turn a quantized model in the QDQ format back into a float one, as a whole or in some layers.
-  A quantizer folds Relu and Clip into the range of the next QuantizeLinear, so they are put back.
+  A quantizer folds Relu and Clip into the range of the next QuantizeLinear, so where one may have been, the range stays
+  as a Clip.
   Weights keep their rounding, since the model no longer has the floats that they came from.
 import: [quantization]
 params:
@@ -13,8 +14,10 @@ params:
       or reads it, since that one would fall back to floats too.
   keep_ranges:
     type: bool
-    default: false
-    help: Clip every tensor to its range, as the quantized model does. It is for a Clip whose bounds are not recognised.
+    default: null
+    help: >-
+      true clips every tensor to its range, as the quantized model does. false says that the model had only Relus and
+      Clips to round bounds, and keeps no other range.
   tolerance: {type: float, default: null, help: "Refuse if an output is further off than this, as in 0.02 for 2%."}
 
 define: |
@@ -26,7 +29,14 @@ define: |
       return through((Relu | Sigmoid | HardSigmoid | Softmax | Abs | Exp)(*_, **_) | Clip(_, min=0, **_),
                      MaxPool | AveragePool | GlobalAveragePool | ReduceMean | Reshape | Flatten | Transpose | Slice)
 
-  def folded_bounds(x, q, scale, zero):
+  def may_be_clipped(x, y, low, high):
+      """Signs of a Clip: a range from 0 or of a round width, its name, or two layers with no activation in between."""
+      is_bare = matches(x, (Conv | ConvTranspose | Gemm | MatMul | Add)(*_, **_)) and consumers(y) and all([
+          node.op_type in ["Conv", "ConvTranspose", "Gemm", "MatMul"] for node in consumers(y)])
+      is_named_so = any([like(lower(name(x)), f"*{word}*") for word in ["clip", "clamp", "hardtanh"]])
+      return 0 in [low, high] or isclose(high - low, round((high - low) * 1000) / 1000, 2e-7) or is_named_so or is_bare
+
+  def folded_bounds(x, y, q, scale, zero):
       """Those of the Relu or Clip that the range of q stands for; None where there is no such bound."""
       if is_const(x) or not producer(x) or size(scale) > 1 or not like(dtype(q), "*int*"):
           return [None, None]
@@ -40,6 +50,8 @@ define: |
       if isclose((high - low) / unit, round((high - low) / unit), within):
           nearest = [round(end / unit) * unit for end in [low, high]]
           return nearest if abs(nearest[0] - low) < float(scale) else [low, high]
+      if keep_ranges is None and may_be_clipped(x, y, low, high):
+          return [low, high]
       return [0 if low == 0 else None, None]
 
 steps:
@@ -64,7 +76,7 @@ steps:
           - is_const(scale, zero, scale_back, zero_back) and dtype(x) == dtype(y)
           - same(array(scale), array(scale_back)) and same(array(default(zero, 0)), array(default(zero_back, 0)))
           - are_chosen(consumers(y) + ([] if is_const(x) else [producer(x)]))
-        let: low, high = folded_bounds(x, q, scale, zero)
+        let: low, high = folded_bounds(x, y, q, scale, zero)
         replace: y = x if low is None else Relu(x) if high is None else Clip(x, min=low, max=high)
 
       - id: weights
@@ -74,8 +86,9 @@ steps:
 
   - require:
       where: not [node for node in nodes() if node.op_type == "QuantizeLinear" and not is_output(node.outputs[0])]
-      message: some QuantizeLinear nodes are left, as no DequantizeLinear of the same scale and graph follows them
-      otherwise: warn
+      message: >-
+        some QuantizeLinear nodes would be left, as no DequantizeLinear of the same scale and graph follows them;
+        to convert a part of the model, name its nodes with --set layers=...
     when: layers == ["*"]
 
 tests:
@@ -83,8 +96,8 @@ tests:
     opset: [10, 13, 21]
     model: &two_layers |
       g (float[1,2] x) => (float[1,2] y)
-        <float s = {0.0313}, uint8 middle = {128}, uint8 z = {0}, float six = {0.023529412}, float ws = {0.5}, int8 wz = {0},
-         int8[2,2] wq = {8, 0, 0, 4}> {
+        <float s = {0.0313}, uint8 middle = {128}, uint8 z = {0}, float six = {0.023529412}, float ws = {0.5},
+         int8 wz = {0}, int8[2,2] wq = {8, 0, 0, 4}> {
         xq = QuantizeLinear (x, s, middle)
         xd = DequantizeLinear (xq, s, middle)
         w = DequantizeLinear (wq, ws, wz)
@@ -95,6 +108,7 @@ tests:
         yq = QuantizeLinear (second, six, z)
         y = DequantizeLinear (yq, six, z)
       }
+    with: {keep_ranges: false}
     inputs: {x: [[1, -1]]}
     expect: {ops: {QuantizeLinear: 0, DequantizeLinear: 0, Relu: 1, Clip: 1}, outputs: {y: [[6, 0]]}}
   - name: only the last layer
@@ -134,3 +148,20 @@ tests:
     model: |
       g (float[4] x) => (float[4] y) { y = Relu (x) }
     expect: {unchanged: true}
+  - name: Clips to odd bounds, from 0, between two layers, and of a round width
+    model: |
+      g (float[1,1] x) => (float[1,1] a, float[1,1] b, float[1,1] c)
+        <float s = {0.00631234}, float t = {0.0048392157}, uint8 z = {59}, float[1,1] w = {1}> {
+        n = MatMul (x, w)
+        aq = QuantizeLinear (n, s)  a = DequantizeLinear (aq, s)
+        bq = QuantizeLinear (n, s, z)  bd = DequantizeLinear (bq, s, z)  b = MatMul (bd, w)
+        cq = QuantizeLinear (n, t, z)  c = DequantizeLinear (cq, t, z)
+      }
+    inputs: {x: [[9]]}
+    expect: {outputs: {a: [[1.60965]], b: [[1.23722]], c: [[0.948486]]}}
+  - name: a node that computes on the integers
+    model: |
+      g (float[2] x) => (float[1,2] y) <float s = {0.1}> {
+        q = QuantizeLinear (x, s)  f = Flatten <axis = 0> (q)  y = DequantizeLinear (f, s)
+      }
+    expect: {refused: --set layers=}
