@@ -158,6 +158,43 @@ def test_a_stream_in_chunks_gives_what_the_whole_gives():
     assert not bundled("expose_rnn_state", after).changed
 
 
+def around_a_gru(before="a = Identity(x)", after="y = Identity(b)"):
+    """All sizes are 4, so that only the graph tells which axis is time."""
+    text = f"""g (float[4,4,4] x, float[1,12,4] w, float[1,12,4] r, float[4,4] m, float[4,4,1] k, float[4,4,3] wide)
+        => (float[] y) <int64[1] one = {{1}}, int64[2] rows = {{16, 4}}, int64 last = {{-1}}> {{
+          {before}  t = Transpose<perm=[2,0,1]>(a)  s = GRU<hidden_size=4>(t, w, r)  b = Squeeze(s, one)  {after} }}"""
+    return graph(text, weights="w r m k wide")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        {"before": "a = Conv(x, k)"},
+        {"before": "a = Softmax<axis=1>(x)"},
+        {"after": "f = Reshape(b, rows)  p = Gemm(f, m)  y = Softmax(p)"},
+        {"after": "h = Gather(b, last)  y = Softmax<axis=0>(h)"},
+    ],
+)
+def test_nodes_that_take_each_frame_alone_can_stream(nodes):
+    assert bundled("expose_rnn_state", around_a_gru(**nodes)).model.graph.input[1].name == "h_in_0"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "culprit"),
+    [
+        ({"before": "a = Conv<pads=[1,1]>(x, wide)"}, "Conv"),
+        ({"before": "a = Softmax<axis=2>(x)"}, "Softmax"),
+        ({"before": "a = MatMul(x, m)"}, "MatMul"),
+        ({"before": "a = Add(x, m)"}, "Add"),
+        ({"after": "y = ReduceMean<axes=[0]>(b)"}, "ReduceMean"),
+        ({"after": "u = Transpose<perm=[1,0,2]>(b)  y = GRU<hidden_size=4>(u, w, r)"}, "GRU"),
+    ],
+)
+def test_nodes_that_look_across_time_cannot(nodes, culprit):
+    with pytest.raises(onnxrecipe.FitError, match=rf"(?s)separate_chunks=true.*\({culprit}\)"):
+        bundled("expose_rnn_state", around_a_gru(**nodes))
+
+
 def test_an_unrolled_weight_is_stored_once():
     before = graph(STACKED.replace("T,", "20,"), weights="w r b w2 r2")
     after = bundled("unroll_rnn", before).model
