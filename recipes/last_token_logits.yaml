@@ -2,7 +2,7 @@ version: 1
 description: |
   Make a language model compute logits for the last token only, which is all that generation reads.
   They become [N, 1, vocabulary]. With a mask, that is each row's last real token, on whichever side it is padded.
-import: [spellings, mean_pooling]
+import: [spellings, masks]
 params:
   output: {type: str, default: null, help: "The output with the logits. Default: `logits`, or else the first."}
   mask: {type: str, default: null, help: "The input that marks the padding. Default: the one that is named as a mask."}

@@ -16,20 +16,30 @@ from support import DETECTOR, ROOT, apply, result_of
 
 import onnxrecipe
 
-RELEASE = "344597f"
-COMMANDS = ["apply", "explain", "check", "test", "new", "list", "inspect", "diff", "verify"]
+RELEASE = "fa6cd95"
+FORMATS = "344597f"  # where the recipe, the JSON reports and the metadata got today's versions
+COMMANDS = ["apply", "explain", "check", "test", "new", "list", "inspect", "diff", "verify", "fetch"]
+
+
+def unpacked(commit, folder):
+    try:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip(f"there is no git history with {commit}")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    try:
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"there is no git history with {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    return folder
+    return unpacked(RELEASE, tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module", params=[FORMATS, RELEASE])
+def writer(request, tmp_path_factory):
+    """A release whose files users still have."""
+    return unpacked(request.param, tmp_path_factory.mktemp("writer"))
 
 
 def python_of(release, *arguments):
@@ -57,8 +67,8 @@ def test_the_release_is_what_runs(release, cli):
     assert python_of(release, "-c", "import onnxrecipe; print(onnxrecipe.__file__)").startswith(str(release))
 
 
-def test_its_recipes_pass_their_own_tests(release, cli):
-    outcome = cli("test", *sorted(release.glob("recipes/*.yaml")))
+def test_its_recipes_pass_their_own_tests(writer, cli):
+    outcome = cli("test", *sorted(writer.glob("recipes/*.yaml")))
     assert outcome.status == 0, outcome
     assert int(re.search(r"(\d+) passed, 0 failed", outcome.out)[1]) > 200
 
@@ -107,7 +117,8 @@ def test_its_functions_exist_with_their_keywords(release):
             print(f"{name}({', '.join(words)})")"""
     calls = python_of(release, "-P", "-c", script).splitlines()
     assert "reshape(x=0, shape=0)" in calls
-    apply(f"- require:\n    where: true or [{', '.join(calls)}]", DETECTOR)  # a wrong call is refused at load
+    # A wrong call is refused at load.
+    apply(f"- when: false\n  append:\n    nodes: y = x or [{', '.join(calls)}]", DETECTOR)
 
 
 def test_its_python_names_exist(release):
@@ -126,24 +137,24 @@ def test_its_python_names_exist(release):
     assert dataclasses.asdict(result.steps[0])["matches"] == 1
 
 
-def test_its_json_keys_exist(release, cli, tmp_path):
+def test_its_json_keys_exist(writer, cli, tmp_path):
     (tmp_path / "empty.onnx").touch()
     for model in (DETECTOR, "empty.onnx"):
-        arguments = ["apply", release / "recipes/set_batch.yaml", model, "--set", "batch=2", "-o", "o.onnx", "--report"]
-        released(release, *arguments, "old.json")
+        arguments = ["apply", writer / "recipes/set_batch.yaml", model, "--set", "batch=2", "-o", "o.onnx", "--report"]
+        released(writer, *arguments, "old.json")
         cli(*arguments, "new.json")
         old, new = (json.loads((tmp_path / name).read_text()) for name in ("old.json", "new.json"))
         assert missing(old, new) == []
         assert (new["version"], new["recipe"]) == (1, old["recipe"])
     arguments = ["inspect", DETECTOR, "--json", "--shapes", "--batch", "2"]
-    old, new = json.loads(released(release, *arguments)), json.loads(cli(*arguments).out)
+    old, new = json.loads(released(writer, *arguments)), json.loads(cli(*arguments).out)
     assert {key: new[key] for key in old} == old
 
 
-def test_the_metadata_that_it_wrote_is_read_and_kept(release, cli, tmp_path):
-    recipe = release / "recipes/fold_batchnorm.yaml"
-    released(release, "apply", "simplify", DETECTOR, "-o", "first.onnx")
-    released(release, "apply", recipe, "first.onnx", "-o", "old.onnx")
+def test_the_metadata_that_it_wrote_is_read_and_kept(writer, cli, tmp_path):
+    recipe = writer / "recipes/fold_batchnorm.yaml"
+    released(writer, "apply", "simplify", DETECTOR, "-o", "first.onnx")
+    released(writer, "apply", recipe, "first.onnx", "-o", "old.onnx")
     assert json.loads(cli("inspect", "old.onnx", "--json").out)["recipes"] == ["simplify", "fold_batchnorm"]
     assert "it was already applied" in cli("apply", recipe, "old.onnx", "--dry-run").out
     result = result_of("- require: applied('fold_pad')\n- rename: {output: found}", tmp_path / "old.onnx").model
