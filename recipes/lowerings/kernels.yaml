@@ -170,7 +170,8 @@ steps:
       - id: pool-in-two
         match: y = (Op := AveragePool | MaxPool)(x, kernel_shape=kernel, strides=strides, pads=pads, **_)
         let: |
-          steps = [k if same(m, 1) else s for k, s, m in zip(kernel, strides, shape(y)[2:])]
+          # Where only one window fits, any stride will do.
+          steps = [k if is_static(n) and n < k + min(k, s) else s for n, k, s in zip(shape(x)[2:], kernel, strides)]
           first = [max([d for d in range(1, 8) if k % d == 0 and s % d == 0 and d < max(kernel)] or [1])
                    for k, s in zip(kernel, steps)]
         where:
@@ -250,3 +251,6 @@ tests:
         z = MaxPool <kernel_shape = [8, 4], strides = [4, 2]> (x)
       }
     expect: {ops: {AveragePool: 2, MaxPool: 2}}
+  - rule: pool-in-two
+    name: a stride beyond the kernel leaves the rest out
+    model: g (float[1,2,10] x) => (float[1,2,1] y) { y = MaxPool <kernel_shape = [4], strides = [8]> (x) }
