@@ -146,8 +146,8 @@ steps:
 
       - id: expand-by-tile
         match: y = Expand(x, _)
-        let: repeats = [1 if same(old, new) else new for old, new in zip(aligned(x, rank(y)), shape(y))]
-        where: is_static(repeats) and 0 not in repeats
+        let: repeats = [1 if same(old, new) else ratio(new, old) for old, new in zip(aligned(x, rank(y)), shape(y))]
+        where: 0 not in repeats
         replace: y = Tile(Shaped(x, aligned(x, rank(y))), repeats)
 
       - id: expand-by-mul
@@ -273,6 +273,10 @@ tests:
   - rule: expand-by-tile
     model: &expand g (float[N,1] x) => (float[2,N,5] y) <int64[3] s = {2, 1, 5}> { y = Expand (x, s) }
   - {rule: expand-by-mul, model: *expand}
+  - rule: expand-by-tile
+    name: a dynamic dim may be 1, or have its size already
+    model: g (float[N,5] x) => (float[4,5] y) <int64[2] s = {4, 5}> { y = Expand (x, s) }
+    expect: {unchanged: true}
   - rule: tile-by-concat
     model: g (float[2,1,3] x) => (float[6,13,3] y) <int64[3] r = {3, 13, 1}> { y = Tile (x, r) }
     expect: {ops: {Concat: 5}}

@@ -19,8 +19,9 @@ define: |
       return shape(x)[:axis] + [n] + shape(x)[axis + 1:]
 
   def broadcast_runs(dims, shapes):
-      """Axes can be merged where each operand broadcasts along all of them, or along none."""
-      return runs(dims, [[same(each[axis], 1) for each in shapes] for axis in range(len(dims))])
+      """Axes can be merged where each operand broadcasts along all of them, or along none. If in doubt, they cannot."""
+      return runs(dims, [["one" if same(each[axis], 1) else "all" if same(each[axis], dim) else str(axis)
+                          for each in shapes] for axis, dim in enumerate(dims)])
 
   def Reordered(x, perm):
       """A Transpose, without the axes of size 1 and with those merged that stay together. It gives any shape."""
@@ -93,7 +94,7 @@ steps:
           dims = aligned(x, rank(p))
           for axis, n in enumerate(shape(p)):
               if not same(dims[axis], n):
-                  x = Expand(Shaped(x, [prod(dims[:axis]), 1, prod(dims[axis + 1:])]), [1, n, 1])
+                  x = Expand(Shaped(x, [prod(dims[:axis]), dims[axis], prod(dims[axis + 1:])]), [1, n, 1])
                   dims = dims[:axis] + [n] + dims[axis + 1:]
           y = Shaped(x, shape(y))
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from layers import KINDS, layer
-from support import DETECTOR, ROOT, SHARED, assert_close, bundled, feed, graph, needs_shared, run
+from support import DETECTOR, ROOT, SHARED, apply, assert_close, assert_same, bundled, feed, graph, needs_shared, run
 
 import onnxrecipe
 from onnxrecipe import bundle
@@ -73,6 +73,26 @@ def test_a_real_model_fits_small_npu(name):
     result = onnx.shape_inference.infer_shapes(assert_lowered("small_npu", onnx.load(SHARED / f"exports/{name}.onnx")))
     assert max(len(info.type.tensor_type.shape.dim) for info in result.graph.value_info) == 4
     assert {"Split", "Gather", "Gemm", "LayerNormalization"}.isdisjoint(node.op_type for node in result.graph.node)
+
+
+def fitted(model, table):
+    return apply(f"- target: {table}", model)
+
+
+@pytest.mark.parametrize(
+    ("operands", "node"),
+    [
+        ("float[N,3,2,2,2] a, float[4,3,2,2,2] b", "Add(a, b)"),
+        ("float[N,3,2,2,2] a, float[4,3,2,2,2] b", "MatMul(a, b)"),
+        ("float[N,3,2,2,2] a", "Expand(a, dims)"),
+    ],
+)
+def test_a_dynamic_dim_of_high_rank_may_broadcast_or_not(operands, node):
+    model = graph(f"""g ({operands}) => (float[4,24] y) <int64[5] dims = {{4, 3, 2, 2, 2}}> {{
+        p = {node} y = Flatten(p) }}""")
+    result = fitted(model, "{tensors: rank(x) <= 4 or not producer(x), ops: [Add, MatMul, Expand, Reshape]}")
+    for size in 1, 4:
+        assert_same(model, result, N=size)
 
 
 def in_opencv(folder, pairs):
