@@ -1,5 +1,6 @@
 version: 1
 description: Replace Col2Im exactly, for runtimes that lack it.
+import: [shaping]
 
 # Col2Im adds each column of [N, C * K, L] back into an image, where K is the size of a block.
 # That is a ConvTranspose with one group for each channel, whose K kernels each hold a single 1.
@@ -12,6 +13,7 @@ steps:
         - is_const(image, block)
         - is_static(shape(x)[1])
         - dtype(x) in ["float32", "float16", "float64"] or (dtype(x) == "bfloat16" and opset() >= 22)
+        - is_finite(x)                          # the kernels' zeros would spread an infinity as NaN
       let: |
         n = len(image)
         k = prod(block)

@@ -2,7 +2,7 @@ version: 1
 description: |
   Replace the Focus stem of YOLOv5 and YOLOX, whose strided Slices many NPUs lack, by a Conv.
   The Slices may come in any order. Height and width may be dynamic, since Focus itself only runs on even sizes.
-import: [spellings]
+import: [shaping, spellings]
 
 # Focus moves the four pixels of each 2x2 block into channels. A Conv over those channels is a Conv over the image,
 # with twice the kernel, strides and pads, and the same weights interleaved.
@@ -48,6 +48,7 @@ steps:
       - id: focus-alone
         shared: allow
         match: y = Focus(x, first, second)
+        where: is_finite(x)
         replace: |
           channels = shape(x)[1]
           blocks = take(reshape(eye(4 * channels), [-1, 4, channels]), argsort(corners(first, second)), 1)
@@ -92,6 +93,17 @@ tests:
         b = Slice (x, s1, ends, axes, steps)
         c = Slice (x, s2, ends, axes, steps)
         d = Slice (x, s3, ends, axes, steps)
+        y = Concat <axis = 1> (a, b, c, d)
+      }
+    expect: {unchanged: true}
+  - name: zeros in a kernel would turn the log of 0 into NaN
+    model: |
+      g (float[1,1,2,2] image) => (float[1,4,1,1] y)
+      <int64[2] s0 = {0, 0}, int64[2] s1 = {1, 0}, int64[2] s2 = {0, 1}, int64[2] s3 = {1, 1},
+       int64[2] two = {2, 2}, int64[2] axes = {2, 3}> {
+        x = Log (image)
+        a = Slice (x, s0, two, axes, two)  b = Slice (x, s1, two, axes, two)
+        c = Slice (x, s2, two, axes, two)  d = Slice (x, s3, two, axes, two)
         y = Concat <axis = 1> (a, b, c, d)
       }
     expect: {unchanged: true}

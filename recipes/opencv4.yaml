@@ -2,7 +2,7 @@ version: 1
 description: |
   Make a model run in OpenCV's DNN module, as of version 4.6, which Debian 12 ships.
   The result has fixed shapes, float32 throughout, and its weights in one file.
-import: [shaping]
+import: [shaping, spellings]
 params:
   shape: {type: list, default: null, help: "For a dynamic model: the shape of the only input, as in 1,3,224,224."}
   inputs: {type: map, default: null, help: "Or shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
@@ -34,6 +34,11 @@ define: |
   def is_false_gate(x, gate):
       """The fusions never check that a gate is computed from the x that it is multiplied with."""
       return matches(gate, HardSigmoid(_, **_) | Tanh(Softplus(_))) and not matches(gate, HardSigmoid(x, **_) | Tanh(Softplus(x)))
+
+  def is_in_mish(s):
+      """Whether only a Tanh reads s, and only a Mul that. A Tanh is 1 for infinity too, and the fusion removes both."""
+      gate = consumers(s)[0].outputs[0]
+      return is_private(s) and matches(gate, Tanh(_)) and is_private(gate) and consumers(gate)[0].op_type == "Mul"
 
   def has_weights(node):
       """getBlob takes constants, and fails on an input that is left out by an empty name."""
@@ -99,17 +104,18 @@ steps:
             - '"mode" in attr and is_const(node.inputs[1:]) and len(old) == 4 and old[:2] == new[:2]'
             - not attr.scales or [n * k for n, k in zip(old, attr.scales)] == new
             - is_repeated(attr, old, new) or is_interpolated(attr, new)
-        Softmax: &one_axis              # parseSoftMax spans one axis, where opset 11 spans all from there on
+        # LogSoftmax is missing, since softmax_layer.cpp takes the log of the Softmax, which may have underflowed.
+        Softmax:                        # parseSoftMax spans one axis, where opset 11 spans all from there on
           where: prod(shape(attr.input)[normal(attr).axis + 1:]) == 1
-        LogSoftmax: *one_axis
         ArgMax: &position               # parseArg
           where: is_output(node.outputs[0])
         ArgMin: *position
         ReduceMean: &reduction          # parseReduce
-          where: attr.axes != [] and len(normal(attr).axes) < rank(attr.data)
+          where: &some_axes attr.axes != [] and len(normal(attr).axes) < rank(attr.data)
         ReduceSum: *reduction
-        ReduceMax: *reduction
-        ReduceMin: *reduction
+        ReduceMax: &extreme             # reduce_layer.cpp starts from the lowest float, and not from -inf
+          where: [*some_axes, is_finite(attr.data)]
+        ReduceMin: *extreme
 
         # Arithmetic. Where shapes differ, parseBias and parseMul make a Scale layer, which begins at a fixed axis.
         Add: &bias
@@ -139,6 +145,10 @@ steps:
           where:
             - is_const(attr.slope) and size(attr.slope) == shape(attr.X)[1] and spans(attr.slope, attr.X, 1)
             - not matches(attr.X, MatMul(_, _))
+        Relu:                           # elementwise_layers.cpp multiplies a negative x by 0, which is NaN for -inf
+          where: is_safe(attr.X) and is_finite(attr.X, trusted=["Relu"])
+        Softplus:                       # elementwise_layers.cpp overflows from x = 89 on, but not in a Mish
+          where: is_safe(attr.X) and is_in_mish(node.outputs[0])
         Abs: &activation
           where: is_safe(node.inputs[0])
         Ceil: *activation
@@ -153,13 +163,11 @@ steps:
         Log: *activation
         Neg: *activation
         Reciprocal: *activation
-        Relu: *activation
         Round: *activation
         Selu: *activation
         Sigmoid: *activation
         Sign: *activation
         Sin: *activation
-        Softplus: *activation
         Softsign: *activation
         Sqrt: *activation
         Tanh: *activation

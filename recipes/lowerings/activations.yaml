@@ -12,9 +12,23 @@ define: |
       slope = k * sqrt(2 / pi)
       return Mul(x, Affine(Mul(x, x), 0.044715 * k * k * slope, slope))
 
-  def bound(value):
-      """None for one that bounds nothing. Before opset 11, that is the largest float."""
-      return None if value is None or is_const(value) and abs(value) > 3e38 else value
+  def bound(x, value, sign):
+      """None for one that bounds nothing. An absent one stands for the largest float, which stops an infinity."""
+      if not is_float(x) or not is_const(value) or value is not None and sign * value < largest(x):
+          return value
+      return None if value == sign * inf or is_finite(x) else sign * largest(x)
+
+  def spanned_axes(x, axis):
+      """Before opset 13, a Softmax takes in all axes after its own."""
+      return [axis] if opset() >= 13 else range(axis, rank(x))
+
+  def SoftmaxBelow(x, peak, axes, op):
+      """A Softmax or a LogSoftmax, given the maximum along its axes."""
+      shifted = Cast(Sub(x, peak), to="float32") if is_too_long(x, axes) else Sub(x, peak)
+      powers = Exp(shifted)
+      total = ReduceSum(powers, axes=axes)
+      y = Div(powers, total) if op == "Softmax" else Sub(shifted, Log(total))
+      return y if dtype(y) == dtype(x) else Cast(y, to=dtype(x))
 
 steps:
   - use: expand_hardswish
@@ -26,11 +40,16 @@ steps:
       - id: relu-by-clip
         match: y = Relu(x)
         where: is_float(x)
-        replace: y = Clip(x, min=0.0)
+        replace: y = Clip(x, min=0.0, max=no_bound(x, 1))
+
+      - id: relu-by-elu
+        match: y = Relu(x)
+        where: is_float(x)
+        replace: y = Elu(x, alpha=0.0)
 
       - id: clip-by-max-and-min
         match: y = Clip(x, min=written_low, max=written_high)
-        let: &bounds low, high = bound(written_low), bound(written_high)
+        let: &bounds low, high = bound(x, written_low, -1), bound(x, written_high, 1)
         replace: |
           raised = x if low is None else Max(x, low)
           y = raised if high is None else Min(raised, high)
@@ -111,7 +130,9 @@ steps:
       # In the order that exporters have, since compilers look for that to fuse it again.
       - id: gelu-by-erf
         match: y = Gelu(x, approximate="none")
-        replace: y = Mul(Mul(x, Add(Erf(Div(x, sqrt(2))), 1)), 0.5)
+        replace: |
+          gate = Add(Erf(Div(x, sqrt(2))), 1)
+          y = Mul(Mul(x, 0.5), gate) if dtype(x) == "float16" else Mul(Mul(x, gate), 0.5)     # 2 * x may overflow it
 
       - id: tanh-gelu
         match: y = Gelu(x, approximate="tanh")
@@ -125,12 +146,18 @@ steps:
 
       - id: softmax-by-exp
         match: y = normal((Op := Softmax | LogSoftmax)(x, axis=axis))
+        let: axes = spanned_axes(x, axis)
+        replace: y = SoftmaxBelow(x, ReduceMax(x, axes=axes), axes, Op)
+
+      # No rule makes a pool of a ReduceMax that may meet a row of -inf. Here one will do, as such a row is NaN anyway.
+      - id: masked-softmax-by-pool
+        match: y = normal((Op := Softmax | LogSoftmax)(x, axis=axis))
+        let: axes = spanned_axes(x, axis)
+        where: is_float(x) and not is_finite(x)
         replace: |
-          axes = [axis] if opset() >= 13 else range(axis, rank(x))
-          shifted = Sub(x, ReduceMax(x, axes=axes))
-          powers = Exp(shifted)
-          total = ReduceSum(powers, axes=axes)
-          y = Div(powers, total) if Op == "Softmax" else Sub(shifted, Log(total))
+          rows = Rows(x, axes)
+          peak = GlobalMaxPool(Columns(rows, *shape(rows), 1))
+          y = SoftmaxBelow(x, Shaped(peak, [1 if i in axes else dim for i, dim in enumerate(shape(x))]), axes, Op)
 
 tests:
   - rule: hardswish-by-hardsigmoid
@@ -138,6 +165,20 @@ tests:
   - rule: relu-by-clip
     opset: [7, 17]
     model: g (float[8] x) => (float[8] y) { y = Relu (x) }
+  - rule: relu-by-elu
+    model: g (float[8] x) => (float[8] y) { y = Relu (x) }
+  - rule: relu-by-clip
+    name: an infinity is not clipped
+    model: g (float[2] x) => (float[2] y) { inverse = Reciprocal (x)  y = Relu (inverse) }
+    inputs: {x: [0, -1]}
+    expect: {outputs: {y: [.inf, 0]}}
+  - rule: clip-by-max-and-min
+    name: the lowest float keeps a masked row from NaN
+    model: &lowest |
+      g (float[2] x) => (float[2] y) <float lowest = {-3.4028234663852886e38}> { c = Clip (x, lowest)  y = Softmax (c) }
+    inputs: {x: [-.inf, -.inf]}
+    expect: {outputs: {y: [0.5, 0.5]}}
+  - {rule: clip-by-relu, model: *lowest, expect: {unchanged: true}}
   - rule: clip-by-max-and-min
     model: &clips |
       g (float[8] x) => (float[8] a, float[8] b, float[8] c, float[8] d)
@@ -203,6 +244,7 @@ tests:
     model: g (float[64] x) => (float[64] y) { y = Erf (x) }
   - rule: softmax-by-exp
     opset: [11, 13, 18]
-    model: |
+    model: &softmaxes |
       g (float[2,3,4] x) => (float[2,3,4] y, float[2,3,4] z) { y = Softmax <axis = 1> (x)  z = LogSoftmax (x) }
     expect: {matches: 2}
+  - {rule: masked-softmax-by-pool, opset: [11, 13], model: *softmaxes, expect: {matches: 2}}

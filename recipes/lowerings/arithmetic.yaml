@@ -10,18 +10,6 @@ define: |
       """A constant that may be read and written anew."""
       return is_const(k) and not is_quantized(k)
 
-  def may_be_undefined(x):
-      """Whether an op shortly before x can give NaN or infinity. A Where there is a guard, and 0 * NaN would be none."""
-      partial = ["Div", "Reciprocal", "Sqrt", "Pow", "Log", "Exp", "Softmax", "LogSoftmax", "Tan", "Asin", "Acos", "Acosh",
-                 "Atanh", "Sinh", "Cosh", "Mod", "ReduceLogSum", "Where"]
-      ring = [x]
-      for _ in range(6):
-          makers = [producer(t) for t in ring if t and not is_const(t) and producer(t)]
-          if any([n.op_type in partial and not (n.op_type == "Div" and is_const(n.inputs[1])) for n in makers]):
-              return true
-          ring = [t for n in makers if n.op_type not in ["Conv", "Gemm", "MatMul"] for t in n.inputs]
-      return false
-
   def number(k, x):
       """The value of a constant that acts on x as a scalar."""
       assert is_plain(k) and size(k) == 1 and rank(k) <= rank(x)
@@ -75,10 +63,12 @@ steps:
       - id: sum-by-add
         match: y = (Op := Sum | Mean)(first, *others)
         replace: |
-          total = first
+          share = 1 if Op == "Sum" else 1 / (len(others) + 1)
+          before, after = [share, 1] if dtype(y) == "float16" else [1, share]       # a sum may overflow float16
+          total = Affine(first, before, 0)
           for x in others:
-              total = Add(total, x)
-          y = total if Op == "Sum" else Affine(total, 1 / (len(others) + 1), 0)
+              total = Add(total, Affine(x, before, 0))
+          y = Affine(total, after, 0)
 
       - id: two-operands
         match: y = (Op := Max | Min)(first, second, *others)
@@ -93,7 +83,9 @@ steps:
       - id: max-by-clip
         match: y = (Op := Max | Min)(x, k)
         where: is_float(x)
-        replace: y = Clip(x, min=number(k, x)) if Op == "Max" else Clip(x, max=number(k, x))
+        replace: |
+          low, high = [number(k, x), no_bound(x, 1)] if Op == "Max" else [no_bound(x, -1), number(k, x)]
+          y = Clip(x, min=low, max=high)
 
       - id: max-by-reduction
         match: y = (Op := Max | Min)(a, b)
@@ -105,7 +97,7 @@ steps:
       # A constant operand is picked now, so it may be infinite, as the fill of an attention mask is.
       - id: where-with-constant-condition
         match: y = Where(condition, a, b)
-        where: is_real(a) and is_const(condition) and not may_be_undefined(a) and not may_be_undefined(b)
+        where: is_real(a) and is_const(condition) and all([is_plain(x) or is_finite(x) for x in [a, b]])
         replace: |
           first = where(condition, a, 0) if is_plain(a) else Mul(a, where(condition, 1.0, 0.0))
           second = where(condition, 0, b) if is_plain(b) else Mul(b, where(condition, 0.0, 1.0))
@@ -113,12 +105,18 @@ steps:
 
       - id: where-by-mul
         match: y = Where(condition, a, b)
-        where:
-          - is_real(a) and all([all(isfinite(k)) for k in [a, b] if is_const(k)])
-          - not may_be_undefined(a) and not may_be_undefined(b) and not matches(condition, through((IsNaN | IsInf)(_, **_), Not))
+        where: is_real(a) and is_finite(a) and is_finite(b)
         replace: |
           chosen = Cast(condition, to=dtype(a))
           y = Add(Mul(a, chosen), Mul(b, Affine(chosen, -1, 1)))
+
+      # Each operand is held down to -inf where it is not chosen. Unlike a Mul by 0, that drops an infinity too.
+      - id: where-by-min-and-max
+        match: y = Where(condition, a, b)
+        where: is_real(a) and has_no_nan(a) and has_no_nan(b)
+        replace: |
+          ceiling = Mul(Add(Cast(condition, to=dtype(a)), -0.5), inf)
+          y = Max(Min(a, ceiling), Min(b, Neg(ceiling)))
 
       - id: not-by-equal
         match: y = Not(x)
@@ -155,7 +153,7 @@ steps:
         match: y = (Op := Mul | Add)(x, k)
         let: channels = shape(x)[1]
         where:
-          - rank(x) == 4 and is_float(x) and not is_const(x) and is_static(channels)
+          - rank(x) == 4 and is_float(x) and not is_const(x) and is_static(channels) and prod(shape(x)[2:]) > 0
           - is_plain(k) and aligned(k, 4) in [[1, 1, 1, 1], [1, channels, 1, 1]]
         replace: |
           each_channel = broadcast_to(flatten(k), [channels])
@@ -205,6 +203,11 @@ tests:
   - rule: max-by-clip
     model: g (float[8] x) => (float[8] y, float[8] z) <float k = {0.5}> { y = Max (k, x)  z = Min (x, k) }
     expect: {matches: 2}
+  - rule: max-by-clip
+    name: an infinity is not clipped
+    model: g (float[2] x) => (float[2] y) <float k = {0.5}> { logs = Log (x)  y = Min (logs, k) }
+    inputs: {x: [0, 9]}
+    expect: {outputs: {y: [-.inf, 0.5]}}
   - rule: max-by-reduction
     model: g (float[N,4] a, float[N,4] b) => (float[N,4] y, float[N,4] z) { y = Max (a, b)  z = Min (a, b) }
     expect: {matches: 2}
@@ -216,17 +219,23 @@ tests:
     expect: {matches: 2}
   - rule: where-by-mul
     model: |
-      g (bool[3] c, float[2,3] a, float[3] b) => (float[2,3] y, float[2,3] z) <float fill = {-inf}> {
-        y = Where (c, a, b)  z = Where (c, fill, a)
+      g (bool[3] c, float[2,3] x, float[3,3] w, float[3] b) => (float[2,3] y, float[2,3] z) <float fill = {-inf}> {
+        a = MatMul (x, w)  y = Where (c, a, b)  z = Where (c, fill, a)
       }
+    weights: [w, b]
     expect: {matches: 1}
   - rule: where-by-mul
     name: a Where that guards against NaN stays
-    model: |
+    model: &guard |
       g (float[4] x) => (float[4] y) <float zero = {0}> {
         positive = Greater (x, zero)  logs = Log (x)  terms = Mul (x, logs)  y = Where (positive, terms, zero)
       }
     expect: {unchanged: true}
+  - {rule: where-by-min-and-max, model: *guard, expect: {unchanged: true}}
+  - rule: where-by-min-and-max
+    model: g (bool[4] c, float[4] a, float[4] b) => (float[4] y) { y = Where (c, a, b) }
+    inputs: {c: [true, true, false, false], a: [-.inf, 1, .inf, -.inf], b: [2, .inf, 3, -.inf]}
+    expect: {outputs: {y: [-.inf, 1, 3, -.inf]}}
   - rule: not-by-equal
     model: g (bool[8] x) => (bool[8] y) { y = Not (x) }
   - rule: or-by-and

@@ -114,7 +114,7 @@ steps:
       - id: gather-by-matmul
         match: y = normal(Gather(x, indices, axis=axis))
         let: before, n, after = around(x, axis, axis)
-        where: is_float(x) and is_const(indices) and n * size(indices) <= 2**22
+        where: is_float(x) and is_const(indices) and n * size(indices) <= 2**22 and is_finite(x)
         replace: |
           one_hot = reshape(positions_of(indices, n), [-1, 1]) - arange(0, n) == 0
           y = Shaped(MatMul(cast(one_hot, "float32"), Shaped(x, [before, n, after])), shape(y))
@@ -209,7 +209,7 @@ steps:
       - id: depth-to-space-by-convtranspose
         match: y = DepthToSpace(x, blocksize=k, mode=mode)
         let: n = shape(x)[1]
-        where: is_float(x) and n <= 2048
+        where: is_float(x) and n <= 2048 and is_finite(x)
         replace: |
           w = reshape(eye(n), [n, -1, k, k]) if mode == "CRD" else transpose(reshape(eye(n), [n, k, k, -1]), [0, 3, 1, 2])
           y = ConvTranspose(x, w, kernel_shape=[k, k], strides=[k, k])
@@ -217,7 +217,7 @@ steps:
       - id: space-to-depth-by-conv
         match: y = SpaceToDepth(x, blocksize=k)
         let: n = shape(y)[1]
-        where: is_float(x) and n <= 2048
+        where: is_float(x) and n <= 2048 and is_finite(x)
         replace: y = Conv(x, transpose(reshape(eye(n), [n, k, k, -1]), [0, 3, 1, 2]), kernel_shape=[k, k], strides=[k, k])
 
 tests:

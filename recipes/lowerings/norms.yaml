@@ -16,6 +16,8 @@ steps:
         let: k = gamma / sqrt(var + eps)
         replace: |
           dims = [1, -1] + [1] * (rank(x) - 2)
+          if dtype(x) == "float16":                     # x * k may overflow it, or round away what the mean leaves
+              x, mean = Add(x, reshape(-mean, dims)), 0
           y = Add(Mul(x, reshape(k, dims)), reshape(beta - mean * k, dims))
 
       - id: instancenorm-by-mean
@@ -45,8 +47,7 @@ steps:
         where: dtype(x) == "float32"
         replace: |
           norm = ReduceL2(x, axes=[axis]) if p == 2 else ReduceL1(x, axes=[axis])
-          positive = Max(norm, 1e-37)
-          y = Mul(x, Div(Div(norm, positive), positive))
+          y = Mul(x, Div(Min(Mul(norm, 1e37), 1), Max(norm, 1e-37)))
 
 tests:
   - rule: batchnorm-by-mul
@@ -71,3 +72,8 @@ tests:
     model: |
       g (float[3,8] x) => (float[3,8] y, float[3,8] z) { y = LpNormalization (x)  z = LpNormalization <axis = 0, p = 1> (x) }
     expect: {matches: 2}
+  - rule: lpnorm-by-sum
+    name: a norm of 0, and one that overflows
+    model: g (float[2,2] x) => (float[2,2] y) { y = LpNormalization (x) }
+    inputs: {x: [[0, 0], [-3.4e38, 1]]}
+    expect: {outputs: {y: [[0, 0], [0, 0]]}}

@@ -54,7 +54,10 @@ steps:
         match: y = Gemm(a, b, optional(c), alpha=alpha, beta=beta, transA=trans_a, transB=trans_b)
         where: rank(a) == 2
         replace: |
-          product = Affine(MatMul(Flipped(a) if trans_a else a, Flipped(b) if trans_b else b), alpha, 0)
+          # In float16, the product may overflow before alpha has made it small.
+          before, after = [alpha, 1] if dtype(a) == "float16" and abs(alpha) < 1 else [1, alpha]
+          left, right = Flipped(a) if trans_a else a, Flipped(b) if trans_b else b
+          product = Affine(MatMul(left, Affine(right, before, 0)), after, 0)
           y = Add(product, Affine(c, beta, 0)) if c and beta else product
 
       # The form that a fully connected layer has: one row of weights and one bias for each output.
@@ -80,7 +83,7 @@ steps:
           rows, (k, n) = shape(x)[-2], shape(w)[-2:]
           groups = size(w) // (k * n)
         where:
-          - is_const(w) and is_float(x) and 2 < rank(w) <= rank(x)
+          - is_const(w) and is_float(x) and 2 < rank(w) <= rank(x) and rows > 0         # an image cannot be empty
           - shape(x)[-rank(w):-2] == shape(w)[:-2]
         replace: |
           images = Shaped(Flipped(x), [prod(shape(x)[:-rank(w)]), groups * k, rows, 1])

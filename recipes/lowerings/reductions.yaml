@@ -3,10 +3,9 @@ description: Reductions by pools, by MatMul and by each other.
 import: [shaping]
 
 define: |
-  def Rows(x, axes):
-      """A matrix with one row for each value of the result."""
-      others = [axis for axis in range(rank(x)) if axis not in axes]
-      return Shaped(Permuted(x, others + axes), merged(shape(x), [others, axes]))
+  def suits_a_pool(x, op):
+      """Runtimes start a MaxPool from the lowest float, so a window of -inf would give that."""
+      return is_float(x) and (op == "ReduceMean" or is_finite(x))
 
   def is_block(axes):
       return axes and axes == range(axes[0], axes[-1] + 1)
@@ -31,21 +30,21 @@ steps:
 
       - id: reduction-by-global-pool
         match: y = normal((Op := ReduceMean | ReduceMax)(x, axes=axes, keepdims=_))
-        where: is_float(x) and axes
+        where: axes and suits_a_pool(x, Op)
         replace: |
           if rank(x) == 4 and axes == [2, 3]:
               images = x
           else:
               rows = Rows(x, axes)
-              images = Shaped(rows, [1] + shape(rows) + [1])
+              images = Columns(rows, *shape(rows), 1)
           y = Shaped(GlobalAveragePool(images) if Op == "ReduceMean" else GlobalMaxPool(images), shape(y))
 
       - id: reduction-by-window
         match: y = normal((Op := ReduceMean | ReduceMax)(x, axes=axes, keepdims=_))
         let: kernel = [reduced_size(x, axes), 1]
-        where: is_float(x) and is_block(axes)
+        where: is_block(axes) and suits_a_pool(x, Op)
         replace: |
-          images = Shaped(x, [1] + around(x, axes[0], axes[-1]))
+          images = Columns(x, *around(x, axes[0], axes[-1]))
           pooled = AveragePool(images, kernel_shape=kernel) if Op == "ReduceMean" else MaxPool(images, kernel_shape=kernel)
           y = Shaped(pooled, shape(y))
 
@@ -60,7 +59,7 @@ steps:
         let: |
           axis, last = int(flatten(along)[0]) % rank(x), rank(x) - 1
           n = shape(x)[axis]
-        where: dtype(x) == "float32" and n <= 2048
+        where: dtype(x) == "float32" and n <= 2048 and is_finite(x)
         replace: |
           ahead = (arange(0, n) - reshape(arange(0, n), [-1, 1])) * (-1 if reverse else 1)
           y = Exchanged(MatMul(Exchanged(x, axis, last), cast(ahead >= exclusive, "float32")), axis, last)
@@ -86,6 +85,16 @@ steps:
         replace: |
           total = ReduceSum(Abs(x) if Op == "ReduceL1" else x if Op == "ReduceLogSum" else Mul(x, x), **attrs)
           y = Sqrt(total) if Op == "ReduceL2" else Log(total) if Op == "ReduceLogSum" else total
+
+      # Without the shift, Exp would overflow or give 0. An infinite shift would give NaN.
+      - id: logsumexp-by-max
+        match: y = normal(ReduceLogSumExp(x, axes=axes, keepdims=keep))
+        where: is_float(x) and axes and not is_too_long(x, axes)
+        replace: |
+          peak = ReduceMax(x, axes=axes)
+          shift = peak if is_finite(x) else Clip(peak, min=-largest(x), max=largest(x))
+          result = Add(Log(ReduceSum(Exp(Sub(x, shift)), axes=axes)), shift)
+          y = result if keep else Squeeze(result, axes=axes)
 
       - id: reduction-keeping-dims
         match: y = normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceProd)(x, axes=axes, keepdims=0))
@@ -128,6 +137,16 @@ tests:
   - rule: sum-by-mean
     model: g (float[2,3,4] x) => (float[2,1,4] y, float z) <int64[1] a = {1}> { y = ReduceSum (x, a)  z = ReduceSum <keepdims = 0> (x) }
     expect: {matches: 2}
+  - rule: logsumexp-by-max
+    opset: [11, 18]
+    model: g (float[2] x) => (float y) { y = ReduceLogSumExp <keepdims = 0> (x) }
+    inputs: {x: [-800, -800]}
+    expect: {outputs: {y: -799.3069}}
+  - rule: logsumexp-by-max
+    name: masked values
+    model: g (float[2,2] x) => (float[2,1] y) { y = ReduceLogSumExp <axes = [1]> (x) }
+    inputs: {x: [[-.inf, 200], [-.inf, -.inf]]}
+    expect: {outputs: {y: [[200], [-.inf]]}}
   - rule: min-by-max
     model: g (float[2,3,4] x) => (float[2,1,4] y) { y = ReduceMin <axes = [1]> (x) }
   - rule: norm-by-sum

@@ -79,7 +79,7 @@ steps:
       # Along one axis, interpolation is a matrix with a triangle of weights for each new position.
       - id: linear-by-matmul
         match: y = Resized(x, "linear", grid, _, scales)
-        where: is_float(x) and rank(x) >= 2
+        where: is_float(x) and rank(x) >= 2 and is_finite(x)
         replace: |
           result, last = x, rank(x) - 1
           for axis in resized_axes(x, y, scales):

@@ -10,7 +10,23 @@ import numpy as np
 import onnx
 import pytest
 from layers import KINDS, layer
-from support import DETECTOR, ROOT, SHARED, apply, assert_close, assert_same, bundled, feed, graph, needs_shared, run
+from onnx.reference import ReferenceEvaluator
+from support import (
+    DETECTOR,
+    ROOT,
+    SHARED,
+    apply,
+    assert_close,
+    assert_same,
+    bundled,
+    feed,
+    graph,
+    needs_shared,
+    ops,
+    refusal,
+    result_of,
+    run,
+)
 
 import onnxrecipe
 from onnxrecipe import bundle
@@ -95,10 +111,127 @@ def test_a_dynamic_dim_of_high_rank_may_broadcast_or_not(operands, node):
         assert_same(model, result, N=size)
 
 
-def in_opencv(folder, pairs):
+@pytest.mark.parametrize(
+    ("nodes", "table"),
+    [
+        ("y = ReduceMax<axes=[1, 2]>(k)", "GlobalMaxPool"),
+        ("y = ReduceMean<axes=[1, 2]>(k)", "AveragePool"),
+        ("t = Transpose<perm=[1,0,2]>(k) y = MatMul(t, w)", "Conv, Gemm, Slice, Concat"),
+        ("t = Transpose<perm=[1,0,2]>(k) u = Unsqueeze(t, first) m = Mul(u, half) y = Squeeze(m, first)", "Conv"),
+    ],
+)
+def test_a_selection_may_be_empty(nodes, table):
+    model = graph(
+        f"""g (float[4,2,3] x, bool[4] keep, float[2,3,3] w) => (float[?,?,?] y)
+        <int64[1] first = {{0}}, float half = {{0.5}}> {{ k = Compress<axis=0>(x, keep) {nodes} }}""",
+        weights="w",
+    )
+    result = fitted(model, f"{{ops: [Compress, Reshape, Transpose, Squeeze, Unsqueeze, {table}], otherwise: keep}}")
+    assert ("Pool" in table) == any("Pool" in op for op in ops(result))
+    inputs = feed(model) | {"keep": np.zeros(4, bool)}
+    assert_close(run(result, inputs), run(model, inputs))
+
+
+MASKED = """g (float[1,4,4,4] scores, float[1,4,4,4] mask, bool[4] c) => (float[?,?,?,?] y)
+    <float fill = {-1e9}, bool[4] fixed = {1, 0, 0, 1}, int64[2] picks = {3, 0}, int64 last = {3},
+     float[4] twice = {1, 1, 2, 2}, float[4,1,2,2] even = {1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1}, int64[2] size = {2, 2},
+     int64[3] columns = {4, 16, 1}> { x = Add(scores, mask) NODES y = Softmax(z) }"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "table"),
+    [
+        ("z = Where(c, fill, x)", "Mul, Cast"),
+        ("z = Where(fixed, fill, x)", "Mul"),
+        ("z = Gather<axis=3>(x, picks)", "MatMul"),
+        ("z = CumSum(x, last)", "MatMul"),
+        ('z = Resize<mode="linear">(x, , twice)', "MatMul, Transpose"),
+        ("z = DepthToSpace<blocksize=2>(x)", "ConvTranspose"),
+        ("z = SpaceToDepth<blocksize=2>(x)", "Conv"),
+        ("r = Reshape(x, columns) z = Col2Im(r, size, size)", "ConvTranspose"),
+        ("z = ReduceMax(x)", "GlobalMaxPool, MaxPool"),
+        ("z = Conv<group=4>(x, even)", "Conv: {where: 'attr.kernel_shape == [3, 3]'}"),
+        ("z = Conv<group=4, dilations=[2,2]>(x, even)", "Conv: {where: 'attr.dilations == [1, 1]'}"),
+    ],
+)
+def test_a_rule_that_needs_finite_values_takes_activations_and_leaves_masks(nodes, table):
+    table = f"{{ops: {{Add, Softmax, Reshape, LayerNormalization, {table}}}}}"
+    text = MASKED.replace("NODES", nodes)
+    assert "cannot be made to fit" in refusal(f"- target: {table}", graph(text, 18))
+    model = graph(text.replace("Add(scores, mask)", "LayerNormalization(scores, mask)"), 18)
+    assert_same(model, fitted(model, table))
+
+
+@pytest.mark.parametrize("condition", ["c", "fixed"])
+def test_a_where_behind_an_infinite_mask_becomes_min_and_max(condition):
+    model = graph(MASKED.replace("NODES", f"z = Where({condition}, fill, x)"))
+    result = fitted(model, "{ops: [Add, Mul, Cast, Softmax, Min, Max]}")
+    causal = np.triu(np.full([1, 4, 4, 4], -np.inf, np.float32), 1)
+    inputs = feed(model) | {"mask": causal, "c": np.array([False, False, True, True])}
+    assert_close(run(result, inputs), run(model, inputs))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_finite"),
+    [
+        ("x = Relu(a)", True),
+        ("x = Relu(a) p = Softmax(a)", False),
+        ("x = Relu(a) m = MatMul(x, w) p = Softmax(m)", True),
+        ("x = Relu(a) m = MatMul(a, w) p = Softmax(a)", True),
+        ("x = Relu(a) m = Gemm(w, w, a) p = Softmax(m)", False),
+        ("x = MatMul(a, w) n = IsNaN(x)", False),
+        ("x = Add(a, never)", False),
+        ("x = Gemm(a, w, never)", False),
+        ("x = Pad(a, pads, never)", False),
+        ("x = Max(a, lowest)", True),
+        ("m = Min(a, lowest) x = Add(m, m)", False),
+        ("m = Min(a, low) x = Cast<to=10>(m)", False),
+        ("m = Add(a, never) x = Sigmoid(m)", True),
+        ("m = Log(a) x = Sigmoid(m)", False),
+        ("m = Log(a) x = MatMul(m, w)", True),
+        ("m = Log(a) x = MatMul(m, column)", False),
+        ("m = Add(a, never) p = Softmax(m) x = MatMul(p, w)", False),
+        ("x = Exp(a)", False),
+        ("x = Div(a, low)", True),
+        ("x = Div(w, a)", False),
+        ("s = Mul(a, a) m = ReduceMean(s) v = Add(m, eps) d = Sqrt(v) x = Div(a, d)", True),
+        ("s = Mul(a, a) m = ReduceMean(s) d = Sqrt(m) x = Div(a, d)", False),
+        ("t0 = Log(a) " + " ".join(f"t{i + 1} = Neg(t{i})" for i in range(300)) + " x = Neg(t300)", False),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_what_counts_as_finite(nodes, is_finite):
+    text = f"""g (float[2,2] a, float[2,2] w, float[2,1] column) => (float[?,?] y) <float never = {{-inf}},
+        float lowest = {{-3.4028234e38}}, float low = {{-1e9}}, float eps = {{1e-5}}, int64[4] pads = {{1, 1, 1, 1}}> {{
+        {nodes} y = Cast<to=1>(x) }}"""
+    step = f"""- require: {{where: 'is_finite(tensor("x")) == {is_finite}', message: it is judged otherwise}}"""
+    assert not result_of(step, graph(text, weights="w column"), header="import: [shaping]").changed
+
+
+@pytest.mark.parametrize(
+    ("node", "table", "values"),
+    [
+        ("Mean(x, x)", "Add, Mul", [[4e4, 1]]),
+        ("Gelu(x)", "Add, Mul, Div, Erf", [[4e4, 1]]),
+        ("Gemm<alpha=0.125, transB=1>(x, x)", "MatMul, Mul, Transpose", [[300, 300]]),
+        ("BatchNormalization(x, one, one, mean, small)", "Add, Mul", [[1000, 1001]]),
+        ("LogSoftmax(x)", "ReduceMax, Sub, Exp, ReduceSum, Log, Cast", np.zeros([1, 70_000])),
+    ],
+)
+def test_no_step_on_the_way_overflows_float16(node, table, values):
+    """onnxruntime would hide it, since it computes such nodes in float32."""
+    model = graph(f"g (float16[1,N] x) => (float16[1,?] y) {{ y = {node} }}", 20)
+    for name, value in {"one": 1, "mean": 1000, "small": 1e-4}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full([2], value, np.float16), name))
+    inputs = {"x": np.array(values, np.float16)}
+    result = fitted(model, f"{{ops: [{table}]}}")
+    assert_close(ReferenceEvaluator(result).run(None, inputs), run(model, inputs), 1e-2)
+
+
+def in_opencv(folder, pairs, values=None):
     """OpenCV's verdict on each changed model, against onnxruntime's results on its original."""
     for name, (original, changed) in pairs.items():
-        inputs = feed(original)
+        inputs = values or feed(original)
         outputs = zip(original.graph.output, run(original, inputs), strict=True)
         arrays = {f"in/{key}": each for key, each in inputs.items()} | {f"out/{o.name}": each for o, each in outputs}
         onnx.save(changed, folder / f"{name}.onnx")
@@ -140,3 +273,24 @@ def test_what_opencv4_lets_through_is_right_in_opencv(tmp_path, kind):
             assert "rank(x) is 1" in str(error)
     assert len(pairs) >= 3
     assert wrong(in_opencv(tmp_path, pairs)) == {}
+
+
+@needs_opencv
+def test_opencv_is_right_for_large_values_and_keeps_its_mish(tmp_path):
+    bodies = {
+        "softplus": "y = Softplus(x)",
+        "mish": "s = Softplus(x) t = Tanh(s) y = Mul(x, t)",
+        "shared_softplus": "s = Softplus(x) t = Tanh(s) m = Mul(x, t) y = Add(m, s)",
+        "logsoftmax": "y = LogSoftmax(x)",
+        "log_of_zero": "r = Relu(x) l = Log(r) y = Relu(l)",
+    }
+    models = {name: graph(f"g (float[1,4] x) => (float[1,4] y) {{ {body} }}", 13) for name, body in bodies.items()}
+    pairs = {name: (model, bundled("opencv4", model).model) for name, model in models.items()}
+    assert wrong(in_opencv(tmp_path, pairs, {"x": np.array([[-200, 0, 1, 200]], np.float32)})) == {}
+    assert ops(pairs["mish"][1]) == ["Softplus", "Tanh", "Mul"]
+
+
+def test_opencv4_takes_no_maximum_of_what_may_be_all_infinite():
+    model = graph("g (float[2,4] x) => (float[2,1] y) { logs = Log(x) y = ReduceMax<axes=[1]>(logs) }")
+    with pytest.raises(onnxrecipe.FitError, match="ReduceMax, 1 node"):
+        bundled("opencv4", model)
