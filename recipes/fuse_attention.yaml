@@ -68,6 +68,10 @@ define: |
   def is_attended(x):
       return "Attention" in [node.op_type for node in consumers(x)]
 
+  def is_bare(attrs):
+      """Whether an Attention has no cache, lengths or window, whose meaning would shift with its keys."""
+      return not any([key in ["past_key", "nonpad_kv_seqlen"] or like(key, "*_window_size") for key in attrs])
+
   def Lifted(mask):
       """onnxruntime takes the lowest float for -inf, and would give zeros for a row of padding. This keeps the row."""
       if matches(mask, Where(_, 0, -inf)):
@@ -84,7 +88,7 @@ define: |
   def Fitted(mask, q, v):
       """onnxruntime broadcasts a mask over the batch and the heads, but not over the queries or the keys."""
       queries, keys = shape(q)[-2], shape(v)[-2]
-      if not same(shape(mask)[-1], keys):
+      if not same(shape(mask)[-1:], [keys]):
           mask = Expand(mask, Gather(Shape(v), [-2]))
       if rank(mask) < 2 or not same(shape(mask)[-2], queries):
           rows = Gather(Shape(mask), [-1]) if same(queries, keys) else Gather(Shape(q), [-2])
@@ -133,7 +137,7 @@ steps:
         match: |
           turned = Transpose(Times(TransposedFlat(k) | Transpose(Times(k, a), perm=inner), b), perm=outer)
           y = Attention(Times(q, c), turned, v, optional(mask), scale=scale, **attrs)
-        where: scale is not None and (inner or outer == [0, 1, 3, 2])
+        where: scale is not None and (inner or outer == [0, 1, 3, 2]) and is_bare(attrs)
         let: |
           dims = shape(turned)
           factor = factor_of(a) * factor_of(b) * factor_of(c)
@@ -152,7 +156,7 @@ steps:
 
       - id: groups
         match: y = Attention(q, RepeatedHeads(k), RepeatedHeads(v), optional(mask), **attrs)
-        where: shape(k)[1] == shape(v)[1]
+        where: shape(k)[1] == shape(v)[1] and is_bare(attrs)
         replace: |
           keys, values = [x if rank(x) == 4 else Squeeze(x, axes=[2]) for x in [k, v]]
           y = Attention(q, keys, values, mask, kv_num_heads=None, **attrs)
@@ -170,6 +174,7 @@ steps:
           keys = Appended(past_k, k)
           values = Appended(past_v, v)
           y = Attention(q, keys, values, optional(mask), is_causal=0, **attrs)
+        where: is_bare(attrs)
         shared: allow
         replace: y, keys, values = Attention(q, k, v, mask, past_k, past_v, **attrs)
 
@@ -218,5 +223,18 @@ tests:
       g (float[1,2,4,4] q, float[1,2,4,4] k) => (float[1,2,4,4] y, float[1,2,4,4] z, float[1,2,4,4] p) {
         scores = MatMul (q, k)  columns = Softmax <axis = 2> (scores)  y = MatMul (columns, k)
         others = MatMul (k, q)  p = Softmax <axis = 3> (others)  z = MatMul (p, k)
+      }
+    expect: {unchanged: true}
+  - name: a mask that is one number
+    model: |
+      g (float[1,2,4,4] q, float mask) => (float[1,2,4,4] y) {
+        scores = MatMul (q, q)  masked = Add (scores, mask)  p = Softmax (masked)  y = MatMul (p, q)
+      }
+    expect: {ops: {Attention: 1}}
+  - name: an Attention that has the lengths of its keys takes in no cache
+    opset: 24
+    model: |
+      g (float[1,2,3,4] x, float[1,2,5,4] past_k, float[1,2,5,4] past_v) => (float[1,2,3,4] y) <int64[1] n = {6}> {
+        k = Concat <axis = 2> (past_k, x)  v = Concat <axis = 2> (past_v, x)  y = Attention (x, k, v, , , , n)
       }
     expect: {unchanged: true}
