@@ -88,12 +88,15 @@ define: |
   def RawScores(q, k, scale):
       return Mul(MatMul(Single(q), Transpose(Single(k), perm=[0, 1, 3, 2])), scale or 1 / sqrt(shape(q)[3]))
 
-  def Weighted(scores, v, type):
-      return Typed(OutOfHeads(MatMul(Softmax(scores, axis=3), Single(v))), type)
+  def Weighted(scores, v, type, bottom=None):
+      """A row that has no score above the `bottom` gives zeros."""
+      shares = Softmax(scores, axis=3)
+      shares = Where(Greater(ReduceMax(scores, axes=[3]), bottom), shares, 0) if bottom else shares
+      return Typed(OutOfHeads(MatMul(shares, Single(v))), type)
 
   def MaskedScores(q, k, mask, bias, causal, scale, fill):
       """A mask holds the length of each row, or a 1 for each key to look at."""
-      scores = WithBias(RawScores(q, k, scale), bias)
+      scores = RawScores(q, k, scale)
       if mask:
           assert rank(mask) in [2, 3] or same(shape(mask), shape(q)[:1]), "the mask is not of a common kind"
           seen = Greater(mask, 0) if rank(mask) > 1 else Less(Counting(k, 2), Unsqueeze(Cast(mask, to="int64"), [1]))
@@ -102,7 +105,7 @@ define: |
       if causal:
           own = Range(Sub(DimOf(k, 2), DimOf(q, 2)), DimOf(k, 2), 1)
           scores = Where(Greater(Counting(k, 2), Unsqueeze(own, axes=[1])), -3.4028234e38, scores)
-      return scores
+      return WithBias(scores, bias)             # last, or a row that it masks throughout would see later tokens
 
   def Continued(past, new):
       return Concat(Single(past), new, axis=2) if past else new
@@ -272,13 +275,19 @@ steps:
 
           k, v = [Gather(t, [i * groups // heads for i in range(heads)], axis=1) for t in [k, v]]
           scores = RawScores(q, k, scale)
-          scores = WithBias(Mul(Tanh(Div(scores, cap)), cap) if cap else scores, bias)
           slots, final = Counting(k, 2), Unsqueeze(end, axes=[1, 3])
+          # The bias ends at `total`. The cache's room behind that is hidden, so any value will do there.
+          widened = bias and Gather(bias, Where(Less(slots, DimOf(bias, 3)), slots, 0), axis=3)
+          scores = WithBias(Mul(Tanh(Div(scores, cap)), cap) if cap else scores, widened)
           hidden = Or(Greater(slots, rows), Greater(slots, final))
-          first = Sub(rows, window - 1) if default(window, -1) > 0 else None
-          hidden = Or(hidden, Less(slots, first)) if first else hidden
-          y = Weighted(Where(hidden, -3.4028234e38, scores), v, dtype(query))
-          y = Where(Squeeze(Greater(first, final), axes=[1]), 0, y) if first else y      # padding that sees no token
+          # onnxruntime has two kernels. The one for plain float32 takes the lowest float for -inf, and lets the window
+          # of a padding token slide on past the last token.
+          is_plain, has_window = dtype(query) == "float32" and not cap, default(window, -1) > 0
+          if has_window:
+              newest = rows if is_plain else Where(Less(final, rows), final, rows)
+              hidden = Or(hidden, Less(slots, Sub(newest, window - 1)))
+          bottom = -inf if bias and not is_plain else -largest(scores)
+          y = Weighted(Where(hidden, bottom, scores), v, dtype(query), bottom if has_window or bias else None)
 
       - id: microsoft-quantize          # onnxruntime's quantizer writes these for 4 and 16 bits
         match: y = com.microsoft.QuantizeLinear(x, scale, optional(zero), **attrs)
