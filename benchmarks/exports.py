@@ -124,6 +124,7 @@ def architectures():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
     for name, build, make in architectures():
         if "".join(sys.argv[2:]) in name:
             export(Path(sys.argv[1]), name, build(), make, IMAGES if make is images else TEXTS)

@@ -1,6 +1,5 @@
 version: 1
 description: Replace Col2Im exactly, for runtimes that lack it.
-import: [shaping]
 
 # Col2Im adds each column of [N, C * K, L] back into an image, where K is the size of a block.
 # That is a ConvTranspose with one group for each channel, whose K kernels each hold a single 1.

@@ -2,7 +2,7 @@ version: 1
 description: |
   Replace the Focus stem of YOLOv5 and YOLOX, whose strided Slices many NPUs lack, by a Conv.
   The Slices may come in any order. Height and width may be dynamic, since Focus itself only runs on even sizes.
-import: [shaping, spellings]
+import: [spellings]
 
 # Focus moves the four pixels of each 2x2 block into channels. A Conv over those channels is a Conv over the image,
 # with twice the kernel, strides and pads, and the same weights interleaved.

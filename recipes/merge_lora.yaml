@@ -64,14 +64,14 @@ define: |
       is_plain = node.op_type == "MatMul" or node.attr.alpha == 1
       return is_plain and is_const(w) and rank(w) == 2 and not is_quantized(w)
 
-  def factors(node):
+  def lora_factors(node):
       """Their product lies as the node reads its weight, so fan_in_fan_out makes no difference."""
       a, b = [cast(load(adapter)[f"{lora_layer(node)}.lora_{part}.weight"], "float32") for part in ["A", "B"]]
       b = b * scale_of(lora_layer(node), len(a))
       return [b, a] if node.op_type == "Gemm" and node.attr.transB else [transpose(a), transpose(b)]
 
   def fits(node):
-      left, right = factors(node)
+      left, right = lora_factors(node)
       return [len(left), shape(right)[1]] == shape(node.inputs[1]) and shape(left)[1] == len(right)
 
   def has_same_base(node):
@@ -131,7 +131,7 @@ steps:
       match: y = (Op := MatMul | Gemm)(x, w, *bias, **attrs)
       where: is_mergeable(producer(y)) and lora_layer(producer(y))
       changes_results: true
-      replace: y = Op(x, matmul(*factors(producer(y)), plus=w), *bias, **attrs)
+      replace: y = Op(x, matmul(*lora_factors(producer(y)), plus=w), *bias, **attrs)
 
 tests:
   - name: a wrapped MatMul, a Gemm that is known by its weight, and a tied table that stays

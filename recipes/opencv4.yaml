@@ -146,7 +146,7 @@ steps:
             - is_const(attr.slope) and size(attr.slope) == shape(attr.X)[1] and spans(attr.slope, attr.X, 1)
             - not matches(attr.X, MatMul(_, _))
         Relu:                           # elementwise_layers.cpp multiplies a negative x by 0, which is NaN for -inf
-          where: is_safe(attr.X) and is_finite(attr.X, trusted=["Relu"])
+          where: is_safe(attr.X) and is_finite(attr.X)
         Softplus:                       # elementwise_layers.cpp overflows from x = 89 on, but not in a Mish
           where: is_safe(attr.X) and is_in_mish(node.outputs[0])
         Abs: &activation

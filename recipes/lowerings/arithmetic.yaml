@@ -113,7 +113,7 @@ steps:
       # Each operand is held down to -inf where it is not chosen. Unlike a Mul by 0, that drops an infinity too.
       - id: where-by-min-and-max
         match: y = Where(condition, a, b)
-        where: is_real(a) and has_no_nan(a) and has_no_nan(b)
+        where: is_real(a) and not may_be_nan(a) and not may_be_nan(b)
         replace: |
           ceiling = Mul(Add(Cast(condition, to=dtype(a)), -0.5), inf)
           y = Max(Min(a, ceiling), Min(b, Neg(ceiling)))

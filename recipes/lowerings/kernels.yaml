@@ -19,10 +19,6 @@ define: |
   def is_dilated(y):
       return max(producer(y).attr.dilations or [1]) > 1
 
-  def meets_finite_values(y):
-      """Zeros in the kernel of y's Conv would spread an infinity as NaN."""
-      return is_layer(producer(y)) or is_finite(producer(y).inputs[0])
-
   def full_pads(x, y, kernel, strides, pads):
       """Those of a pool, with the room that a last window takes under `ceil_mode`."""
       n = len(kernel)
@@ -58,7 +54,7 @@ steps:
         let: |
           n, side = len(kernel), max(kernel) // 2 * 2 + 1
           added = [side - k for k in kernel]
-        where: any(added) and is_const(w) and meets_finite_values(y)
+        where: any(added) and is_const(w) and is_finite(x)
         replace: |
           more = pads[:n] + [p + k * gap for p, k, gap in zip(pads[n:], added, gaps)]
           y = Conv(x, Padded(w, [0] * n + added), b, kernel_shape=[side] * n, pads=more, dilations=gaps, **attrs)
@@ -66,7 +62,7 @@ steps:
       - id: dense-kernel
         match: y = Conv(x, w, optional(b), kernel_shape=kernel, dilations=gaps, **attrs)
         let: sizes = [(k - 1) * gap + 1 for k, gap in zip(kernel, gaps)]
-        where: max(gaps) > 1 and max(sizes) <= 11 and is_const(w) and meets_finite_values(y)
+        where: max(gaps) > 1 and max(sizes) <= 11 and is_const(w) and is_finite(x)
         replace: |
           for i, gap in enumerate(gaps):
               w = Part(Spread(w, 2 + i, gap), 2 + i, 0, sizes[i])

@@ -205,7 +205,7 @@ def test_what_counts_as_finite(nodes, is_finite):
         float lowest = {{-3.4028234e38}}, float low = {{-1e9}}, float eps = {{1e-5}}, int64[4] pads = {{1, 1, 1, 1}}> {{
         {nodes} y = Cast<to=1>(x) }}"""
     step = f"""- require: {{where: 'is_finite(tensor("x")) == {is_finite}', message: it is judged otherwise}}"""
-    assert not result_of(step, graph(text, weights="w column"), header="import: [shaping]").changed
+    assert not result_of(step, graph(text, weights="w column")).changed
 
 
 @pytest.mark.parametrize(

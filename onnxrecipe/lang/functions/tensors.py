@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 from msgspec.structs import replace
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, finiteness, shapes
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import history, walk
 from onnxrecipe.lang.env import AbsentError, Env
@@ -86,6 +87,16 @@ def _is_output(env: Env, x: Value) -> bool:
 def _is_deterministic(env: Env, x: Value) -> bool:
     node = _tensor_argument(x).producer()
     return node is None or constants.is_deterministic(env.model, node)
+
+
+@function
+def _is_finite(env: Env, x: Value) -> bool:
+    return finiteness.extent(env.model, x).is_finite if is_tensor(x) else bool(np.isfinite(env.array(x)).all())
+
+
+@function
+def _may_be_nan(env: Env, x: Value) -> bool:
+    return finiteness.extent(env.model, x).may_be_nan if is_tensor(x) else bool(np.isnan(env.array(x)).any())
 
 
 @function
