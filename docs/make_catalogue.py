@@ -4,6 +4,7 @@ from pathlib import Path
 
 from onnxrecipe import bundle
 from onnxrecipe.runner import applying, authoring
+from onnxrecipe.spec import classes
 
 
 def topic(name):
@@ -33,6 +34,8 @@ def catalogue():
         lines += ["", f"## {name}", "", f"{file.description} ([source](../recipes/definitions/{file.path.name}))"]
         lines += ["", "| Definition | Is |", "|---|---|"]
         lines += [f"| `{each.heading}` | {each.summary} |" for each in file.definitions.values()]
+    lines += ["", "## Classes of ops", "", "| Class | Is | Ops |", "|---|---|---|"]
+    lines += [f"| `{name}` | {text} | {', '.join(sorted(ops))} |" for name, (ops, text) in classes.TABLE.items()]
     return "\n".join(lines) + "\n"
 
 

@@ -12,7 +12,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.journal import Entry, Event
 from onnxrecipe.graph.model import Cache, Model
-from onnxrecipe.spec import literals, ops
+from onnxrecipe.spec import classes, literals, ops
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.kinds import is_node, is_tensor
 
@@ -102,7 +102,7 @@ def depending_on_values(model: Model) -> set[ir.Value]:
                     visit(function.graph, depth + 1)
             for body in walk.bodies(node):
                 visit(body, depth)
-            if is_random(node) or (node.op_type not in ("Shape", "Size") and not found.isdisjoint(walk.reads(node))):
+            if is_random(node) or (node.op_type not in classes.MEASURING and not found.isdisjoint(walk.reads(node))):
                 found.update(node.outputs)
 
     visit(model.graph, 0)
@@ -117,7 +117,7 @@ def fingerprint(model: Model, tensor: ir.TensorProtocol) -> Hashable:
 
 def is_random(node: ir.Node) -> bool:
     in_training = node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None
-    return not node.domain and (node.op_type in ops.RANDOM or in_training)
+    return not node.domain and (node.op_type in classes.RANDOM or in_training)
 
 
 def is_deterministic(model: Model, node: ir.Node) -> bool:

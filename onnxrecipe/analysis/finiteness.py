@@ -19,15 +19,12 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.journal import Entry, Event
 from onnxrecipe.graph.model import Cache, Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.kinds import is_node
 
-_NORMALIZING = {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
-_SATURATING = {"Sigmoid", "Tanh", "HardSigmoid", "Erf"}
-_SELECTING = {*ops.REARRANGING, "Pad", "Trilu", "Where", "Max", "Min", "Relu", "Clip", "Cast", "ReduceMax", "ReduceMin"}
-_NOT_NEGATIVE = {"Abs", "Relu", "Exp", "Sigmoid", "ReduceL1", "ReduceL2", "ReduceSumSquare"}
-_KEEPING_SIGNS = {*ops.REARRANGING, "ReduceMean", "ReduceSum", "GlobalAveragePool", "Sqrt", "Cast"}
-_PARTIAL = set("Tan Asin Acos Acosh Atanh Sinh Cosh Mod ReduceLogSum ReduceProd MeanVarianceNormalization".split())
+_SELECTING = {*classes.REARRANGING, *classes.ORDERING, "Pad", "Trilu", "Where", "Cast"}
+_KEEPING_SIGNS = {*classes.REARRANGING, "ReduceMean", "ReduceSum", "GlobalAveragePool", "Sqrt", "Cast"}
+_PARTIAL = set("Tan Asin Acos Acosh Atanh Sinh Cosh Mod ReduceLogSum ReduceProd".split())
 _TAKING_MASKS = {"Softmax", "LogSoftmax", "ReduceLogSumExp", "Exp", "Attention", "IsInf", "IsNaN", "Equal"}
 
 
@@ -110,7 +107,7 @@ class _Extents(Cache):
         largest = _largest(shapes.fact(model, value).dtype)
         if not _is_defined(model, node, operands):
             return _ANYTHING
-        if op in _SATURATING:
+        if op in classes.SATURATING:
             peak = 0
         elif op == "Clip" and len(operands) == 3:
             peak = max(each.peak for each in operands[1:])
@@ -161,10 +158,10 @@ def _sign(model: Model, node: ir.Node, operands: Sequence[Extent]) -> Sign:
     is_square = (
         len(set(node.inputs)) == 1 if op == "Mul" else op == "Pow" and _numbers(model, node.inputs[1], []) == {2}
     )
-    if op in _NOT_NEGATIVE or is_square:
-        return Sign.NOT_NEGATIVE
     if op in _KEEPING_SIGNS:
         return min(signs) if op == "Concat" else signs[0]
+    if op in classes.NOT_NEGATIVE or is_square:
+        return Sign.NOT_NEGATIVE
     if op == "Clip":
         low = settings.value_of(model, node, "min")
         is_positive = min(_numbers(model, low, [0])) > 0 if isinstance(low, ir.Value) else low is not None and low > 0
@@ -209,7 +206,7 @@ def _is_layer(model: Model, node: ir.Node) -> bool:
         weights = [value for value in walk.reads(node)[:2] if constants.is_const(model, value)]
         is_sum = any(1 in (shapes.fact(model, value).shape or ())[-2:] for value in weights)
         return not is_sum and not _is_attention(walk.reads(node)[0])
-    return node.op_type in _NORMALIZING
+    return node.op_type in classes.NORMALIZATION
 
 
 def _is_attention(shares: ir.Value) -> bool:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxrecipe.graph import value_info
 from onnxrecipe.graph.journal import Entry
 from onnxrecipe.graph.model import Cache, Model
-from onnxrecipe.spec import calls, dims
+from onnxrecipe.spec import calls, classes, dims
 from onnxrecipe.spec.facts import Fact
 
 _CACHE_NAME = re.compile("past|cache", re.IGNORECASE)
@@ -116,7 +116,7 @@ def _after(values: Sequence[ir.Value]) -> Iterator[ir.Node]:
     ring = list(values)
     for value in ring:  # grows
         for node in value.consumers():
-            if node not in seen and node.op_type not in ("Shape", "Size"):
+            if node not in seen and node.op_type not in classes.MEASURING:
                 seen.add(node)
                 ring += node.outputs
                 yield node

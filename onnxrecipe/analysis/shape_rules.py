@@ -12,14 +12,11 @@ from fractions import Fraction
 import numpy as np
 
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.spec import dims
+from onnxrecipe.spec import axes, classes, dims
 from onnxrecipe.spec.calls import WINDOWED, Call
 from onnxrecipe.spec.dims import Dim, Shape
 
 Shapes = Sequence[Sequence["Dim | None"]]
-BROADCASTING = frozenset(
-    "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual".split()
-)
 
 
 class ConflictError(Exception):
@@ -158,8 +155,8 @@ def _resize(call: Call) -> Shapes:
     shape: list[Dim | None] = list(source)
     if call.get("keep_aspect_ratio_policy") not in ("stretch", None):
         raise UndecidedError("left to onnx")
-    axes, sizes = call.get("axes") or range(len(shape)), call.get("sizes")
-    for axis, item in zip(axes, sizes or call.get("scales"), strict=True):
+    resized, sizes = call.get("axes") or range(len(shape)), call.get("sizes")
+    for axis, item in zip(resized, sizes or call.get("scales"), strict=True):
         if sizes:
             shape[axis] = _size(item)
         elif dims.is_symbolic(item):
@@ -174,13 +171,11 @@ def _resize(call: Call) -> Shapes:
 
 
 def _concat(call: Call) -> Shapes:
-    shapes = [call.shape(index) for index in range(call.inputs)]
-    axis = call.get("axis") % len(shapes[0])
-    result = [
-        dims.tidy(sum(sizes)) if index == axis else min(sizes, key=lambda d: (dims.is_symbolic(d), dims.is_unknown(d)))
-        for index, sizes in enumerate(zip(*shapes, strict=True))
-    ]
-    return [result]
+    shape = [dims.tidy(sum(call.shape(index)[call.get("axis")] for index in range(call.inputs)))] * len(call.shape())
+    for axis in axes.of(call):
+        sizes = (call.shape(index)[own] for index, own in axis.inputs.items())
+        shape[axis.result or 0] = min(sizes, key=lambda dim: (dims.is_symbolic(dim), dims.is_unknown(dim)))
+    return [shape]
 
 
 def _split(call: Call) -> Shapes:
@@ -255,8 +250,8 @@ def _blocks(call: Call) -> Shapes:
 
 
 RULES: dict[str, Callable[[Call], Shapes]] = {
-    **dict.fromkeys(BROADCASTING, _elementwise),
-    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"), _window),
+    **dict.fromkeys(classes.BROADCASTING - {"PRelu"}, _elementwise),  # whose slope may be lined up otherwise
+    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv", *classes.POOL), _window),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _blocks),
     "Col2Im": _col2im,

@@ -115,7 +115,7 @@ def _inputs(
     known: set[ir.Value],
 ) -> Iterator[Line]:
     old, new = list(node.inputs), list(other.inputs)
-    commutes = ops.key_of(node) in ops.COMMUTATIVE
+    commutes = ops.commutes(node)
     if commutes:
         old.sort(key=lambda value: a.weight(value) is not None)
         new.sort(key=lambda value: b.weight(value) is not None)

@@ -86,7 +86,7 @@ class Fingerprints:
 
 
 def _in_order(node: ir.Node, items: tuple[int | None, ...]) -> tuple[int | None, ...]:
-    return tuple(sorted(items, key=str)) if ops.key_of(node) in ops.COMMUTATIVE else items
+    return tuple(sorted(items, key=str)) if ops.commutes(node) else items
 
 
 def pair(a: Fingerprints, b: Fingerprints, first: ir.Graph, second: ir.Graph) -> dict[ir.Node, ir.Node]:

@@ -12,12 +12,12 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from onnxrecipe.errors import Error, FitError, Place, UndecidedError, at, count, gist
-from onnxrecipe.lang import building, operators, tree
+from onnxrecipe.lang import building, operators, shape_patterns, tree
 from onnxrecipe.lang.env import AbsentError, Env
-from onnxrecipe.lang.functions import FUNCTIONS, lists
+from onnxrecipe.lang.functions import FUNCTIONS, lists, tensors
 from onnxrecipe.lang.tree import Block, Expr, Expression, Guard, Let, Routine, Statement, Symbol
 from onnxrecipe.lang.values import Value, show
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.bodies import Body
 from onnxrecipe.transforms.builder import Builder
@@ -213,6 +213,8 @@ def _value(node: Expr, env: Env) -> Value:
             return env.made(_entries(((node.key, node.member) for _ in _rounds(node.loops, node.cost, env)), env))
         case tree.Matches():
             return node.test(env, {symbol: _value(each, env) for symbol, each in node.given.items()})
+        case tree.Fitting():
+            return _fitting(node, env)
         case tree.ListOf():
             return env.made(_members(node, env))
         case tree.Subscript():
@@ -237,6 +239,18 @@ def _value(node: Expr, env: Env) -> Value:
             return node.content
         case _:
             assert_never(node)
+
+
+def _fitting(node: tree.Fitting, env: Env) -> Value:
+    subject = _value(node.subject, env)
+    shape = subject if isinstance(subject, list) else tensors.shape(env, subject)
+    fits = (shape_patterns.fit(shape, each, lambda part: _value(part, env)) for each in node.shapes)
+    found = next((each for each in fits if each is not None), None)
+    if not node.is_required:
+        return found is not None
+    if found is None:
+        raise UnmetError(f"the shape {dims.show(shape)} is not {node.text}")
+    return [found.get(name) for name in node.names]
 
 
 def _members(node: tree.ListOf, env: Env) -> list[Value]:

@@ -34,7 +34,8 @@ def pattern(source: Source, scope: Scope) -> Pattern:
     lines = []
     for statement in source.parse():
         if not isinstance(statement, ast.Assign) or len(statement.targets) != 1:
-            raise source.error(statement, _FORM)
+            hint = "A line for a shape goes under `let`." if isinstance(statement, ast.AnnAssign) else ""
+            raise source.error(statement, _FORM, hint)
         lines.append((statement.targets[0], statement.value))
     frame = Frame(source, scope, Mistakes())
     results = [[name for name in bare_names(target) if name != ANYTHING] for target, _ in lines]
@@ -227,7 +228,7 @@ class _Writer:
             name = dotted(each)
             if name is None or name in frame.scope.definitions:
                 raise frame.source.error(each, "an op is needed here, or several joined by |")
-            keys += [] if name == ANYTHING else [frame.scope.op(name, frame.source.place_of(each))]
+            keys += [] if name == ANYTHING else frame.scope.ops(name, frame.source.place_of(each))
         return keys
 
     # Operands
@@ -355,6 +356,10 @@ class _Writer:
                 for name, symbol, _ in named:
                     if symbol:
                         frame.bind(name, Operand(symbol))
+            case ast.AnnAssign(value=None):
+                test = ast.Call(ast.Name("matches"), [line.target, line.annotation], [])
+                self.asserts.append(frame.resolver.guard(ast.copy_location(test, line), frame.scope))
+                _compute(line, frame)
             case _:
                 _compute(line, frame)
 

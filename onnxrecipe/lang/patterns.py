@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from onnxrecipe.errors import InputError, Place
 from onnxrecipe.lang.tree import Expression, Guard, Symbol
-from onnxrecipe.spec.ops import OpKey, full_name
+from onnxrecipe.spec.ops import OpKey, either
 
 IGNORED = Symbol("_")  # what `**_` binds
 
@@ -41,7 +41,7 @@ class NodePattern(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def op_names(self) -> str:
-        return " or ".join(map(full_name, self.ops)) or "node"
+        return either(self.ops) or "node"
 
     @cached_property
     def reads(self) -> list[Symbol]:
@@ -62,7 +62,7 @@ class Through(Struct, frozen=True, eq=False):
 
     @property
     def op_names(self) -> str:
-        return " or ".join(map(full_name, self.ops))
+        return either(self.ops)
 
     @property
     def reads(self) -> list[Symbol]:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, did_you_mean, gist, one_of
-from onnxrecipe.lang import datafiles, operators, syntax, tree
+from onnxrecipe.lang import datafiles, operators, shape_patterns, syntax, tree
 from onnxrecipe.lang.functions import FUNCTIONS, interface
-from onnxrecipe.lang.scope import CONSTANTS, Definition, Scope
+from onnxrecipe.lang.scope import CONSTANTS, Definition, Scope, members_of
 from onnxrecipe.lang.syntax import Source, dotted, is_node_call
 from onnxrecipe.lang.tree import Expr, Expression, Guard, Routine, Symbol
 from onnxrecipe.lang.values import NODE_FIELDS
@@ -139,6 +139,8 @@ class Resolver:
             return tree.Literal(scope.params[name] if name in scope.params else CONSTANTS[name])
         if name in _BARE:
             return tree.FunctionCall(name, tree.ListOf(()), tree.MapOf(()))
+        if name not in scope.definitions and (members := members_of(name)):
+            return tree.Literal(members)
         hint = did_you_mean(name, [*scope.variables, *scope.recipe_lets, *scope.params, *_BARE])
         if name == self.source.text:
             hint = f"{hint} Text needs quotes of its own: \"'{name}'\".".strip()
@@ -212,6 +214,8 @@ class Resolver:
         name = dotted(node.func)
         if name == "load":
             return tree.Loaded(datafiles.load(node, scope, self.source))
+        if name == "matches" and len(node.args) == 2 and shape_patterns.is_one(node.args[1]):
+            return self.fitting(node.args[0], node.args[1], scope, is_required=False)
         if name == "matches" and scope.matches:
             if len(node.args) != 2 or node.keywords or syntax.spreads(node):
                 raise self.source.error(node, "matches takes a tensor and a pattern, as in matches(x, Relu(_))")
@@ -235,6 +239,13 @@ class Resolver:
                 hint = f"It is {name}({', '.join(shown)})."
                 raise self.source.error(node, f"wrong call of {name}: {error}", hint) from None
         return call
+
+    def fitting(self, subject: ast.expr, pattern: ast.expr, scope: Scope, is_required: bool) -> tree.Fitting:
+        def is_free(name: str) -> bool:
+            return not any(name in names for names in (scope.variables, scope.recipe_lets, scope.params, CONSTANTS))
+
+        shapes = shape_patterns.resolve(pattern, self.source, is_free, lambda part: self._any(part, scope))
+        return tree.Fitting(self._any(subject, scope), shapes, gist(ast.unparse(pattern)), is_required)
 
     def _keywords(self, keywords: Sequence[ast.keyword], scope: Scope) -> tree.MapOf:
         """Keywords that are written out win over those of `**attrs`."""

@@ -18,7 +18,7 @@ from onnxrecipe.graph.model import Declaration
 from onnxrecipe.lang.syntax import Source
 from onnxrecipe.lang.tree import Expr, Let, Matches, Name, Routine, Symbol
 from onnxrecipe.lang.values import Value
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes, ops
 from onnxrecipe.spec.ops import Op, OpKey
 
 CONSTANTS: dict[str, Value] = {"inf": math.inf, "pi": math.pi, "true": True, "false": False, "null": None}
@@ -102,14 +102,22 @@ class Scope(Struct, frozen=True):
         """Every known form of an op; none for one of another domain that nobody describes."""
         return (*ops.history(key), *([self.declared[key].op] if key in self.declared else []))
 
+    def ops(self, name: str, place: Place) -> list[OpKey]:
+        """The op that a recipe calls `name`, or all of that class."""
+        members = [] if self.versions(ops.parse_name(name)) else members_of(name)
+        return [("", each) for each in members] or [self.op(name, place)]
+
     def op(self, name: str, place: Place) -> OpKey:
         """The op that a recipe calls `name`."""
         key = ops.parse_name(name)
         if self.versions(key):
             return key
+        if name in classes.TABLE:
+            hint = f"To build the one that has matched, capture it: (Op := {name})(...)."
+            raise InputError(f"{name} is a class of ops, and one op is needed here", place, hint=hint)
         siblings = [op_type for domain, op_type in self.declared if domain == key[0]]
         if key[0] in ops.STANDARD_DOMAINS:
-            hint = did_you_mean(key[1], [*ops.names(key[0]), *siblings, *self.definitions])
+            hint = did_you_mean(key[1], [*ops.names(key[0]), *siblings, *self.definitions, *classes.TABLE])
             raise InputError(
                 f'unknown op "{name}"', place, hint=f"{hint} An op without a schema is declared under `ops`.".strip()
             )
@@ -131,7 +139,7 @@ class Scope(Struct, frozen=True):
         known = self.keywords(keys)
         if known is None:
             return
-        names = " or ".join(op_type for _, op_type in keys)
+        names = ops.either(keys)
         mistakes = Mistakes()
         for keyword in call.keywords:
             if keyword.arg and keyword.arg not in known:
@@ -151,3 +159,8 @@ class Scope(Struct, frozen=True):
             if all(lacking) and not mistakes.found:
                 mistakes.add(source.error(call, f"{names} needs its input {min(lacking, key=len)[0]} too"))
         mistakes.raise_all()
+
+
+def members_of(name: str) -> list[str]:
+    """The ops of a class, as far as onnx knows them; none for any other name."""
+    return sorted(each for each in classes.TABLE[name][0] if ops.history(("", each))) if name in classes.TABLE else []

@@ -81,6 +81,8 @@ class Statements:
                 old = copy.copy(node.target)
                 old.ctx = ast.Load()
                 yield self._assignment(node.target, ast.copy_location(ast.BinOp(old, node.op, node.value), node))
+            case ast.AnnAssign(value=None):
+                yield self._shape(node)
             case ast.For(orelse=[]):
                 source = resolver.expression(node.iter, self._scope)
                 yield from self._take_in(node)
@@ -109,6 +111,14 @@ class Statements:
         self._scope = outer.plus(symbols)  # even if the line has a mistake, or those after it would be blamed too
         bound = self.resolver.target(target, self.own)
         return Assignment(bound, symbols, self.resolver.expression(value, outer, _outputs(target, outer)))
+
+    def _shape(self, node: ast.AnnAssign) -> Assignment:
+        """`x: [N, C, H, W]` asserts the shape, and assigns the names in it that are new."""
+        fitting = self.resolver.fitting(node.target, node.annotation, self._scope, is_required=True)
+        symbols = [self.own.setdefault(name, Symbol(name)) for name in fitting.names]
+        self._scope = self._scope.plus(symbols)
+        value = tree.Expression(fitting.text, self.source.place_of(node), frozenset(self.resolver.reads), fitting)
+        return Assignment(tree.Unpacking(symbols, None), symbols, value)
 
     def _take_in(self, compound: ast.For | ast.If) -> Iterator[Assignment]:
         """What a loop or a branch assigns is the block's own from its start, with the value that it has outside."""

@@ -127,6 +127,28 @@ class Matches(Struct, frozen=True):
     test: Callable[..., bool]  # of an Env, and values for those
 
 
+class DimPattern(Struct, frozen=True):
+    """`offset + factor * name`. Without a name, it is just the offset."""
+
+    name: str | None
+    offset: Expr = Literal(0)
+    factor: Expr = Literal(1)
+    is_starred: bool = False
+
+
+class Fitting(Struct, frozen=True):
+    """A tensor against patterns for its shape. It gives a truth value; or, if it is required, what the names are."""
+
+    subject: Expr
+    shapes: Sequence[Sequence[DimPattern]]
+    text: str
+    is_required: bool
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(dim.name for shape in self.shapes for dim in shape if dim.name and dim.name != "_"))
+
+
 class Outputs(Struct, frozen=True):
     """How many outputs the left side of an assignment takes."""
 
@@ -154,7 +176,7 @@ class RoutineCall(Struct, frozen=True):
 
 Expr: TypeAlias = (
     "Literal | Loaded | Name | ListOf | MapOf | Text | Binary | Negation | Not | Logical | Comparison"
-    " | Conditional | Subscript | Field | Comprehension | FunctionCall | NodeCall | RoutineCall | Matches"
+    " | Conditional | Subscript | Field | Comprehension | FunctionCall | NodeCall | RoutineCall | Matches | Fitting"
 )
 
 

@@ -12,10 +12,10 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.facts import Fact
 
 _NODE_COST = 1000  # beside one for each element that it reads or writes
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")  # they move no data
 
 
 def signature(model: Model, node: ir.Node) -> Hashable:
@@ -54,7 +54,7 @@ def removed_by(replacement: Replacement, gone: frozenset[ir.Node]) -> frozenset[
 
 
 def cost(model: Model, node: ir.Node) -> int:
-    tensors = () if node.op_type in _VIEWS else (*node.inputs, *node.outputs)
+    tensors = () if node.op_type in classes.RESHAPING else (*node.inputs, *node.outputs)  # those move no data
     return _NODE_COST + sum(_size(shapes.fact(model, value)) for value in tensors if value is not None)
 
 

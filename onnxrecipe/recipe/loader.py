@@ -18,7 +18,7 @@ from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.recipe import declarations, document, params, parts, repositories, schema
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.plan import Entry, Part, Recipe, Step, final_export
+from onnxrecipe.recipe.plan import Entry, Once, Part, Recipe, Step, final_export
 from onnxrecipe.recipe.repositories import Fetch, Pin
 from onnxrecipe.rewrite import conditions
 
@@ -220,12 +220,15 @@ class Loader:
             entries = self._entries(root, context, mistakes) if with_steps else []
         mistakes.raise_all()
 
+        name = root.name("name") or path.stem
+        if entries and root.option("once", False):
+            entries.insert(0, Entry("once", root["once"].key_place or root.place, [Once(name, repr(plain))]))
         digest = hashlib.sha256(json.dumps([written.plain(), *(each.digest for each in context.used)]).encode())
         hashes = {file: datafiles.digest(file) for file in dict.fromkeys(scope.files)}
         digest.update(b"".join(hashes[file] for file in scope.files))
         own_files = scope.files if path is _UNSAVED else [path, *scope.files]
         return Recipe(
-            name=root.name("name") or path.stem,
+            name=name,
             path=path,
             description=(root.name("description") or "").strip(),
             params=declared,

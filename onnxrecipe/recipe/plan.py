@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from onnxrecipe.errors import InputError, Place
-from onnxrecipe.graph.effects import Effect
+from onnxrecipe.errors import FitError, InputError, Place
+from onnxrecipe.graph import history
+from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
@@ -45,6 +46,20 @@ class Step(Struct, frozen=True):
     def output_format(self) -> str | None:
         """Of the document, if the step makes one in place of a model."""
         return None
+
+
+class Once(Step, frozen=True):
+    """What `once: true` puts before a recipe's steps. One run may use it twice with other values, as for two inputs."""
+
+    recipe: str
+    values: str
+
+    def run(self, model: Model, log: Log) -> Effect:
+        use = f"{self.recipe} with {self.values}"
+        if history.was_applied(model, self.recipe) or use in model.journal.recipes:
+            raise FitError(f"{self.recipe} was already applied to this model")
+        model.journal.recipes.add(use)
+        return KeptResults()
 
 
 Part: TypeAlias = "Step | Entry"

@@ -41,7 +41,7 @@ def down(model: Model, start: Value, may_pass: Callable[[ir.Node], bool]) -> Cha
 
 def _handed_on(model: Model, node: ir.Node) -> ir.Value | None:
     """Its first input; or, where the order does not matter, the only one that is no constant."""
-    if ops.key_of(node) in ops.COMMUTATIVE:
+    if ops.commutes(node):
         varying = [value for value in node.inputs if value is not None and not constants.is_const(model, value)]
         if len(varying) == 1:
             return varying[0]

@@ -111,7 +111,7 @@ class _Search:
             if isinstance(choices, str):
                 return [Miss(self._first, index, step.place, choices)]
             node = choices[0]
-            if len(choices) > 1 or (node.domain, node.op_type) in ops.COMMUTATIVE:
+            if len(choices) > 1 or ops.commutes(node):
                 return self._among(plan, index, step, earlier, choices)
             earlier = self._unsuited(step, index, node) or self._node(step, index, earlier, node, node.inputs)
             index += 1
@@ -125,7 +125,7 @@ class _Search:
                 yield miss
                 continue
             yield from self.extend(plan, index + 1, self._node(step, index, earlier, node, node.inputs))
-            for inputs in _other_orders(step, node) if ops.key_of(node) in ops.COMMUTATIVE else ():
+            for inputs in _other_orders(step, node) if ops.commutes(node) else ():
                 yield from self.extend(plan, index + 1, self._node(step, index, earlier, node, inputs))
 
     def _spanning(self, plan: Plan, index: int, step: Through | Each, earlier: Binding) -> Iterator[Binding | Miss]:

@@ -10,16 +10,15 @@ import onnx_ir as ir
 from msgspec import Struct
 
 from onnxrecipe.errors import UndecidedError
-from onnxrecipe.spec import dims, ops
+from onnxrecipe.spec import classes, dims, ops
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.spec.kinds import is_attribute, is_tensor
 from onnxrecipe.spec.ops import Op
 
 # Ops that slide a window, and the input that holds their weight.
-WINDOWED = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3, "DeformConv": 1} | dict.fromkeys(
-    ("MaxPool", "AveragePool", "LpPool", "MaxUnpool", "Col2Im"), 0
-)
+WINDOWED = dict.fromkeys(classes.CONVOLUTION, 1) | {"QLinearConv": 3}
+WINDOWED |= dict.fromkeys((*classes.POOL, "MaxUnpool", "Col2Im"), 0)
 # Inputs that are one number, though some exporters or opsets wrap it in a list.
 SCALAR_INPUTS = {"K", "min", "max", "constant_value", "ratio"}
 # An op without a later attribute behaves as that attribute's default says, but for these.

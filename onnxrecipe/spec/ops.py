@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,29 +13,15 @@ import onnx_ir as ir
 from msgspec import Struct
 
 from onnxrecipe.errors import FitError
+from onnxrecipe.spec import classes
 
 Item = TypeVar("Item")
 OpKey = tuple[str, str]  # domain and name
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml")
 CONTRIB_DOMAIN = "com.microsoft"
-COMMUTATIVE = frozenset(
-    ("", name) for name in "Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split()
-)
-RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")  # that give the type of a result
-# Ops whose results are elements of their first input, or of all for Concat, and nothing else.
-REARRANGING = frozenset(
-    """Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Concat Gather GatherElements GatherND Expand
-    Tile DepthToSpace SpaceToDepth""".split()
-)
-# Ops that sum products of an input and, mostly, a weight.
-WEIGHTED = frozenset(
-    """Conv ConvTranspose DeformConv ConvInteger QLinearConv MatMul MatMulInteger QLinearMatMul Gemm Einsum LSTM GRU RNN
-    Attention""".split()
-)
+_FEW_OPS = 4  # a message lists so many, even if they are a class
 # Inputs and attributes whose name changed between opsets.
 _RENAMED = {
     "Pad": [("value", "constant_value"), ("paddings", "pads")],
@@ -126,8 +112,21 @@ def key_of(node: ir.Node) -> OpKey:
     return node.domain, node.op_type
 
 
+def commutes(node: ir.Node) -> bool:
+    return not node.domain and node.op_type in classes.COMMUTATIVE
+
+
 def full_name(key: OpKey) -> str:
     return ".".join(filter(None, key))
+
+
+def either(keys: Iterable[OpKey]) -> str:
+    """For a message. A whole class goes by its name."""
+    names = list(map(full_name, keys))
+    for title, (members, _) in sorted(classes.TABLE.items(), key=lambda item: -len(item[1][0])):
+        if len(members) > _FEW_OPS and all(each in names or not history(("", each)) for each in members):
+            names = [title, *(each for each in names if each not in members)]
+    return " or ".join(names)
 
 
 def parse_name(name: str) -> OpKey:

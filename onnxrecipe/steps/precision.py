@@ -19,7 +19,9 @@ from onnxrecipe.transforms.precision import conversion
 
 
 def load(item: Item, context: Context) -> Step:
-    except_ops = frozenset(context.scope.op(each.text, each.place) for each in item.listed("except_ops"))
+    except_ops = frozenset(
+        key for each in item.listed("except_ops") for key in context.scope.ops(each.text, each.place)
+    )
     target = dtypes.BY_NAME[item.text if isinstance(item.value, str) else item.option("to", "float16")]
     return Precision(
         target, item.option("keep_io", True), except_ops, item.names("except_nodes"), item.option("tolerance")

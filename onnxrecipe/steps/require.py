@@ -26,7 +26,7 @@ from onnxrecipe.spec import ops
 
 def load(item: Item, context: Context) -> Step:
     conditions = item.listed("where") if isinstance(item.value, dict) else [item]
-    allowed = frozenset(context.scope.op(each.text, each.place) for each in item.listed("ops"))
+    allowed = frozenset(key for each in item.listed("ops") for key in context.scope.ops(each.text, each.place))
     if not conditions and not allowed:
         raise item.error("`require` needs `where` or `ops`")
     message = item.load("message", parts.text, context.scope) or "the model does not meet a requirement of the recipe"

@@ -19,6 +19,7 @@ from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Entry, Log, Part, Step
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.steps import opset, tables
 from onnxrecipe.steps.rewrite import Rewrite
@@ -88,23 +89,20 @@ def _ops(
         entries = [(each.text, Item(None, each.place)) for each in table.value]
     else:
         entries = list(table.entries().items())
-    for name, item in entries:
+    for name, item in sorted(entries, key=lambda entry: entry[0] not in classes.TABLE):  # an op's own entry wins
         with mistakes.catch():
-            key = scope.op(name, item.key_place or item.place)
-            old = rows.pop(key, ())
+            keys = scope.ops(name, item.key_place or item.place)
             if item.value is None and item.text and base is not None:
-                if not old:
+                if not [rows.pop(key) for key in keys if key in rows]:
                     hint = f"To accept it, write nothing after `{name}:`."
                     raise item.error(f"`null` takes an op out, and the extended target does not list {name}", hint)
                 continue
-            inherited = old[0] if len(old) == 1 and isinstance(item.value, dict) else None
-            inner = scope.plus([NODE], NODE_FIELDS).plus([ATTR], scope.keywords([key]))
-            rows[key] = [
-                tables.with_conditions(replace(inherited or Row(each.place), place=each.place), each, inner, mistakes)[
-                    0
-                ]
-                for each in item.listed()
-            ]
+            inner = scope.plus([NODE], NODE_FIELDS).plus([ATTR], scope.keywords(keys))
+            for key in keys:
+                old = (base or {}).get(key, ())
+                inherited = old[0] if len(old) == 1 and isinstance(item.value, dict) else None
+                starts = ((replace(inherited or Row(each.place), place=each.place), each) for each in item.listed())
+                rows[key] = [tables.with_conditions(row, each, inner, mistakes)[0] for row, each in starts]
     return rows
 
 

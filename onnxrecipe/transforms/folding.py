@@ -17,9 +17,10 @@ from onnxrecipe.graph import editor, stash, walk
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import classes
 from onnxrecipe.transforms.builder import Builder
 
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked", "Unpack")
+_QUANTIZERS = (*classes.QUANTIZER, "DynamicQuantizeLinear", "DequantizePacked", "Unpack")
 _FOLDED = KeptResults(hint="onnx and onnxruntime disagree on the value of this node.")
 
 

@@ -16,7 +16,7 @@ from onnxrecipe.analysis import constants, kernels, shapes
 from onnxrecipe.errors import FitError, NodeError, Place, UndecidedError, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims
+from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import relay, tracing
 from onnxrecipe.verification.evidence import Check, Finding
@@ -39,7 +39,7 @@ def may_be_inferred(value: ir.Value) -> bool:
     ring = [value]
     for each in ring:  # grows
         node = each.producer()
-        if node is not None and node.op_type in ("Shape", "Size"):
+        if node is not None and node.op_type in classes.MEASURING:
             return True
         if node is not None and node.op_type in _FOLLOWED and len(ring) < _NEAR:
             ring += filter(None, node.inputs)
@@ -105,7 +105,7 @@ class Auditor:
         """`values` are about to be relied on."""
         model = self.model
         sources = walk.upstream(values, lambda each: each in self._audited or not is_inferred(model, each))
-        if not any(node.op_type in ("Shape", "Size") or not model.has_schema(node) for node in sources):
+        if not any(node.op_type in classes.MEASURING or not model.has_schema(node) for node in sources):
             self._audited.update(values)  # plain arithmetic on audited values
             return
         self._settle()

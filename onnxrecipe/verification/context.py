@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes
 
 _BOUNDED = frozenset(
     """Relu Clip Sigmoid HardSigmoid Tanh Softmax LogSoftmax Hardmax Softplus Softsign Abs Exp Sqrt Sin Cos Erf Sign
@@ -59,9 +59,9 @@ def _light_upstream(model: Model, inputs: Collection[ir.Value]) -> Iterator[ir.N
         node = value.producer()
         if node is None or node in near or constants.is_const(model, value) or len(near) >= _MOST_NODES:
             continue
-        if node.op_type not in ops.WEIGHTED and model.has_schema(node) and not walk.bodies(node):
+        if node.op_type not in classes.WEIGHTED and model.has_schema(node) and not walk.bodies(node):
             near[node] = None
-            ring += walk.reads(node) if node.op_type not in ("Shape", "Size") else ()
+            ring += walk.reads(node) if node.op_type not in classes.MEASURING else ()
     return walk.upstream(inputs, lambda value: value.producer() not in near)
 
 

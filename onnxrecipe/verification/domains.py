@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes
 
-_PASSES_VALUES_ON = {"Cast", *ops.REARRANGING}
+_PASSES_VALUES_ON = {"Cast", *classes.REARRANGING}
 # Inputs that tell how much work there is, by their positions. A large value there would take for ever.
 _AMOUNTS = {"Loop": (0,), "Range": (0, 1, 2), "ConstantOfShape": (0,), "Expand": (1,), "Tile": (1,), "OneHot": (1,)}
 _MOST_ROUNDS = 1 << 10  # of a Loop whose count is not known

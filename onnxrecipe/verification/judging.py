@@ -13,7 +13,7 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dtypes, ops
+from onnxrecipe.spec import classes, dtypes
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.verification import feeds
 from onnxrecipe.verification.compare import BFLOAT16, FLOAT16, Difference, Tolerance, compare
@@ -95,7 +95,7 @@ def usual_tolerance(types: set[ir.DataType | None], otherwise: float) -> float:
 def quantization_step(model: Model, value: ir.Value) -> float:
     """How far apart the values of a tensor lie that is quantized, or has just been dequantized; or else 0."""
     node = value.producer()
-    while node is not None and node.op_type in (*ops.REARRANGING, "Cast") and node.inputs[0] is not None:
+    while node is not None and node.op_type in (*classes.REARRANGING, "Cast") and node.inputs[0] is not None:
         node = node.inputs[0].producer()
     if node is None or not node.outputs:
         return 0

@@ -14,9 +14,9 @@ from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.errors import FitError
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dtypes, ops
+from onnxrecipe.spec import classes, dtypes
 
-_SEEDED = ops.RANDOM | {"Dropout"}
+_SEEDED = classes.RANDOM | {"Dropout"}
 _DROPOUT_WITH_SEED = 12
 _MAX_BODY_DEPTH = 20
 _ROUND_BY_THEMSELVES = (

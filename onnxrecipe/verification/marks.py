@@ -14,7 +14,7 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes, ops
 from onnxrecipe.spec.dtypes import Array
 
 _FEW = 4  # values, of which each is a mark. Of more, the least and the greatest are.
@@ -37,7 +37,7 @@ class Marks(Struct):
 def of(model: Model, nodes: Iterable[ir.Node]) -> Marks:
     marks = Marks()
     for node in (each for outer in nodes for each in walk.with_inner_nodes(outer)):
-        is_setting = node.op_type in (*ops.REARRANGING, *ops.WEIGHTED) and node.op_type != "Pad"
+        is_setting = node.op_type in (*classes.REARRANGING, *classes.WEIGHTED) and node.op_type != "Pad"
         for number in _numbers(model, node):
             if number <= _MASKING and node.op_type in _MASKING_OPS and isinstance(number, float):
                 marks.has_mask = True
@@ -63,7 +63,7 @@ def _numbers(model: Model, node: ir.Node) -> Iterator[float]:
         is_window = isinstance(setting, list)  # whole numbers elsewhere are axes, flags and types
         yield from (each for each in (setting if is_window else [setting]) if isinstance(each, float))
         yield from (each for each in (setting[:_FEW] if is_window else ()) if isinstance(each, int))
-    for value in filter(None, node.inputs if node.op_type not in ops.WEIGHTED else ()):
+    for value in filter(None, node.inputs if node.op_type not in classes.WEIGHTED else ()):
         array = _small(model, value).ravel()
         yield from array.tolist() if array.size <= _FEW else [array.min().item(), array.max().item()]
 

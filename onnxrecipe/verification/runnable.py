@@ -18,7 +18,7 @@ from onnxrecipe.files.sources import InputFile
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import serialization, stash, walk
 from onnxrecipe.graph.model import Declaration, Model
-from onnxrecipe.spec import dtypes, ops, opsets
+from onnxrecipe.spec import classes, dtypes, opsets
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import lowering
 from onnxrecipe.verification.judging import Results, Run
@@ -170,7 +170,7 @@ def _misleads_reference(proto: onnx.ModelProto) -> bool:
 def whole(model: Model, branches: Mapping[ir.Node, bool]) -> Runnable:
     skeleton, rounds = serialization.skeleton(model), bool(constants.dtypes_in(model) & set(dtypes.HALVES))
     declared = [declaration for key, declaration in model.declared.items() if model.nodes_of([key])]
-    draws = model.nodes_of([("", name) for name in (*ops.RANDOM, "Dropout")])
+    draws = model.nodes_of([("", name) for name in (*classes.RANDOM, "Dropout")])
 
     def build(spell_out: bool) -> onnx.ModelProto:
         proto = onnx.ModelProto.FromString(skeleton)

@@ -18,7 +18,7 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims, dtypes, ops
+from onnxrecipe.spec import classes, dims, dtypes
 from onnxrecipe.spec.facts import Fact
 from onnxrecipe.verification import domains, feeds, judging, marks, runnable
 from onnxrecipe.verification.compare import FLOAT16, MATCH, MODEL, Tolerance, compare
@@ -157,7 +157,7 @@ class Trial:
 
     def _only_rearranges(self, inputs: Mapping[str, Input]) -> bool:
         """Whether both sides just move floats about. Mixed values then show all that any others would."""
-        computing = (node for nodes in self.nodes for node in nodes if node.op_type not in ops.REARRANGING)
+        computing = (node for nodes in self.nodes for node in nodes if node.op_type not in classes.REARRANGING)
         types = (each.fact.dtype for each in inputs.values() if each.fact.data is None)
         are_floats = all(dtype and dtype.is_floating_point() for dtype in types)
         return are_floats and all(node.op_type == "Constant" for node in computing)

@@ -12,7 +12,7 @@ from support import run
 
 from onnxrecipe import FitError
 from onnxrecipe.graph import serialization
-from onnxrecipe.spec import ops, opsets
+from onnxrecipe.spec import classes, ops, opsets
 from onnxrecipe.transforms.opset import conversion
 
 REVIEWED = Path(__file__).with_name("reviewed_op_versions.txt")
@@ -76,7 +76,7 @@ def are_alike(actual, expected):
 
 def passes(model, inputs, case):
     """Whether either engine gives the expected outputs. Each lacks some ops and types, and has its faults."""
-    agree = are_alike if case.model.graph.node[0].op_type in ops.RANDOM else is_close
+    agree = are_alike if case.model.graph.node[0].op_type in classes.RANDOM else is_close
     for engine in (run, lambda model, inputs: ReferenceEvaluator(model).run(None, inputs)):
         try:
             if agree(list(engine(model, inputs)), list(case.data_sets[0][1])):

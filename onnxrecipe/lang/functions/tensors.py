@@ -13,7 +13,7 @@ from onnxrecipe.lang.env import AbsentError, Env
 from onnxrecipe.lang.functions.table import function
 from onnxrecipe.lang.operators import integer, is_same
 from onnxrecipe.lang.values import AttributeView, NodeView, Value, show
-from onnxrecipe.spec import dims, dtypes, facts, literals, ops
+from onnxrecipe.spec import axes, classes, dims, dtypes, facts, literals, ops
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.kinds import is_tensor
 
@@ -177,6 +177,28 @@ def _producer(env: Env, x: Value) -> NodeView | None:
     if node is not None and env.consulted is not None:
         env.consulted.append(node)
     return None if node is None else NodeView(env.model, node)
+
+
+@function
+def _axis_map(env: Env, y: Value, x: Value) -> list[int | None]:
+    result, source = _tensor_argument(y), _tensor_argument(x)
+    maps = {source: {axis: axis for axis in range(_rank(env, x))}}  # of each tensor on the way: its axes that x has
+    for node in walk.upstream([result], lambda value: value is source):
+        env.budget.spend(len(node.inputs))
+        if maps.keys().isdisjoint(node.inputs):
+            continue
+        if node.op_type in classes.RESHAPING:
+            found = axes.of_reshaping(tuple(shape(env, node.inputs[0])), tuple(shape(env, node.outputs[0])))
+        else:
+            found = axes.of(shapes.call_of(env.model, node))
+        own = {
+            axis.result: maps[value][position]
+            for axis in found
+            for index, position in axis.inputs.items()
+            if axis.result is not None and (value := node.inputs[index]) in maps and position in maps[value]
+        }
+        maps |= dict.fromkeys(node.outputs if node.op_type == "Split" else node.outputs[:1], own)
+    return [maps.get(result, {}).get(axis) for axis in range(_rank(env, y))]
 
 
 @function

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from onnxrecipe.analysis import settings
 from onnxrecipe.errors import FitError, gist
 from onnxrecipe.graph import walk
-from onnxrecipe.spec.ops import RANDOM, Op
+from onnxrecipe.spec.classes import RANDOM
+from onnxrecipe.spec.ops import Op
 from onnxrecipe.transforms.builder import Builder
 from onnxrecipe.transforms.copying import Copier
 from onnxrecipe.transforms.opset import callers

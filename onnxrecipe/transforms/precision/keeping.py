@@ -16,7 +16,7 @@ from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.dtypes import Array
 
 _STATISTICS = "norm statistics"
@@ -25,15 +25,16 @@ _SPECTRUM = "a spectrum, up to its logarithm"
 _CONSTANT = "a constant does not fit"
 _RANGE = "a tensor comes near an end of the range"
 
-_NORMS = frozenset(
-    """LayerNormalization RMSNormalization InstanceNormalization GroupNormalization LpNormalization LRN
-    MeanVarianceNormalization""".split()
-)
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool", "AveragePool")
 _SUMS_OF_SQUARES = ("ReduceL2", "ReduceSumSquare")
-_BOUNDING = _NORMS | frozenset("Softmax Sigmoid HardSigmoid Tanh Sin Cos Log Erf Atan Sign BatchNormalization".split())
+_BOUNDING = {*classes.NORMALIZATION, *classes.SATURATING, "Softmax", "Sin", "Cos", "Log", "Atan", "BatchNormalization"}
 _OF_A_SPECTRUM = frozenset(
-    [*"Add Sub Mul Div Pow Sqrt Abs Clip Max Cast Pad STFT DFT".split(), *_SUMS, *_SUMS_OF_SQUARES, *ops.REARRANGING]
+    [
+        *"Add Sub Mul Div Pow Sqrt Abs Clip Max Cast Pad STFT DFT".split(),
+        *_SUMS,
+        *_SUMS_OF_SQUARES,
+        *classes.REARRANGING,
+    ]
 )
 _SPECTRUM_LAYERS = 2  # the Fourier basis, and the filter bank
 _HEADROOM = 2  # real data may reach further than the inputs that were tried
@@ -96,7 +97,7 @@ class _Finder:
         return bool(new)
 
     def _node(self, node: ir.Node) -> None:
-        if node.op_type in ("Shape", "Size"):
+        if node.op_type in classes.MEASURING:
             return
         read = walk.reads(node)[:1] if node.op_type == "CastLike" else walk.reads(node)
         reason = next((self._wide[value] for value in read if value in self._wide), None) or self._source(node)
@@ -109,7 +110,7 @@ class _Finder:
         if node.op_type == "Log" and (spectrum := self._spectrum(read[0])):
             reason = reason or _SPECTRUM
             self.kept |= dict.fromkeys(spectrum, _SPECTRUM)
-        if reason or node.op_type in _NORMS:
+        if reason or node.op_type in classes.NORMALIZATION:
             self.kept[node] = reason or _STATISTICS
         if reason and not self._ends_it(node):
             self._wide.update((value, reason) for value in node.outputs if self._may_be_float(value))
@@ -141,7 +142,7 @@ class _Finder:
         for node in readers:  # grows
             if node.op_type in _SUMS or self._adds_squares(node):
                 return True
-            if node.op_type in (*ops.REARRANGING, "Cast", "CastLike"):
+            if node.op_type in (*classes.REARRANGING, "Cast", "CastLike"):
                 readers += [each for each in node.successors() if each not in readers]
         return False
 
@@ -151,8 +152,8 @@ class _Finder:
         pending, found = [value], []
         for each in pending:  # grows
             node = each.producer()
-            passed = layers[each] + (node is not None and node.op_type in ops.WEIGHTED)
-            if node is not None and node.op_type in _OF_A_SPECTRUM | ops.WEIGHTED and passed <= _SPECTRUM_LAYERS:
+            passed = layers[each] + (node is not None and node.op_type in classes.WEIGHTED)
+            if node is not None and node.op_type in _OF_A_SPECTRUM | classes.WEIGHTED and passed <= _SPECTRUM_LAYERS:
                 found.append(node)
                 new = [
                     operand for operand in walk.reads(node) if self._is_float_data(operand) and operand not in layers
@@ -164,10 +165,10 @@ class _Finder:
     def _ends_it(self, node: ir.Node) -> bool:
         if node.op_type in _BOUNDING or (node.op_type == "Sqrt" and self._adds_squares(walk.reads(node)[0].producer())):
             return True
-        if node.op_type in ops.WEIGHTED and constants.weight_bytes(self.model, [node]) > _LAYER_BYTES:
+        if node.op_type in classes.WEIGHTED and constants.weight_bytes(self.model, [node]) > _LAYER_BYTES:
             return True
         operands = [value for value in walk.reads(node) if value in self._wide or self._is_float_data(value)]
-        is_product = node.op_type in ("Mul", "Div", *ops.WEIGHTED)
+        is_product = node.op_type in ("Mul", "Div", *classes.WEIGHTED)
         return is_product and len({self._wide.get(value) for value in operands}) > 1
 
     def _keep_upstream(self, node: ir.Node, reason: str) -> None:
@@ -175,7 +176,12 @@ class _Finder:
         maker: ir.Node | None = node
         while maker and len(operands := set(filter(self._is_float_data, walk.reads(maker)))) == 1:
             maker = operands.pop().producer()
-            if maker is None or maker in self.kept or maker.op_type in ops.WEIGHTED | _BOUNDING or walk.bodies(maker):
+            if (
+                maker is None
+                or maker in self.kept
+                or maker.op_type in classes.WEIGHTED | _BOUNDING
+                or walk.bodies(maker)
+            ):
                 return
             self.kept[maker] = reason
 

@@ -11,13 +11,13 @@ from msgspec import Struct, field
 from onnxrecipe.analysis import constants, quantization, shapes
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dtypes, ops
+from onnxrecipe.spec import classes, dtypes, ops
 from onnxrecipe.transforms.precision import keeping
 
 _FULL = ir.DataType.FLOAT
 _EXACT_IN_HALF = (ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.BOOL)
 _SETTINGS = ("roi", "scales", "ratio")  # may be float16, but are no part of the data
-_NEED_FLOAT32 = (*ops.RANDOM, "QuantizeLinear", "DequantizeLinear", "Range", "EyeLike", "BitCast")
+_NEED_FLOAT32 = (*classes.RANDOM, *classes.QUANTIZER, "Range", "EyeLike", "BitCast")
 
 
 class Plan(Struct):
@@ -78,7 +78,7 @@ class _Narrower:
         return value is not None and shapes.fact(self.model, value).dtype == _FULL
 
     def _is_wanted_by_all(self, value: ir.Value) -> bool:
-        uses = [use for use in value.uses() if use.node.op_type not in ("Shape", "Size")]
+        uses = [use for use in value.uses() if use.node.op_type not in classes.MEASURING]
         return not value.is_graph_output() and all(use in self.plan.wanted for use in uses)
 
     def visit(self, graph: ir.Graph) -> None:
@@ -93,7 +93,7 @@ class _Narrower:
             elif any(map(self._is_full, (*node.inputs, *node.outputs))) and not walk.bodies(node):
                 if not self._data.isdisjoint(node.outputs):
                     self.plan.left.update(filter(None, [self._consider(node)]))
-                elif node.op_type in ops.REARRANGING and all(map(self._is_wanted_by_all, node.outputs)):
+                elif node.op_type in classes.REARRANGING and all(map(self._is_wanted_by_all, node.outputs)):
                     is_weight = constants.stored(self.model, walk.past_copies(node.outputs[0])) is not None
                     if not is_weight:
                         self._consider(node)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
+from onnxrecipe.spec import classes
 from onnxrecipe.transforms.resizing import forms, masks, numbers, ties, windows
 from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Plan, Site, Window
 from onnxrecipe.transforms.resizing.regrowing import Known
@@ -70,7 +71,7 @@ class Doubter:
             yield from self._queries(site)
         elif op == "Slice" and site.node not in self.plan.mends:
             yield from self._bounds(site)
-        elif op in (*ties.LOOKUPS, "ScatterND", "ScatterElements"):
+        elif op in (*classes.LOOKUP, "ScatterND", "ScatterElements"):
             yield from self._indices(site)
         elif op == "TopK":
             size, count = site.call.shape()[site.call.get("axis")], np.ravel(site.call.get("K"))[0]

@@ -10,9 +10,9 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants
 from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.graph import walk
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.transforms.resizing import ties
 from onnxrecipe.transforms.resizing.planning import Growth, Guess, Plan, Site, Workshop
 from onnxrecipe.transforms.resizing.regrowing import Known
 
@@ -23,7 +23,7 @@ def plan_lengths(site: Site, plan: Plan, known: Known, inputs: list[Fact | None]
     if node.op_type == "Loop":
         _plan_count(site, plan)
         return
-    if node.op_type in ties.RECURRENT:
+    if node.op_type in classes.RECURRENT:
         index, (time, batch) = 4, call.shape()[:2][:: -1 if call.get("layout") else 1]
     elif node.op_type == "ReverseSequence":
         index, time, batch = 1, call.shape()[call.get("time_axis")], call.shape()[call.get("batch_axis")]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.transforms.resizing.planning import Guess, Plan
 
@@ -27,7 +27,7 @@ def reaches_attention(value: ir.Value) -> bool:
         for node, index in each.uses():
             if node.op_type == "Softmax" or "Attention" in node.op_type:
                 return True
-            if node.op_type not in (*ops.WEIGHTED, "Shape") and (node.op_type, index) != ("Gather", 1):
+            if node.op_type not in (*classes.WEIGHTED, "Shape") and (node.op_type, index) != ("Gather", 1):
                 pending += (result for result in node.outputs if result not in pending)
     return False
 

@@ -11,13 +11,12 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, normal_form
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
-from onnxrecipe.spec import dims, ops
+from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.transforms.resizing import ties
 from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Plan, Site
 
-ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Clip", "Min", "Max", "Mod", "Less", "Greater")
-_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceMean")
+ARITHMETIC = {*classes.ARITHMETIC, "Clip", "Less", "Greater"} - {"Pow"}
 _SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
 _LEAST_INPUT_SIZE = 32  # a smaller number is too often something else
 _LEAST_FACTOR = 16  # so is a divisor up to this, as attention has, and a multiple of a smaller count
@@ -37,7 +36,7 @@ class Numbers:
 
     def note(self, site: Site) -> None:
         """It has to see each node, in order."""
-        if site.node.op_type in ops.WEIGHTED or not self._features.isdisjoint(walk.reads(site.node)):
+        if site.node.op_type in classes.WEIGHTED or not self._features.isdisjoint(walk.reads(site.node)):
             self._features.update(site.node.outputs)
         self._fixed.update(dim for dim in self.plan.shapes[site.node.outputs[0]].shape or () if isinstance(dim, int))
         self._note_counts(site)
@@ -48,14 +47,14 @@ class Numbers:
         node = site.node
         counts = frozenset(each for value in walk.reads(node) for each in self._counts.get(value, ()))
         with suppress(UndecidedError, IndexError):
-            if node.op_type in _SUMS:
+            if node.op_type in classes.SUMMING:
                 axes = normal_form.value_of(site.model, node, "axes") or ()
                 count = dims.product(site.call.shape()[axis] for axis in axes)
             else:
                 count = next((dim for dim, _ in ties.summed_over(site.call)), 1)
             if site.is_moved_size(count):
                 counts = frozenset([count])
-            elif node.op_type in (*ops.WEIGHTED, "Shape", "Size"):
+            elif node.op_type in (*classes.WEIGHTED, "Shape", "Size"):
                 counts = frozenset()
         self._counts |= dict.fromkeys(node.outputs if counts else (), counts)
 
@@ -66,8 +65,8 @@ class Numbers:
             if site.is_moved_size(dim) and not site.layouts.is_line(self.variables, dim):
                 sides = site.layouts.leaves(self.variables, dim)
                 self._searched[node.outputs[_SEARCHES[node.op_type]]] = frozenset([dim, *sides])
-        elif node.op_type in (*ARITHMETIC, *ops.REARRANGING, "Cast", "Floor"):
-            sources = read[:1] if node.op_type in ties.LOOKUPS else read
+        elif node.op_type in (*ARITHMETIC, *classes.REARRANGING, "Cast", "Floor"):
+            sources = read[:1] if node.op_type in classes.LOOKUP else read
             if found := frozenset(each for value in sources for each in self._searched.get(value, ())):
                 self._searched |= dict.fromkeys(node.outputs, found)
 

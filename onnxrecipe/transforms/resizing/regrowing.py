@@ -14,24 +14,22 @@ from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe import remedies
 from onnxrecipe.analysis import constants, evaluation, settings, shapes
-from onnxrecipe.analysis.shape_rules import BROADCASTING
 from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims, dtypes
+from onnxrecipe.spec import axes as axis_maps
+from onnxrecipe.spec import classes, dims, dtypes
+from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.facts import Fact
 from onnxrecipe.transforms.resizing import forms
 from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, MisfitError, Plan, Site, Workshop
 
-_SAME_AXES = frozenset(
-    """Identity Cast CastLike Not Neg Abs Sign Floor Ceil Round Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Relu Clip
-    Softmax CumSum Trilu Dropout""".split()
-)
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _MOST_DEPTH = 100
 EXPORT_AGAIN = "Export the model at the new size."
 
@@ -125,19 +123,19 @@ class Regrower:
         wanted = self._operands(site, node, axes)
         if wanted is None or any((node, index) in self.plan.tiled for index in wanted):
             return None
-        if node.op_type in BROADCASTING and self._sums_up_a_grown_operand(node, wanted):
+        if node.op_type in classes.BROADCASTING and self._sums_up_a_grown_operand(node, wanted):
             return None
         growths = {
             index: self.grow(site, value, {**self.plan.resized.get((node, index), {}), **inner}, depth + 1)
             for index, inner in wanted.items()
             if inner and (value := node.inputs[index]) is not None
         }
-        if node.op_type in _QUANTIZERS and {forms.RANGE, forms.GRID} & set(growths[0].kinds):
+        if node.op_type in classes.QUANTIZER and {forms.RANGE, forms.GRID} & set(growths[0].kinds):
             return None  # it would leave the range of the narrow type
         shape = [axes.get(axis, dim) for axis, dim in enumerate(self.plan.shapes[node.outputs[0]].shape or ())]
         sizes = self._new_settings(node, axes, shape)
         stays = (value for index, value in enumerate(node.inputs) if value and index not in growths)
-        numbers = (self._scalar(value) for value in stays if node.op_type in (*BROADCASTING, "Clip", "Trilu"))
+        numbers = (self._scalar(value) for value in stays if node.op_type in (*classes.BROADCASTING, "Clip", "Trilu"))
         guesses = (old_size_in(site, each, list(axes.values())) for each in numbers if each is not None)
 
         def build(shop: Workshop) -> ir.Value:
@@ -178,85 +176,55 @@ class Regrower:
         if result is None or len(node.outputs) != 1 or not inputs or (source := inputs[0]) is None:
             return None
         call = shapes.call_of(self.model, node)
-
-        def lined_up(shape: Sequence[Dim] | None) -> Axes:
-            if shape is None:
-                raise UndecidedError("a rank is not known")
-            moved = {axis - len(result) + len(shape): dim for axis, dim in axes.items()}
-            return {axis: dim for axis, dim in moved.items() if axis >= 0 and shape[axis] != 1}
-
-        if op in _SAME_AXES or (op in _QUANTIZERS and not inputs[1]):
-            return {0: axes}
-        if op in BROADCASTING or (op == "Concat" and call.get("axis") % len(result) not in axes):
-            return (
-                {index: lined_up(shape) for index, shape in enumerate(inputs)}
-                if 1 not in map(result.__getitem__, axes)
-                else None
-            )
+        if op in ("Gather", "GatherElements") and not self._may_look_up(site, node, axes):
+            return None
+        if (mapped := _through_axes(self._call(node), axes)) is not None:
+            return mapped
         if op == "Concat":
             along = call.get("axis") % len(result)
             parts = _parts(site, axes[along], [(shape or ())[along] for shape in inputs])
+            if parts is None:
+                return None
             others = {axis: dim for axis, dim in axes.items() if axis != along}
-            return (
-                None
-                if parts is None
-                else {
-                    index: others | ({along: part} if site.variables.changes(part) else {})
-                    for index, part in enumerate(parts)
-                }
-            )
-        if op == "Conv" and min(axes) > 1 and set(call.get("kernel_shape")) == {1} and source[2:] == result[2:]:
-            return {0: axes}
-        if op in ("Expand", "ConstantOfShape"):
-            return {0: lined_up(source) if op == "Expand" else {}}
+            grown = ({along: part} if site.variables.changes(part) else {} for part in parts)
+            return {index: others | each for index, each in enumerate(grown)}
+        if op == "ConstantOfShape":
+            return {}
+        if op == "Expand":
+            moved = {axis - len(result) + len(source): dim for axis, dim in axes.items()}
+            return {0: {axis: dim for axis, dim in moved.items() if axis >= 0 and source[axis] != 1}}
         if op == "Tile":
             kept = {axis: dim for axis, dim in axes.items() if source[axis] != 1}
             return {0: kept} if all(source[axis] == result[axis] for axis in kept) else None
         if op == "Resize":
             return {} if call.get("sizes") and not call.get("axes") else None
-        if op == "Transpose":
-            return {0: {call.get("perm")[axis]: dim for axis, dim in axes.items()}}
-        if op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
+        if op in classes.RESHAPING:
             found = [_source_axes(site, source, result, axis, dim) for axis, dim in axes.items()]
             return {0: {axis: dim for each in found for axis, dim in each.items()}} if all(found) else None
-        if op == "MatMul" and min(len(source), len(inputs[1] or ())) > 1 and min(axes) >= len(result) - 2:
-            rows, columns = (
-                {len(result) - back: axes[len(result) - back]} if len(result) - back in axes else {} for back in (2, 1)
-            )
-            return {
-                0: {len(source) - 2: dim for dim in rows.values()},
-                1: {len(inputs[1] or ()) - 1: dim for dim in columns.values()},
-            }
-        if op in ("Gather", "GatherElements"):
-            return self._of_lookup(site, node, axes, call.get("axis") % len(source), len(result) - len(source) + 1)
         if op == "Slice":
-            cuts = dict(
-                zip(
-                    (axis % len(source) for axis in call.get("axes")),
-                    zip(call.get("starts"), call.get("steps"), strict=True),
-                    strict=True,
-                )
-            )
-            are_prefixes = all(
-                cuts[axis] == (0, 1) and site.layouts.is_line(site.variables, axes[axis])
-                for axis in axes.keys() & cuts.keys()
-            )
-            return {0: {axis: dim for axis, dim in axes.items() if axis not in cuts}} if are_prefixes else None
+            cuts = {
+                axis % len(source): cut for axis, *cut in zip(*map(call.get, ("axes", "starts", "steps")), strict=True)
+            }
+            cut_axes = axes.keys() & cuts.keys()
+            if all(cuts[axis] == [0, 1] and site.layouts.is_line(site.variables, axes[axis]) for axis in cut_axes):
+                return {0: {axis: dim for axis, dim in axes.items() if axis not in cuts}}
         return None
 
-    def _of_lookup(self, site: Site, node: ir.Node, axes: Axes, along: int, rank: int) -> Mapping[int, Axes] | None:
+    def _call(self, node: ir.Node) -> Call:
+        """With the shapes that its operands are going to have."""
+
+        def operand(index: int) -> Fact | None:
+            value = node.inputs[index] if index < len(node.inputs) else None
+            return None if value is None else self.plan.shapes[value]._replace(shape=self.plan.shape_of(node, index))
+
+        return replace(shapes.call_of(self.model, node), input=operand)
+
+    def _may_look_up(self, site: Site, node: ir.Node, axes: Axes) -> bool:
         """Other rows of a table do for a longer text. For a flattened map, they would be those of other places."""
-        if node.op_type == "GatherElements":
-            data, indices = {axis: dim for axis, dim in axes.items() if axis != along}, axes
-        else:
-            indices = {axis - along: dim for axis, dim in axes.items() if along <= axis < along + rank}
-            data = {
-                axis - (rank - 1) * (axis > along): dim for axis, dim in axes.items() if axis - along not in indices
-            }
-        is_table = not site.variables.changes((self.plan.shape_of(node, 0) or ())[along])
-        if is_table and not all(site.layouts.is_line(site.variables, dim) for dim in indices.values()):
-            return None
-        return {0: data, 1: indices}
+        call = self._call(node)
+        indices = (_through_axes(call, axes) or {}).get(1, {})
+        is_table = not site.variables.changes(call.shape()[call.get("axis")])
+        return not is_table or all(site.layouts.is_line(site.variables, dim) for dim in indices.values())
 
     def _new_settings(
         self, node: ir.Node, axes: Axes, shape: Sequence[Dim]
@@ -282,6 +250,17 @@ class Regrower:
             kept = {name: call.get(name) for name in ("starts", "axes", "steps")}
             return lambda shop, inputs: shop.builder.op(op, inputs[0], ends=shop.vector(ends), **kept)
         return None
+
+
+def _through_axes(call: Call, wanted: Axes) -> Mapping[int, Axes] | None:
+    """What each operand has to become, if the op hands on all those axes from its operands."""
+    sources = {axis.result: axis.inputs for axis in axis_maps.of(call) if axis.inputs}
+    if not sources.keys() >= wanted.keys():
+        return None
+    return {
+        index: {sources[axis][index]: dim for axis, dim in wanted.items() if index in sources[axis]}
+        for index in range(call.inputs)
+    }
 
 
 def _source_axes(site: Site, source: Sequence[Dim], result: Sequence[Dim], axis: int, dim: Dim) -> Axes:

@@ -6,58 +6,24 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from onnxrecipe.analysis.shape_rules import BROADCASTING
-from onnxrecipe.spec import dims
+from onnxrecipe.spec import axes, classes, dims
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.transforms.resizing.planning import Site
 from onnxrecipe.transforms.resizing.regrowing import Known
 
-Group = Sequence[tuple[int, int]]  # inputs, each with one of its axes
-RECURRENT = ("LSTM", "GRU", "RNN")
-LOOKUPS = ("Gather", "GatherND", "GatherElements")
-_LINED_UP = (*BROADCASTING, "PRelu", "LayerNormalization", "RMSNormalization")
 _FEWEST_INDICES = 3  # fewer, such as 0 and 1, say nothing by being all there are
 
 
-def groups(call: Call) -> Sequence[Group]:
-    op, present = call.op.base, [index for index in range(call.inputs) if call.input(index) is not None]
-    if op == "Concat":
-        rank = len(call.shape())
-        return [[(index, axis) for index in present] for axis in range(rank) if axis != call.get("axis") % rank]
-    if op in _LINED_UP:
-        return _from_the_back(call, present)
-    if op in RECURRENT:
-        batch = 0 if call.get("layout") else 1
-        return [[(index, axis) for index, axis in ((0, batch), (4, 0), (5, batch), (6, batch)) if index in present]]
-    if op == "Attention" and 3 in present:  # its mask, by batch, query and key
-        mask, has_cache = call.shape(3), 4 in present
-        pairs = [((0, 0), -4), ((0, len(call.shape()) - 2), -2), *[((1, len(call.shape(1)) - 2), -1)] * (not has_cache)]
-        return [[source, (3, len(mask) + back)] for source, back in pairs if len(mask) >= -back and mask[back] != 1]
-    if op == "RotaryEmbedding":
-        tables = [3] if 3 in present else [1, 2]
-        return [[(0, axis), *((index, at) for index in tables)] for at, axis in enumerate((0, len(call.shape()) - 2))]
-    if op == "GatherElements":
-        rank = len(call.shape())
-        return [[(0, axis), (1, axis)] for axis in range(rank) if axis != call.get("axis") % rank]
-    if op in ("ScatterND", "ScatterElements"):
-        return [[(1, axis), (2, axis)] for axis in range(len(call.shape(1)) - (op == "ScatterND"))]
-    return []
-
-
-def _from_the_back(call: Call, present: Sequence[int]) -> Sequence[Group]:
-    ranks = {index: len(call.shape(index)) for index in present}
-    lined_up = (
-        [(index, rank - back) for index, rank in ranks.items() if rank >= back]
-        for back in range(1, max(ranks.values()) + 1)
-    )
-    return [[(index, axis) for index, axis in group if call.shape(index)[axis] != 1] for group in lined_up]
+def _groups(call: Call) -> list[list[tuple[int, int]]]:
+    """Inputs, each with one of its axes."""
+    return [list(axis.inputs.items()) for axis in axes.of(call) if len(axis.inputs) > 1 and not axis.is_summed]
 
 
 def unlike(site: Site) -> Iterator[tuple[Dim, Dim]]:
     """Dims that were equal and have to stay so, though their formulas differ."""
-    for group in filter(None, groups(site.call)):
+    for group in _groups(site.call):
         first, *others = (site.call.shape(index)[axis] for index, axis in group)
         for dim in others:
             is_known = not any(map(dims.is_unknown, (first, dim)))
@@ -68,12 +34,12 @@ def unlike(site: Site) -> Iterator[tuple[Dim, Dim]]:
 def lagging(site: Site, known: Known) -> Iterator[tuple[int, int, Dim]]:
     """Each input and axis that is fixed at the old size of a changing dim which it has to follow."""
     call, variables = site.call, site.variables
-    for group in groups(call):
+    for group in _groups(call):
         dim = next((size for index, axis in group if variables.changes(size := call.shape(index)[axis])), None)
         for index, axis in group if dim is not None else ():
             if call.shape(index)[axis] == variables.was(dim):
                 yield index, axis, dim
-    indices = site.node.inputs[1] if call.op.base in LOOKUPS else None
+    indices = site.node.inputs[1] if call.op.base in classes.LOOKUP else None
     if indices is not None and indices not in known.from_values and not any(map(variables.changes, call.shape(1))):
         for picks, dim in picked(site, known.read(indices)):
             # Those into one sample of a flattened batch are for `sample_indices`.
@@ -120,9 +86,5 @@ def _sliding_axis(picks: Array, size: int) -> tuple[int, int, int] | None:
 
 def summed_over(call: Call) -> Sequence[tuple[Dim, int]]:
     """For a product of matrices: the dim that it sums over in one operand, with the position of the other."""
-    if call.op.base not in ("MatMul", "Gemm"):
-        return []
-    left, right = call.shape(0), call.shape(1)
-    if call.op.base == "Gemm":
-        return [(left[0 if call.get("transA") else -1], 1), (right[call.get("transB")], 0)]
-    return [(left[-1], 1), (right[-min(len(right), 2)], 0)]
+    summed = (axis.inputs for axis in axes.of(call) if axis.is_summed)
+    return [(call.shape(index)[axis], 1 - index) for inputs in summed for index, axis in inputs.items()]

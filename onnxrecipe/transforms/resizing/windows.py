@@ -9,13 +9,13 @@ import onnx_ir as ir
 from onnxrecipe import remedies
 from onnxrecipe.analysis import normal_form, shapes
 from onnxrecipe.graph import walk
+from onnxrecipe.spec import classes
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.transforms.resizing.planning import Guess, Plan, Site
 
-_POOLS = ("AveragePool", "MaxPool")
-_WINDOWED = ("Conv", *_POOLS)
+_WINDOWED = ("Conv", *classes.POOL)
 _ENDS_OF_A_BRANCH = ("Resize", "Upsample", "Flatten", "Reshape", "Gemm", "MatMul")
-_GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax")
+_GLOBAL_POOLS = (*classes.GLOBAL_POOL, "ReduceMean", "ReduceMax")
 
 
 class Windows:
@@ -29,7 +29,7 @@ class Windows:
             return
         if not str(site.call.get("auto_pad")).startswith("SAME"):
             self._visit_padding(site, plan)
-        if site.node.op_type in _POOLS and _may_be_adaptive(site):
+        if site.node.op_type in classes.POOL and _may_be_adaptive(site):
             self._adaptive.append(site.node)
 
     def guesses(self) -> Iterator[tuple[ir.Node, Guess]]:
