@@ -18,11 +18,11 @@ from onnx.reference import ReferenceEvaluator
 
 from onnxrecipe import Error
 from onnxrecipe.analysis import shapes
+from onnxrecipe.checks.verifier import Options
+from onnxrecipe.commands import applying
+from onnxrecipe.execution.process import Worker
 from onnxrecipe.graph import editor, serialization, value_info
-from onnxrecipe.runner import applying
 from onnxrecipe.spec import dims, facts
-from onnxrecipe.verification.runtime import Runtime
-from onnxrecipe.verification.verifier import Options
 
 
 def as_array(item):
@@ -103,10 +103,10 @@ def inference(model, expected, dynamic):
     return "wrong" if any(shapes.outcome(loaded, node).conflict for node in loaded.graph) else verdict
 
 
-def recipe(loaded, runtime, model, inputs, expected, case):
+def recipe(loaded, worker, model, inputs, expected, case):
     """Judged by an engine that gets the original right."""
     try:
-        result = applying.run(loaded, model, None, Options("rules"), runtime)
+        result = applying.run(loaded, model, None, Options("rules"), worker)
     except Error:
         return "refused"
     if not result.changed:
@@ -124,7 +124,7 @@ def main(word=""):
     cases = [case for case in collect_testcases() if word in case.name]
     simplify = applying.load_recipe("simplify", {})
     counts, notable = defaultdict(Counter), defaultdict(list)
-    with Runtime() as runtime:
+    with Worker() as worker:
         for case in cases:
             values, expected = case.data_sets[0]
             inputs = {info.name: as_array(value) for info, value in zip(case.model.graph.input, values, strict=True)}
@@ -134,10 +134,10 @@ def main(word=""):
                 "inference": inference(case.model, expected, dynamic=False),
                 "inference, settings constant": inference(settled, expected, dynamic=False),
                 "inference, dims symbolic": inference(settled, expected, dynamic=True),
-                "simplify": recipe(simplify, runtime, case.model, inputs, expected, case),
-                "simplify, settings constant": recipe(simplify, runtime, settled, left, expected, case),
+                "simplify": recipe(simplify, worker, case.model, inputs, expected, case),
+                "simplify, settings constant": recipe(simplify, worker, settled, left, expected, case),
                 "simplify, all constant": recipe(
-                    simplify, runtime, *with_constants(case.model, inputs, 0), expected, case
+                    simplify, worker, *with_constants(case.model, inputs, 0), expected, case
                 ),
             }
             for trial, verdict in verdicts.items():

@@ -25,9 +25,9 @@ import onnxruntime
 import yaml
 
 from onnxrecipe import Error, bundle
-from onnxrecipe.runner import applying, testing
-from onnxrecipe.verification.runtime import Runtime
-from onnxrecipe.verification.verifier import Options
+from onnxrecipe.checks.verifier import Options
+from onnxrecipe.commands import applying, testing
+from onnxrecipe.execution.process import Worker
 
 TARGET = 0.98
 REAL_MODELS = 3  # for each recipe: the smallest that it changes
@@ -124,17 +124,17 @@ def gap(old, new):
     return errors.max(initial=0) / max(abs(old[counts]).max(initial=0), 1e-6)
 
 
-def outcome(recipe, model, mode, runtime):
+def outcome(recipe, model, mode, worker):
     """The result without its history, or None if it is refused."""
     try:
-        result = applying.run(recipe, model, None, Options(mode), runtime).model
+        result = applying.run(recipe, model, None, Options(mode), worker).model
     except Error:
         return None
     result.ClearField("metadata_props")
     return result
 
 
-def subjects(name, folders, runtime):
+def subjects(name, folders, worker):
     """Each model to try, with its title, the recipe's parameters and the length of the search."""
     for case in testing.cases(name):
         model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
@@ -143,7 +143,7 @@ def subjects(name, folders, runtime):
     for path in sorted(
         (path for each in folders for path in each.glob("*.onnx")), key=lambda path: path.stat().st_size
     ):
-        result = outcome(recipe, path, "off", runtime) if found < REAL_MODELS else None
+        result = outcome(recipe, path, "off", worker) if found < REAL_MODELS else None
         model = onnx.load(path) if result else None
         if result and [node.op_type for node in result.graph.node] != [node.op_type for node in model.graph.node]:
             found += 1
@@ -159,14 +159,14 @@ def measure(name, folders):
         return rows, refused
     imported = [yaml.safe_load(bundle.names()[each].read_text(encoding="utf-8")) for each in data.get("import", [])]
     mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}, imported))
-    with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
+    with Worker() as worker, tempfile.TemporaryDirectory() as folder:
         for number, (_, _, mutant) in enumerate(mutants):
             Path(folder, f"{number}.yaml").write_text(yaml.safe_dump(mutant, sort_keys=False), encoding="utf-8")
         loaded = {}
-        for title, model, params, runs in subjects(name, folders, runtime):
+        for title, model, params, runs in subjects(name, folders, worker):
             recipe = applying.load_recipe(name, params)
-            right = outcome(recipe, model, "off", runtime)
-            if right and not outcome(recipe, model, "rules", runtime):
+            right = outcome(recipe, model, "off", worker)
+            if right and not outcome(recipe, model, "rules", worker):
                 refused.append(f"{name} on {title}")
             try:
                 search = Search(model, right or model, runs)
@@ -179,9 +179,9 @@ def measure(name, folders):
                         loaded[key] = applying.load_recipe(str(Path(folder, f"{number}.yaml")), params)
                     except Error:
                         loaded[key] = None
-                result = loaded[key] and outcome(loaded[key], model, "off", runtime)
+                result = loaded[key] and outcome(loaded[key], model, "off", worker)
                 if result and result != right and result.graph != model.graph:
-                    is_refused = not outcome(loaded[key], model, "rules", runtime)
+                    is_refused = not outcome(loaded[key], model, "rules", worker)
                     rows.append((kind, f"{name}: {change}", title, search.finds_fault_in(result), is_refused))
     print(name, len(rows), "results", file=sys.stderr)
     return rows, refused

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from onnxrecipe import bundle
-from onnxrecipe.runner import applying, authoring
+from onnxrecipe.commands import applying, authoring
 from onnxrecipe.spec import classes
 
 

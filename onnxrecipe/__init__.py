@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from onnxrecipe.errors import Error, FitError, InputError
 
 if TYPE_CHECKING:
-    from onnxrecipe.runner.api import apply, diff, inspect, test, verify
-    from onnxrecipe.runner.applying import Result
-    from onnxrecipe.runner.diffing import Diff
-    from onnxrecipe.runner.inspecting import Inspection
-    from onnxrecipe.runner.testing import TestRun
-    from onnxrecipe.runner.verifying import Comparison
+    from onnxrecipe.commands.api import apply, diff, inspect, test, verify
+    from onnxrecipe.commands.applying import Result
+    from onnxrecipe.commands.diffing import Diff
+    from onnxrecipe.commands.inspecting import Inspection
+    from onnxrecipe.commands.testing import TestRun
+    from onnxrecipe.commands.verifying import Comparison
 
 __all__ = [
     "Comparison",
@@ -33,7 +33,7 @@ def __getattr__(name: str) -> object:
     """Import onnx only when it is needed, so that `--help` is quick."""
     if name not in __all__:
         raise AttributeError(f"module 'onnxrecipe' has no attribute {name!r}")
-    from onnxrecipe.runner import api
+    from onnxrecipe.commands import api
 
     return getattr(api, name)
 

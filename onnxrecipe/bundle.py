@@ -12,6 +12,7 @@ DEFINITIONS = RECIPES / "definitions"
 LOWERINGS = RECIPES / "lowerings"
 CATALOGUE = RECIPES / "catalogue.toml"
 REMEDIES = RECIPES / "remedies.toml"
+HABITS = RECIPES / "assumptions" / "habits.yaml"
 SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from onnxrecipe.cli import main
-from onnxrecipe.runner import api
-from onnxrecipe.verification.runtime import Runtime
+from onnxrecipe.commands import api
+from onnxrecipe.execution.process import Worker
 
 os.environ["ONNXRECIPE_DEBUG"] = "1"  # a crash is to fail a test, not to pass as a message
 gc.set_threshold(50_000)  # by default, the collector scans the many imported modules over and over
@@ -22,16 +22,16 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def runtime():
-    with Runtime() as running:
+def worker():
+    with Worker() as running:
         yield running
 
 
 @pytest.fixture(autouse=True)
-def worker_of_the_module(request, monkeypatch, runtime):
+def worker_of_the_module(request, monkeypatch, worker):
     """Starting onnxruntime takes longer than most tests, so `apply` borrows it, as each model of one command does."""
     if not request.node.get_closest_marker("own_worker"):
-        monkeypatch.setattr(api, "Runtime", lambda: nullcontext(runtime))
+        monkeypatch.setattr(api, "Worker", lambda: nullcontext(worker))
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ import pytest
 from support import ROOT, graph, needs_shared, real, result_of, run
 
 from onnxrecipe import bundle, limits
+from onnxrecipe.commands import authoring
 from onnxrecipe.lang.functions import FUNCTIONS
 from onnxrecipe.recipe import document
-from onnxrecipe.runner import authoring
 from onnxrecipe.steps import STEPS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -25,7 +25,8 @@ from onnxrecipe.spec.kinds import is_node
 _SELECTING = {*classes.REARRANGING, *classes.ORDERING, "Pad", "Trilu", "Where", "Cast"}
 _KEEPING_SIGNS = {*classes.REARRANGING, "ReduceMean", "ReduceSum", "GlobalAveragePool", "Sqrt", "Cast"}
 _PARTIAL = set("Tan Asin Acos Acosh Atanh Sinh Cosh Mod ReduceLogSum ReduceProd".split())
-_TAKING_MASKS = {"Softmax", "LogSoftmax", "ReduceLogSumExp", "Exp", "Attention", "IsInf", "IsNaN", "Equal"}
+_MASK_SLOTS = ("attn_mask", "attention_bias")  # as the attention ops call that input
+_TAKING_MASKS = {"Softmax", "LogSoftmax", "ReduceLogSumExp", "Exp", "IsInf", "IsNaN", "Equal"}
 
 
 class Sign(IntEnum):
@@ -38,13 +39,14 @@ class Extent(NamedTuple):
     peak: float = 0  # the largest magnitude that constants bring in; 0 for ordinary values
     may_be_nan: bool = False
     sign: Sign = Sign.ANY
+    is_unsure: bool = False  # it comes from something of which nothing is known, such as a custom op
 
     @property
     def is_finite(self) -> bool:
-        return self.peak < math.inf and not self.may_be_nan
+        return self.peak < math.inf and not self.may_be_nan and not self.is_unsure
 
 
-_ANYTHING = Extent(math.inf, may_be_nan=True)
+_ANYTHING, _UNSURE = Extent(math.inf, may_be_nan=True), Extent(is_unsure=True)
 
 
 def extent(model: Model, value: ir.Value) -> Extent:
@@ -70,7 +72,7 @@ class _Extents(Cache):
         return self._so_far(value)
 
     def _so_far(self, value: ir.Value) -> Extent:
-        return self._known[value] if self._is_settled(value) else _ANYTHING
+        return self._known[value] if self._is_settled(value) else _UNSURE
 
     def _is_settled(self, value: ir.Value) -> bool:
         if value not in self._known and (found := self._by_itself(value)):
@@ -91,13 +93,17 @@ class _Extents(Cache):
         if value.producer() is not None:
             return None
         if value.graph is not model.graph:
-            return _ANYTHING
-        return Extent(math.inf if _may_be_mask(model, value) else 0)
+            return _UNSURE
+        if limits := model.assumptions.of_input(value).limits:
+            return _of_array(np.array(limits))
+        return Extent(math.inf) if may_be_mask(model, value) else Extent()
 
     def _made_by(self, node: ir.Node, value: ir.Value) -> Extent:
         model, op = self.model, node.op_type
-        if _is_opaque(node) or op in _PARTIAL:
-            return _ANYTHING
+        if _is_opaque(node):
+            return _UNSURE
+        if op == "Attention":
+            return Extent()
         read = node.inputs[2:] if _is_layer(model, node) else node.inputs  # of a layer, only the bias counts
         operands = [self._so_far(each) for each in read if each is not None]
         if op in ("Pad", "ConstantOfShape"):
@@ -105,7 +111,7 @@ class _Extents(Cache):
             operands += [] if fill is None or isinstance(fill, ir.Value) else [_of_array(np.asarray(fill))]
         peak, may_be_nan = max((each.peak for each in operands), default=0), any(each.may_be_nan for each in operands)
         largest = _largest(shapes.fact(model, value).dtype)
-        if not _is_defined(model, node, operands):
+        if op in _PARTIAL or not _is_defined(model, node, operands):
             return _ANYTHING
         if op in classes.SATURATING:
             peak = 0
@@ -114,14 +120,14 @@ class _Extents(Cache):
         elif op == "Exp" or peak > (largest if op in _SELECTING else largest / 4):  # two masks add up to -inf
             may_be_nan |= peak == math.inf and op not in (*_SELECTING, "Add", "Sum", "Exp")
             peak = math.inf
-        return Extent(peak, may_be_nan, _sign(model, node, operands))
+        return Extent(peak, may_be_nan, _sign(model, node, operands), any(each.is_unsure for each in operands))
 
 
 def _of_constant(model: Model, value: ir.Value) -> Extent:
     try:
         return _of_array(constants.read(model, value))
     except UndecidedError:
-        return _ANYTHING
+        return _UNSURE
 
 
 def _of_array(array: np.ndarray) -> Extent:
@@ -183,18 +189,19 @@ def _readers(value: ir.Value) -> list[ir.Node]:
     return [node for node in value.consumers() if node.graph is not None or value.graph is None]
 
 
-def _may_be_mask(model: Model, value: ir.Value) -> bool:
+def may_be_mask(model: Model, value: ir.Value) -> bool:
     """Whether an input reaches an op that has a use for -inf, before any layer would make NaN of it."""
     ring, seen = [value], {value}
     for each in ring:  # grows
-        for node in (node for node in _readers(each) if not _feeds_layer(model, each, node)):
+        for node, index in (use for use in each.uses() if use.node.graph is not None):
+            op, function = model.op_of(node), model.function_of(node)
             may_drop_it = node.op_type == "Where" and not constants.is_const(model, walk.reads(node)[0])
-            if node.op_type in _TAKING_MASKS or may_drop_it or _is_opaque(node):
+            if node.op_type in _TAKING_MASKS or may_drop_it or (op and index in map(op.positions.get, _MASK_SLOTS)):
                 return True
-            ring += [out for out in node.outputs if out not in seen and _may_be_float(model, out)]
-            seen.update(node.outputs)
-        if each.is_graph_output() and each.graph is not model.graph:
-            return True
+            is_end = _feeds_layer(model, each, node) or (node.domain and not function)
+            following = [] if is_end else [*node.outputs, *(function.inputs[index : index + 1] if function else ())]
+            ring += [out for out in following if out not in seen and _may_be_float(model, out)]
+            seen.update(following)
     return False
 
 
@@ -218,6 +225,8 @@ def _is_attention(shares: ir.Value) -> bool:
 
 
 def _feeds_layer(model: Model, value: ir.Value, node: ir.Node) -> bool:
+    if node.op_type == "Attention":
+        return value in node.inputs[:3]
     return value in node.inputs[:2] and _is_layer(model, node)
 
 

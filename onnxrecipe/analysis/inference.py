@@ -7,7 +7,7 @@ stale, so they count only where inference has nothing.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +107,7 @@ class Inference:
             return control_flow.body_input(self.__getitem__, self.model.op_of(owner), owner, value)
         if value.is_graph_input() and walk.FUNCTION in walk.home(value).meta and self._attributes is None:
             return self._from_callers(value)
-        return input_dims.of_input(self.model, value)
+        return input_dims.of_annotation(self.model, value)
 
     def _from_callers(self, value: ir.Value) -> Fact:
         """The type and the rank of a function's input, where all its callers agree on them."""
@@ -153,15 +153,20 @@ class Inference:
         inner._absent = set(function.inputs) - given.keys()
         return inner
 
-    def first_round(self, loop: ir.Node) -> Inference:
-        """Inference in a Loop's body while its carried values still have the shapes that they came with."""
+    def rounds(self, loop: ir.Node) -> Iterator[Inference]:
+        """Inference in a Loop's body, round by round, for as long as the carried values get other shapes."""
         given = {value: self[value] for value in walk.reads(loop) if value not in self._absent}
-        for formal, actual in list(zip(walk.bodies(loop)[0].inputs, loop.inputs, strict=False))[2:]:
-            if actual in given and given[actual].shape is not None:
-                given[formal] = given[actual]._replace(data=None)
-        inner = self._nested(given)
-        inner._attributes, inner._absent = self._attributes, self._absent
-        return inner
+        body, carried = walk.bodies(loop)[0], [fact or UNKNOWN for fact in self.inputs_of(loop)[2:]]
+        while True:
+            pairs = zip(body.inputs[2:], carried, strict=False)
+            inner = self._nested(
+                given | {each: fact._replace(data=None) for each, fact in pairs if fact.shape is not None}
+            )
+            inner._attributes, inner._absent = self._attributes, self._absent
+            yield inner
+            earlier, carried = carried, [inner[value] for value in body.outputs[1 : 1 + len(carried)]]
+            if [fact.shape for fact in earlier] == [fact.shape for fact in carried]:
+                return
 
     def infer(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
         """What `node` would give for these inputs. Nothing is recorded."""
@@ -182,7 +187,7 @@ class Inference:
         if op.base in control_flow.OPS:
             results = control_flow.outputs(self.__getitem__, op, node, inputs)
             if op.base == "Loop" and self._depth < _MAX_LOOP_DEPTH and walk.bodies(node):
-                results = control_flow.if_shapes_stay(self.first_round(node).__getitem__, op, node, inputs) or results
+                results = control_flow.if_shapes_stay(next(self.rounds(node)).__getitem__, op, node, inputs) or results
             conflicts = [self.conflict_in(body) for body in control_flow.possible_bodies(node, inputs)]
             return _named(Outcome(results, conflicts[0] if conflicts and all(conflicts) else ""))
         if op.base == "Range":  # runtimes take a list of one for a scalar here, and exporters rely on it

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
+from onnxrecipe.analysis import reused_names
 from onnxrecipe.analysis.inference import Inference, Outcome
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.journal import Entry, Event
 from onnxrecipe.graph.model import Cache, Model
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.spec.kinds import is_graph, is_node
+from onnxrecipe.spec.kinds import is_graph, is_node, is_tensor
 from onnxrecipe.spec.ops import Op
 
 
@@ -57,14 +58,20 @@ class _Shapes(Cache):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.inference = Inference(model)
+        self._inputs = reused_names.input_facts(model)
+        self.inference = Inference(model, self._inputs)
 
     def notice(self, entries: Sequence[Entry]) -> None:
         model = self.model
+        changed = (subject for event, subject in entries if event is Event.CHANGED and is_tensor(subject))
+        if any(value in self._inputs or (value.is_graph_input() and value.graph is model.graph) for value in changed):
+            self._inputs = reused_names.input_facts(model)
+            self._forget(value for value, fact in self._inputs.items() if self.inference.known.get(value) != fact)
+            self.inference.known |= self._inputs
         edited: dict[ir.Node | ir.Value, None] = {}
         for event, subject in entries:
             if event is Event.MEANING:
-                self.inference = Inference(model)
+                self.inference = Inference(model, self._inputs)
                 return
             if subject is None or event not in (Event.ADDED, Event.REMOVED, Event.CHANGED):
                 continue
@@ -75,7 +82,7 @@ class _Shapes(Cache):
                 self._forget(self._formal_inputs(subject))
             if event is Event.REMOVED and not is_graph(subject):
                 self.inference.drop(subject)
-            elif event is Event.CHANGED and not is_graph(subject):
+            elif event is Event.CHANGED and not is_graph(subject) and subject not in self._inputs:
                 edited[subject if is_node(subject) else subject.producer() or subject] = None
         for item in edited:
             for value in self.inference.again(item):

@@ -34,8 +34,8 @@ def inspect(
     depth: Annotated[int, typer.Option(min=0, max=50, help="How far --around reaches.")] = 1,
 ) -> None:
     """Show a model's inputs, outputs, ops and shapes."""
+    from onnxrecipe.commands import inspecting
     from onnxrecipe.report import text
-    from onnxrecipe.runner import inspecting
 
     with guarded(model):
         if around is not None and (as_json or shapes or inputs or dims or batch):
@@ -55,8 +55,8 @@ def diff(
     a: Path, b: Path, limit: Annotated[int, typer.Option(min=1, help="Lines to show in each section.")] = 40
 ) -> None:
     """Compare two models by structure. Exits 1 if they differ."""
+    from onnxrecipe.commands import diffing
     from onnxrecipe.report import text
-    from onnxrecipe.runner import diffing
 
     with guarded(f"{a} or {b}"):
         found = diffing.diff(a, b)
@@ -77,11 +77,11 @@ def verify(
     ] = False,
 ) -> None:
     """Compare two models by their results. Exits 1 if they differ."""
+    from onnxrecipe.commands import verifying
+    from onnxrecipe.inputs import array_files, user_data
     from onnxrecipe.report import text
-    from onnxrecipe.runner import verifying
-    from onnxrecipe.verification import array_files, given
 
     with guarded(f"{a} or {b}"):
-        comparison = verifying.verify(a, b, given.UserData(array_files.read_all(inputs)), tolerance, layers)
+        comparison = verifying.verify(a, b, user_data.UserData(array_files.read_all(inputs)), tolerance, layers)
     text.compared(comparison)
     raise typer.Exit(int(not comparison.same))

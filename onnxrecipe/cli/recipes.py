@@ -11,8 +11,8 @@ import typer
 
 from onnxrecipe import bundle
 from onnxrecipe.errors import Error, InputError, count, guarded
+from onnxrecipe.execution.process import Worker
 from onnxrecipe.report import terminal
-from onnxrecipe.verification.runtime import Runtime
 
 
 def _bundled_names(incomplete: str) -> list[str]:
@@ -92,19 +92,19 @@ def apply(
     if others := [str(model) for model in models if str(model) in bundle.recipes() and not model.exists()]:
         hint = f"To apply several, write one recipe with the step `- use: [{', '.join([recipe, *others])}]`."
         raise InputError(f"{others[0]} is a recipe, not a model", hint=hint)
-    with Runtime() as runtime:
+    with Worker() as worker:
         if verify != Verify.off:
-            runtime.start()  # its imports run beside ours
-        from onnxrecipe.cli import properties
+            worker.start()  # its imports run beside ours
+        from onnxrecipe.checks.report import Policy
+        from onnxrecipe.checks.verifier import Options
+        from onnxrecipe.commands import applying
+        from onnxrecipe.inputs import array_files, user_data
         from onnxrecipe.report import text
-        from onnxrecipe.runner import applying
-        from onnxrecipe.verification import array_files, given, sections, verifier
 
-        properties.inline_onnx_ir()
         loaded = applying.load_recipe(recipe, _params(settings)).require_steps()
         targets = applying.destinations(loaded, models, output)
-        data = given.UserData(array_files.read_all(inputs), array_files.read_all(expect))
-        options = verifier.Options(verify.value, sections.Policy(strict, accept_doubts), data)
+        data = user_data.UserData(array_files.read_all(inputs), array_files.read_all(expect))
+        options = Options(verify.value, Policy(strict, accept_doubts), data)
         if report:
             from onnxrecipe.report import files
 
@@ -120,7 +120,7 @@ def apply(
                         model,
                         None if dry_run and not check else target,
                         options,
-                        runtime,
+                        worker,
                         other_inputs=models,
                         only_check=check,
                         force=force,
@@ -158,8 +158,8 @@ def explain(
     limit: Annotated[int, typer.Option(min=1, help="Matches, and kinds of miss, to show for each rule.")] = 8,
 ) -> None:
     """Show where each rule matches and why it misses elsewhere, and what does not fit a target."""
+    from onnxrecipe.commands import applying
     from onnxrecipe.report import text
-    from onnxrecipe.runner import applying
 
     with guarded(model):
         session, error = applying.explain(applying.load_recipe(recipe, _params(settings)).require_steps(), model)
@@ -175,7 +175,7 @@ def check(
     ] = False,
 ) -> None:
     """Report every mistake in recipes, without a model."""
-    from onnxrecipe.runner import applying, folders, testing
+    from onnxrecipe.commands import applying, folders, testing
 
     status, found = 0, folders.recipes(recipes)
     others = [each for each in found if each not in bundle.names() and folders.is_something_else(Path(each))]
@@ -201,10 +201,10 @@ def test(
     ] = None,
 ) -> None:
     """Run the tests in recipes."""
+    from onnxrecipe.commands import folders, testing
     from onnxrecipe.files import writing
     from onnxrecipe.report import junit as xml
     from onnxrecipe.report import text
-    from onnxrecipe.runner import folders, testing
 
     if junit and junit.suffix.lower() != ".xml":  # as when it has taken the name of a recipe for its own
         raise InputError(f"--junit takes an .xml file, not {junit}")
@@ -212,7 +212,7 @@ def test(
         writing.check_destination(junit, set())
     status, verdicts, unloaded = 0, [], []
     found = folders.recipes(recipes)
-    with Runtime() as runtime:
+    with Worker() as worker:
         for recipe in found:
             try:
                 cases = testing.cases(recipe)
@@ -223,7 +223,7 @@ def test(
                 continue
             terminal.say(f"{recipe}: {count(len(cases), 'test')}", "bold" if cases else "yellow")
             for case in cases:
-                verdicts.append(testing.run(case, runtime))
+                verdicts.append(testing.run(case, worker))
                 text.tested(verdicts[-1])
     if not verdicts and not status and found != recipes:
         terminal.say("no recipe in these folders has a test", "red", err=True)
@@ -240,8 +240,8 @@ def test(
 
 def fetch(recipes: Recipes, settings: Settings = None) -> None:
     """Get the git repositories that recipes name. No other command uses the network."""
+    from onnxrecipe.commands import fetching, folders
     from onnxrecipe.recipe.repositories import Pin
-    from onnxrecipe.runner import fetching, folders
 
     status, seen = 0, set()
 
@@ -263,7 +263,7 @@ def fetch(recipes: Recipes, settings: Settings = None) -> None:
 
 def new(name: Annotated[str, typer.Argument(help="NAME.yaml is written.", show_default=False)]) -> None:
     """Write a short recipe to start from."""
-    from onnxrecipe.runner import authoring
+    from onnxrecipe.commands import authoring
 
     path = authoring.new(name)
     terminal.say(f"wrote {path}; `onnxrecipe test {path}` runs its tests")
@@ -271,8 +271,8 @@ def new(name: Annotated[str, typer.Argument(help="NAME.yaml is written.", show_d
 
 def list_(recipe: Annotated[str | None, _recipe_argument()] = None) -> None:
     """List the bundled recipes by problem, or the parameters of one."""
+    from onnxrecipe.commands import applying, authoring
     from onnxrecipe.report import text
-    from onnxrecipe.runner import applying, authoring
 
     if recipe is None:
         text.listed(authoring.catalogue())

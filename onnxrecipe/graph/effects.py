@@ -1,4 +1,4 @@
-"""What a change did to a model. The checks follow from this alone; see `verification/verifier.py`."""
+"""What a change did to a model. The checks follow from this alone; see `checks/verifier.py`."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from onnxrecipe.errors import FitError, one_of
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import walk
+from onnxrecipe.graph.assumptions import Assumptions
 from onnxrecipe.graph.fragment import Fragment
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.index import Index
@@ -53,6 +54,11 @@ class Model:
         self.owners: Mapping[ir.Graph, ir.Node] = self.index.owners  # the If or Loop that holds each body
         self.journal = Journal()
         self.caches: dict[type[Cache], Cache] = {}
+        self.assumptions = Assumptions()
+
+    def assume(self, assumptions: Assumptions) -> None:
+        """This is no edit, but what was worked out so far may not hold any more."""
+        self.assumptions, self.caches = assumptions, {}
 
     # Ops
 

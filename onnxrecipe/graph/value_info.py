@@ -26,8 +26,3 @@ def declared(value: ir.Value) -> Fact:
 def is_trusted(value: ir.Value) -> bool:
     """Whether a recipe vouches for the annotation, so that inference may build on it."""
     return value.type is not None and bool(value.meta.get(TRUSTED))
-
-
-def is_named_as_mask(value: ir.Value) -> bool:
-    """The name is all that tells a caller that an input takes only 0 and 1."""
-    return "mask" in str(value.name).lower()

@@ -28,7 +28,7 @@ class Log(Struct):
     """What passes between a step and the session, beyond the effect. It lasts over the rounds of a repeating step."""
 
     explain: bool  # `explain` is running, and wants to know of every miss
-    measure: Callable[[], Mapping[str, float]]  # how large each float tensor gets; empty if the model is not run
+    measure: Callable[[], Mapping[str, float]] = dict  # how large each float tensor gets, if the model is run
     warnings: list[str] = []
     matches: int | None = None
     attempts: Attempts | None = None

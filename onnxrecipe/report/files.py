@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from onnxrecipe.checks.evidence import WORDS
+from onnxrecipe.commands.applying import Result
 from onnxrecipe.errors import Error, InputError
 from onnxrecipe.files import writing
 from onnxrecipe.recipe.plan import Recipe
@@ -15,8 +17,6 @@ from onnxrecipe.report.page import page
 from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Box, Picture
-from onnxrecipe.runner.applying import Result
-from onnxrecipe.verification.evidence import WORDS
 
 VERSION = 1
 Outcomes = Sequence[tuple[Path, Result | Error]]

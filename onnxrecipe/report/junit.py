@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from onnxrecipe.commands.testing import Verdict
 from onnxrecipe.files import writing
 from onnxrecipe.report.terminal import safe
-from onnxrecipe.runner.testing import Verdict
 
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")  # beside what is unsafe in a terminal
 

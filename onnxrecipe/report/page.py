@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
+from onnxrecipe.checks.evidence import WORDS
+from onnxrecipe.commands.applying import Result
 from onnxrecipe.errors import Error, count
 from onnxrecipe.lowering.account import Account, Group, MisfitError
 from onnxrecipe.recipe.plan import Recipe
@@ -14,8 +16,6 @@ from onnxrecipe.report import drawing
 from onnxrecipe.report.terminal import safe
 from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Picture
-from onnxrecipe.runner.applying import Result
-from onnxrecipe.verification.evidence import WORDS
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_NAMES = 500  # of one group

@@ -12,13 +12,13 @@ from onnxrecipe.recipe.plan import Entry, Recipe
 from onnxrecipe.report.terminal import say, table
 
 if TYPE_CHECKING:  # so that one command does not import all the others
+    from onnxrecipe.commands import inspecting
+    from onnxrecipe.commands.applying import Result
+    from onnxrecipe.commands.diffing import Diff
+    from onnxrecipe.commands.session import Session, StepResult
+    from onnxrecipe.commands.testing import Verdict
+    from onnxrecipe.commands.verifying import Compared, Comparison
     from onnxrecipe.lowering.account import Account
-    from onnxrecipe.runner import inspecting
-    from onnxrecipe.runner.applying import Result
-    from onnxrecipe.runner.diffing import Diff
-    from onnxrecipe.runner.session import Session, StepResult
-    from onnxrecipe.runner.testing import Verdict
-    from onnxrecipe.runner.verifying import Compared, Comparison
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_close, examples, feed, graph, run
 
-from onnxrecipe.runner import applying
-from onnxrecipe.verification.verifier import Options
+from onnxrecipe.checks.verifier import Options
+from onnxrecipe.commands import applying
 
 # Each takes {a} and {b}, both [N,4,6,6], and gives {y} of that shape. A pair is for old and new opsets.
 LAYERS = [
@@ -67,10 +67,10 @@ def recipes():
 
 @examples(120)
 @given(model=random_graphs(), chosen=st.lists(st.sampled_from(KEEPING), min_size=1, max_size=3))
-def test_random_graphs_stay_valid_and_equal(recipes, runtime, model, chosen):
+def test_random_graphs_stay_valid_and_equal(recipes, worker, model, chosen):
     result = model
     for name in chosen:
-        result = applying.run(recipes[name], result, None, Options("off"), runtime).model
+        result = applying.run(recipes[name], result, None, Options("off"), worker).model
     onnx.checker.check_model(result, full_check=True)
     assert [info.name for info in result.graph.output] == [info.name for info in model.graph.output]
     for flag in (True, False):

@@ -9,13 +9,13 @@ from support import ROOT, SHARED, apply, assert_close, bundled, dims, feed, grap
 
 import onnxrecipe
 from onnxrecipe import bundle
-from onnxrecipe.runner import applying, testing
+from onnxrecipe.commands import applying, testing
 
 
 @pytest.mark.parametrize("name", bundle.recipes())
-def test_a_recipe_passes_its_own_tests(runtime, name):
+def test_a_recipe_passes_its_own_tests(worker, name):
     cases = testing.cases(name)
-    verdicts = [testing.run(case, runtime) for case in cases]
+    verdicts = [testing.run(case, worker) for case in cases]
     assert {each.name: each.failures for each in verdicts if each.failures} == {}
     unchecked = [line for each in verdicts for line in each.unchecked]
     # Its fused Conv records a BatchNormalization without the weights, so nothing can run it.

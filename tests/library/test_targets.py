@@ -30,7 +30,7 @@ from support import (
 
 import onnxrecipe
 from onnxrecipe import bundle
-from onnxrecipe.runner import testing
+from onnxrecipe.commands import testing
 
 TARGETS = Path(__file__).with_name("targets")
 OPENCV = os.environ.get("OPENCV_PYTHON")
@@ -38,9 +38,9 @@ needs_opencv = pytest.mark.skipif(not OPENCV, reason="OPENCV_PYTHON names no Pyt
 
 
 @pytest.mark.parametrize("name", bundle.lowerings())
-def test_each_rule_of_a_topic_has_a_test_that_passes(runtime, name):
+def test_each_rule_of_a_topic_has_a_test_that_passes(worker, name):
     cases = testing.cases(name)
-    verdicts = [testing.run(case, runtime) for case in cases]
+    verdicts = [testing.run(case, worker) for case in cases]
     assert {each.name: each.failures + each.unchecked for each in verdicts if each.failures or each.unchecked} == {}
     rules = re.findall(r"- id: (.*)", bundle.lowerings()[name].read_text(encoding="utf-8"))
     assert {case.item.name("rule") for case in cases} == set(rules)

@@ -9,15 +9,15 @@ from support import DETECTOR, examples
 
 import onnxrecipe
 from onnxrecipe import bundle
+from onnxrecipe.checks.verifier import Options
+from onnxrecipe.commands import applying
 from onnxrecipe.lang.functions import FUNCTIONS
-from onnxrecipe.runner import applying
-from onnxrecipe.verification.verifier import Options
 
 
-def apply_text(path, text, runtime):
+def apply_text(path, text, worker):
     path.write_text(text, encoding="utf-8")
     with contextlib.suppress(onnxrecipe.Error):  # any other exception fails the test
-        applying.run(applying.load_recipe(str(path), None), DETECTOR, None, Options("off"), runtime)
+        applying.run(applying.load_recipe(str(path), None), DETECTOR, None, Options("off"), worker)
 
 
 SPLINTERS = [
@@ -45,13 +45,13 @@ SPLINTERS = [
 
 @examples(300)
 @given(name=st.sampled_from(sorted(set(bundle.recipes()) - {"simplify"})), data=st.data())
-def test_a_damaged_recipe_raises_only_our_error(tmp_path, runtime, name, data):
+def test_a_damaged_recipe_raises_only_our_error(tmp_path, worker, name, data):
     text = re.sub(r"(?m)^ *#.*\n|^description:.*\n(  .*\n)*", "", bundle.recipes()[name].read_text(encoding="utf-8"))
     tokens = re.findall(r"[\w$.]+|\s+|.", text.partition("\ntests:")[0])
     spots = [index for index, token in enumerate(tokens) if not token.isspace()]
     for _ in range(data.draw(st.integers(1, 2))):
         tokens[data.draw(st.sampled_from(spots))] = data.draw(st.sampled_from(SPLINTERS + tokens))
-    apply_text(tmp_path / "r.yaml", "".join(tokens), runtime)
+    apply_text(tmp_path / "r.yaml", "".join(tokens), worker)
 
 
 ATOMS = [
@@ -96,6 +96,6 @@ CODE = st.recursive(
 
 @examples(600)
 @given(code=CODE)
-def test_any_expression_raises_only_our_error(tmp_path, runtime, code):
+def test_any_expression_raises_only_our_error(tmp_path, worker, code):
     text = f"version: 1\nsteps:\n- rewrite:\n    match: y = Conv(x, w, **attrs)\n    replace: |\n      y = {code}"
-    apply_text(tmp_path / "r.yaml", text, runtime)
+    apply_text(tmp_path / "r.yaml", text, worker)

@@ -4,7 +4,7 @@ import pytest
 from support import apply, dims, graph, names, ops, recipe_text, refusal, result_of, rule
 
 import onnxrecipe
-from onnxrecipe.runner.applying import load_recipe
+from onnxrecipe.commands.applying import load_recipe
 
 MODEL = graph("g (float[1,4] x) => (float[1,4] y) { y = Abs(x) }")
 

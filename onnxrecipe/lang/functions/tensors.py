@@ -96,7 +96,10 @@ def _is_finite(env: Env, x: Value) -> bool:
 
 @function
 def _may_be_nan(env: Env, x: Value) -> bool:
-    return finiteness.extent(env.model, x).may_be_nan if is_tensor(x) else bool(np.isnan(env.array(x)).any())
+    if not is_tensor(x):
+        return bool(np.isnan(env.array(x)).any())
+    extent = finiteness.extent(env.model, x)
+    return extent.may_be_nan or extent.is_unsure
 
 
 @function

@@ -84,7 +84,8 @@ def _softplus(builder: Builder, node: ir.Node, x: ir.Value | None) -> ir.Value:
 def _log_sum_exp(builder: Builder, node: ir.Node, x: ir.Value | None) -> ir.Value:
     """The largest value is taken out first. It is clipped, since a row of infinities would give inf - inf."""
     op, reduced = builder.op, settings.stated(node, builder.model.op_of(node), 1)
-    bound = 3e38  # which bfloat16 holds too
+    dtype = _float_type(builder, node)
+    bound = float((dtype if dtype in (ir.DataType.DOUBLE, ir.DataType.BFLOAT16) else ir.DataType.FLOAT).max)
 
     def largest(**others: object) -> ir.Value:
         return op("Clip", op("ReduceMax", x, **reduced | others), min=-bound, max=bound)

@@ -87,7 +87,7 @@ class _Trace:
         self.model = model = known.model
         self.known, self.variables, self.leave, self.choices = known, variables, leave, choices
         self.window = window
-        self.facts = Inference(model, given)
+        self.facts = Inference(model, {**{value: shapes.fact(model, value) for value in model.inputs}, **given})
         self.plan = Plan(variables, shapes=self.facts.known)
         self.alternatives: dict[ir.Node, int] = {}
         self.stuck: _StuckError | None = None

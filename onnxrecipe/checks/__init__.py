@@ -1,0 +1,1 @@
+"""What has to hold after a change, and the evidence that it does."""

@@ -1,0 +1,230 @@
+"""`apply` and `explain`: load, run the steps, check, save."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+import onnx_ir as ir
+from msgspec.structs import replace
+
+from onnxrecipe.analysis import quantization
+from onnxrecipe.checks import validity
+from onnxrecipe.checks.evidence import Check
+from onnxrecipe.checks.report import Policy
+from onnxrecipe.checks.verifier import Options, Verifier
+from onnxrecipe.commands import formats, records
+from onnxrecipe.commands.saving import Destination
+from onnxrecipe.commands.session import Session, StepResult
+from onnxrecipe.errors import Error, InputError, at, count, some
+from onnxrecipe.execution.process import Worker
+from onnxrecipe.files import writing
+from onnxrecipe.files.store import Store
+from onnxrecipe.graph import editor, history, serialization, walk
+from onnxrecipe.lowering.account import Account
+from onnxrecipe.recipe.loader import Loader, Reference
+from onnxrecipe.recipe.plan import Recipe, final_export
+from onnxrecipe.rewrite.picture import Picture
+from onnxrecipe.spec import ops
+from onnxrecipe.steps import STEPS
+
+Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
+
+_QUANTIZED = (
+    "the model is quantized, so QuantizeLinear and DequantizeLinear may stand between the nodes of a pattern. "
+    "Most recipes are for the float model: quantize afterwards"
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `apply` did."""
+
+    output: Path | None  # None if nothing was written
+    changed: bool
+    steps: Sequence[StepResult]
+    checks: Sequence[Check]
+    warnings: Sequence[str]
+    document: Any  # what an export made; None for any other recipe
+    _files: Sequence[Path] = field(repr=False)  # the output, and its data file
+    _skeleton: bytes = field(repr=False)
+    _store: Store = field(repr=False)
+    _pictures: Sequence[tuple[str, Picture]] = field(repr=False)
+    _accounts: Sequence[Account] = field(default=(), repr=False)
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        """The edited model with all its weights, which this reads from the input's files."""
+        proto = onnx.ModelProto.FromString(self._skeleton)
+        self._store.read_into(proto)
+        return proto
+
+
+def load_recipe(reference: Reference, params: Mapping[str, object] | None) -> Recipe:
+    return Loader(STEPS).load(reference, params)
+
+
+def destinations(recipe: Recipe, models: Sequence[Path], output: str | None) -> list[Path]:
+    """Where the result for each model goes. `output` is a file, or a folder."""
+    ending = Path(output or "").suffix.lower()[1:]
+    is_folder = output is None or output.endswith(("/", os.sep)) or _is_dir(Path(output))
+    if not is_folder and len(models) == 1:
+        if ending == "onnx" if _format(recipe) else ending in formats.WRITERS:
+            raise InputError(
+                f"{recipe.name} writes {'JSON, YAML or CSV' if _format(recipe) else 'a model'}, "
+                f"and the output is called {output}"
+            )
+        return [Path(str(output))]
+    if not is_folder and ending in ("onnx", *formats.WRITERS):
+        raise InputError(f"with several models, the output is a folder, not {output}")
+    name = re.sub(r"[^\w.+\- ]", "_", recipe.name)[:100]
+    targets = [Path(output or model.parent) / f"{model.stem}.{name}.{_format(recipe) or 'onnx'}" for model in models]
+    for target in targets:
+        if targets.count(target) > 1:
+            raise InputError(f"two models would both be written to {target}")
+    return targets
+
+
+def _is_dir(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _format(recipe: Recipe) -> str | None:
+    export = final_export(recipe.entries)
+    return export[1] if export else None
+
+
+def run(
+    recipe: Recipe,
+    source: Path | onnx.ModelProto,
+    target: Path | None,
+    options: Options,
+    worker: Worker,
+    *,
+    other_inputs: Sequence[Path] = (),
+    only_check: bool = False,
+    force: bool = False,
+    progress: Progress = lambda what, share: None,
+) -> Result:
+    """With `only_check`, the `target` has to hold the result already, and nothing is written."""
+    progress("reading", None)
+    model = serialization.load(source, recipe.ops)
+    inputs = {*recipe.files, *other_inputs, *options.data.files, *model.store.files}
+    destination = target and Destination(target, inputs, force)
+    if destination and not only_check:
+        destination.require_writable()
+    with validity.explaining_crashes(model):
+        verifier = Verifier(model, worker, replace(options, policy=options.policy | Policy(recipe.strict)))
+        session = Session(model, verifier, on_step=lambda name: progress(name, None))
+        warnings = edit(recipe, session)
+    files = []
+    if destination and only_check:
+        destination.require_current(model, _document(recipe, session, destination.path))
+    elif destination:
+        mode = writing.mode_for({*model.store.files, *recipe.data_files})
+        document = _document(recipe, session, destination.path)
+        files = destination.write(model, document, mode, lambda done, total: progress("writing", done / total))
+    return Result(
+        output=None if only_check else target,
+        changed=session.changed,
+        steps=list(session.results.values()),
+        checks=session.verifier.checks,
+        warnings=[*warnings.of_recipe, *warnings.of_input],
+        document=session.document,
+        _files=files,
+        _skeleton=serialization.skeleton(model),
+        _store=model.store,
+        _pictures=list(_pictures(session)),
+        _accounts=[log.account for log in session.logs.values() if log.account],
+    )
+
+
+def _pictures(session: Session) -> Iterator[tuple[str, Picture]]:
+    for entry, log in session.logs.items():
+        if log.attempts and log.attempts.picture:
+            yield str(entry.rule), log.attempts.picture
+        yield from ((use.name, use.picture) for use in (log.account.uses if log.account else ()))
+
+
+class Warnings(NamedTuple):
+    of_recipe: list[str]
+    of_input: list[str]
+
+
+def edit(recipe: Recipe, session: Session) -> Warnings:
+    """Run the steps and every check."""
+    model = session.model
+    never_used = editor.unused_domains(model)
+    float_layers = quantization.float_layers(model) if quantization.has_quantized_activations(model) else None
+    session.run(recipe.entries)
+    editor.drop_imports(model, editor.unused_domains(model) - never_used)
+    warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
+    if (opset := model.opset() or 0) > ops.latest_opset():
+        warnings.append(
+            f"the model has opset {opset}, and onnx {onnx.__version__} knows only up to {ops.latest_opset()}, so its "
+            "ops were read as they were then. Upgrade onnx, if you can"
+        )
+    record = records.of(recipe, session.used)
+    again = records.is_in(model, record)
+    if not session.changed and any(log.account and not log.account.found for log in session.logs.values()):
+        warnings.append("the recipe changed nothing: the model fits the target as it is")
+    elif not session.changed:
+        why = ": it was already applied" if again else "; `onnxrecipe explain` shows why"
+        warnings.append(f"the recipe changed nothing{why}")
+        warnings += [_QUANTIZED] if float_layers and not again else []
+    elif again:
+        warnings.append("the recipe was already applied to this model, and has changed it again")
+    if float_layers and quantization.has_quantized_activations(model):
+        warnings += _fallback_warnings(quantization.fallen_back(float_layers, quantization.float_layers(model)))
+    earlier = history.entries(model)
+    if session.changed or not again:
+        history.set_entries(model, [*earlier, record])
+    with at(session.last_change):
+        inherited = validity.check(model)
+        session.verifier.finish()
+    if doubts := [f"{check.subject}: {check.guess}" for check in session.verifier.checks if check.guess]:
+        history.set_entries(model, [*earlier, record | {"doubts": doubts}])
+    warnings += session.verifier.warnings
+    return Warnings(warnings, [f"the input has a fault, which the result keeps: {fault}" for fault in inherited])
+
+
+def _fallback_warnings(layers: Sequence[ir.Node]) -> Iterator[str]:
+    if layers:
+        yield (
+            f"the model is quantized, and {count(len(layers), 'layer')} will now run in floats, for want of a "
+            f"DequantizeLinear before or a QuantizeLinear behind: {some([walk.title(node) for node in layers], 3)}. "
+            "If that is not meant, apply the recipe to the float model, and quantize afterwards"
+        )
+
+
+def _document(recipe: Recipe, session: Session, target: Path) -> bytes | None:
+    """What an export writes."""
+    export = final_export(recipe.entries)
+    if export is None:
+        return None
+    with at(export[0].place):
+        if not any(log.exported for log in session.logs.values()):
+            raise InputError("the export was skipped by a `when`, so there is nothing to write")
+        writer = formats.WRITERS.get(target.suffix.lower()[1:]) or formats.WRITERS[export[1]]
+        return writer(session.document).encode(errors="backslashreplace")
+
+
+def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:
+    """Run the steps, noting each match and miss. An error ends the run, and leaves what was noted so far."""
+    model = serialization.load(source, recipe.ops)
+    with Worker() as worker:
+        session = Session(model, Verifier(model, worker, Options("off", Policy(accept_doubts=True))), explain=True)
+        try:
+            with validity.explaining_crashes(model):
+                session.run(recipe.entries)
+        except Error as error:
+            return session, error
+    return session, None

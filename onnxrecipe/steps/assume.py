@@ -1,0 +1,42 @@
+"""`assume`: says what callers will feed, so that the steps after it need be right only for that."""
+
+from __future__ import annotations
+
+import msgspec
+
+from onnxrecipe.analysis import input_dims
+from onnxrecipe.errors import one_of
+from onnxrecipe.graph.assumptions import Entries, OfInput, patterns_for
+from onnxrecipe.graph.effects import Effect, KeptResults
+from onnxrecipe.graph.model import Model
+from onnxrecipe.recipe.document import Item
+from onnxrecipe.recipe.loader import Context
+from onnxrecipe.recipe.plan import Log, Step
+
+
+def load(item: Item, context: Context) -> Step:
+    entries = msgspec.convert(item.plain(), Entries)
+    for each in (each for entry in item.entries("inputs").values() for each in entry.listed()):
+        low, high = msgspec.convert(each.plain(), OfInput).range or (0, 0)
+        if not low <= high:
+            raise each.error(f"no number lies within {low:g}..{high:g}")
+        if sum(each.get(key) is not None for key in ("range", "values", "padding")) > 1:
+            raise each.error("an input takes only one of `range`, `values` and `padding`")
+    for name, dim in entries.dims.items():
+        if dim.max is not None and dim.max < (1 if dim.min is None else dim.min):
+            raise item["dims"][name].error("`max` is below `min`, which is 1 unless it is given")
+    return Assume(entries)
+
+
+class Assume(Step, frozen=True):
+    entries: Entries
+
+    def run(self, model: Model, log: Log) -> Effect:
+        inputs, dims = [str(value.name) for value in model.inputs], input_dims.names(model)
+        for role, patterns, names in ("input", self.entries.inputs, inputs), ("dim", self.entries.dims, dims):
+            used = {pattern for name in names for pattern in patterns_for(name, list(patterns))}
+            for pattern in (each for each in patterns if each not in used and each != "*"):
+                log.warnings.append(f'`assume` finds no {role} "{pattern}". {one_of(pattern, names)}'.strip())
+        if self.entries not in model.assumptions.stated[:1]:  # as in a later round of a repeating step
+            model.assume(model.assumptions.plus(self.entries, model.inputs))
+        return KeptResults()
