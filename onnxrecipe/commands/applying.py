@@ -26,7 +26,7 @@ from onnxrecipe.execution.process import Worker
 from onnxrecipe.files import writing
 from onnxrecipe.files.store import Store
 from onnxrecipe.graph import editor, history, serialization, walk
-from onnxrecipe.lowering.account import Account
+from onnxrecipe.lowering.report import FitReport
 from onnxrecipe.recipe.loader import Loader, Reference
 from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
@@ -55,7 +55,7 @@ class Result:
     _skeleton: bytes = field(repr=False)
     _store: Store = field(repr=False)
     _pictures: Sequence[tuple[str, Picture]] = field(repr=False)
-    _accounts: Sequence[Account] = field(default=(), repr=False)
+    _fit_reports: Sequence[FitReport] = field(default=(), repr=False)
 
     @property
     def model(self) -> onnx.ModelProto:
@@ -143,7 +143,7 @@ def run(
         _skeleton=serialization.skeleton(model),
         _store=model.store,
         _pictures=list(_pictures(session)),
-        _accounts=[log.account for log in session.logs.values() if log.account],
+        _fit_reports=[log.fit_report for log in session.logs.values() if log.fit_report],
     )
 
 
@@ -151,7 +151,7 @@ def _pictures(session: Session) -> Iterator[tuple[str, Picture]]:
     for entry, log in session.logs.items():
         if log.attempts and log.attempts.picture:
             yield str(entry.rule), log.attempts.picture
-        yield from ((use.name, use.picture) for use in (log.account.uses if log.account else ()))
+        yield from ((use.name, use.picture) for use in (log.fit_report.uses if log.fit_report else ()))
 
 
 class Warnings(NamedTuple):
@@ -174,7 +174,7 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
         )
     record = records.of(recipe, session.used)
     again = records.is_in(model, record)
-    if not session.changed and any(log.account and not log.account.found for log in session.logs.values()):
+    if not session.changed and any(log.fit_report and not log.fit_report.found for log in session.logs.values()):
         warnings.append("the recipe changed nothing: the model fits the target as it is")
     elif not session.changed:
         why = ": it was already applied" if again else "; `onnxrecipe explain` shows why"

@@ -15,7 +15,7 @@ from onnxrecipe.graph import editor, value_info
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.guards import first_objection
-from onnxrecipe.lowering.account import Use
+from onnxrecipe.lowering.report import Use
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.recipe.plan import Entry, Log, Step
 
@@ -137,7 +137,7 @@ class Session:
         check.end(effect)
         result.nodes_after += model.node_count() - nodes
         result.changed |= log.exported
-        self._add_uses(entry, log.account.uses if log.account else (), nodes)
+        self._add_uses(entry, log.fit_report.uses if log.fit_report else (), nodes)
         if model.journal.since(edits):
             result.changed, self.last_change = True, entry.place
             self._interface = _interface(model)

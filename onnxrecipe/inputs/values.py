@@ -242,9 +242,8 @@ def _values(drawn: Array, position: int, dtype: ir.DataType, domain: Domain, sty
         low, high = domain.assumed.limits
         if style.spans and not domain.bounds and math.isfinite(high - low):
             values = low + (high - low) * _spread(drawn, 0, 1000) / 1000
-        return (
-            np.clip(values, low, high) if dtype.is_floating_point() else np.clip(values, np.ceil(low), np.floor(high))
-        )
+        ends = (low, high) if dtype.is_floating_point() else (np.ceil(low), np.floor(high))
+        values = np.clip(values, *ends)
     return values
 
 

@@ -91,7 +91,10 @@ class Statements:
             case ast.If():
                 test = resolver.expression(node.test, self._scope)
                 yield from self._take_in(node)
-                yield tree.Branch(test, self._lines(node.body), self._lines(node.orelse))
+                outer, then = self._scope, self._lines(node.body)
+                named, self._scope = self._scope.variables, replace(self._scope, variables=outer.variables)
+                yield tree.Branch(test, then, self._lines(node.orelse))  # a shape there takes the same names for new
+                self._scope = replace(self._scope, variables={**named, **self._scope.variables})
             case ast.Assert():
                 yield tree.Assertion(resolver.guard(node.test, self._scope, syntax.message_of(node, self.source)))
             case ast.Return(value=ast.expr() as value) if self._may_return:

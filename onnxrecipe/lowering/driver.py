@@ -1,4 +1,4 @@
-"""Makes a model fit a target: inlines, converts and folds what needs that, and carries out a plan for each misfit."""
+"""Makes a model fit a target: inlines, converts and folds what needs that, and carries out a route for each misfit."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxrecipe import limits
+from onnxrecipe import limits, remedies
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, at, count, gist
 from onnxrecipe.graph import editor, walk
@@ -18,10 +18,10 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lowering import measures
-from onnxrecipe.lowering.account import Account, Group, MisfitError, Use, grouped
-from onnxrecipe.lowering.planning import Plan, Planner
+from onnxrecipe.lowering.candidates import Candidate, Definition, RuleCandidate, Spelling
+from onnxrecipe.lowering.planning import Planner, Route
+from onnxrecipe.lowering.report import FitReport, Group, MisfitError, Use, grouped
 from onnxrecipe.lowering.target import Cause, Judge, Offer, Target
-from onnxrecipe.lowering.ways import Definition, RuleWay, Spelling, Way
 from onnxrecipe.rewrite.picture import picture
 from onnxrecipe.spec.kinds import is_node
 from onnxrecipe.transforms import duplicates, folding, inlining
@@ -34,34 +34,34 @@ _FOLDING, _INLINING = "folding", "inlining"
 class Lowering:
     def __init__(self, model: Model, target: Target) -> None:
         self.model, self.target, self.judge = model, target, Judge(model, target)
-        self.account = Account()
+        self.fit_report = FitReport()
         self._notes: list[str] = []
         self._conversion = conversion.Conversion(model, KeptResults())
         self._first_opset, self._first_edit = model.opset(), len(model.journal)
-        self._ways: list[list[Way]] = []
-        self._uses: dict[Way, Use] = {}
+        self._candidates: list[list[Candidate]] = []
+        self._uses: dict[Candidate, Use] = {}
         self._groups: dict[ir.Node, Group] = {}  # of the nodes that did not fit at first
-        self._stuck: dict[ir.Node, tuple[object, ...]] = {}  # those that had no way, with their neighbours then
+        self._stuck: dict[ir.Node, tuple[object, ...]] = {}  # those that had no route, with their neighbours then
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     def run(self) -> KeptResults:
         """Raises MisfitError, unless the target keeps what is left."""
         if self.model.ir.functions:
-            self._inline(spared=[RuleWay(self.model, offer.rule) for tier in self.target.using for offer in tier])
+            self._inline(spared=[RuleCandidate(self.model, offer.rule) for tier in self.target.using for offer in tier])
         self._convert()
         self._tidy()
         misfits = self.judge.misfits()
-        self.account.nodes = sum(1 for _ in self.judge.subjects())
+        self.fit_report.nodes = sum(1 for _ in self.judge.subjects())
         for group, nodes in self._grouped(misfits).items():
-            self.account.found.append(group)
+            self.fit_report.found.append(group)
             self._groups |= dict.fromkeys(nodes, group)
         if misfits:
             self._lower(misfits)
         self._require_converted()
-        tolerances = [way.tolerance for way in self._uses if way.tolerance is not None]
+        tolerances = [candidate.tolerance for candidate in self._uses if candidate.tolerance is not None]
         return KeptResults(
             subject="the lowered model",
-            notes=[*self._notes, self.account.summary, *self.account.lines_of_left()],
+            notes=[*self._notes, self.fit_report.summary, *self.fit_report.lines_of_left()],
             hint="No single match shows it. `--verify off` and then `onnxrecipe verify` name the first tensor.",
             tolerance=max(tolerances, default=None),
             doubts=self._conversion.doubts,
@@ -69,17 +69,22 @@ class Lowering:
 
     @property
     def warnings(self) -> list[str]:
-        """An error in a rule's code ends no run, since another way may work."""
-        failed = [(way, way.failure) for tier in self._ways for way in tier if isinstance(way, RuleWay) and way.failure]
-        return [f"{way.title} was passed over: {error.title}" for way, error in failed]
+        """An error in a rule's code ends no run, since another candidate may work."""
+        failed = [
+            (candidate, candidate.failure)
+            for tier in self._candidates
+            for candidate in tier
+            if isinstance(candidate, RuleCandidate) and candidate.failure
+        ]
+        return [f"{candidate.title} was passed over: {error.title}" for candidate, error in failed]
 
     # Before the search
 
-    def _inline(self, spared: Sequence[RuleWay] = ()) -> bool:
+    def _inline(self, spared: Sequence[RuleCandidate] = ()) -> bool:
         """The local functions that the table does not list, and no rule names. Returns whether there were any."""
         model, target = self.model, self.target
         keys = {key[:2] for key in model.ir.functions if not target.lists(key[:2])}
-        keys = {key for key in keys if not any(way.names(key) for way in spared)}
+        keys = {key for key in keys if not any(candidate.names(key) for candidate in spared)}
         if keys and target.ops is None and not any(model.in_function(walk.home(each)) for each in self.judge.misfits()):
             return False
         if keys:
@@ -105,7 +110,7 @@ class Lowering:
     def _lower(self, misfits: dict[ir.Node, Cause]) -> None:
         planner = self._planner(self.target.approximate)
         self.model.journal.announce()  # rules that are each right within rounding may not be so together
-        self._ways = [list(tier) for tier in planner.tiers]
+        self._candidates = [list(tier) for tier in planner.tiers]
         misfits = self._settle(planner, misfits)
         if self._inline():
             misfits = self._settle(planner, self.judge.misfits())
@@ -113,14 +118,14 @@ class Lowering:
             misfits = self._settle(planner, self.judge.misfits())
         if self._tidy():
             misfits = self.judge.misfits()
-        self.account.uses = list(self._uses.values())
+        self.fit_report.uses = list(self._uses.values())
         for group, nodes in self._grouped(misfits).items():
             group.nearest = (
                 self._nearest(planner, nodes[0], misfits[nodes[0]]) if nodes and not self._bad_inputs() else []
             )
-            self.account.left.append(group)
+            self.fit_report.left.append(group)
         if misfits and not self.target.keeps_misfits:
-            raise MisfitError(self.account, self._hint())
+            raise MisfitError(self.fit_report, self._hint())
 
     def _planner(self, approximate: bool) -> Planner:
         model = self.model
@@ -134,14 +139,14 @@ class Lowering:
                 and not first_objection(offer.when, Env.for_step(model))
             )
 
-        tiers: list[list[Way]] = [
-            [RuleWay(model, offer.rule) for offer in tier if admits(offer)] for tier in self.target.using or [()]
+        tiers: list[list[Candidate]] = [
+            [RuleCandidate(model, offer.rule) for offer in tier if admits(offer)] for tier in self.target.using or [()]
         ]
         tiers[-1] += [Spelling(model, self._conversion.doubted), Definition(model)]
         return Planner(self.judge, tiers)
 
     def _settle(self, planner: Planner, misfits: dict[ir.Node, Cause]) -> dict[ir.Node, Cause]:
-        """Returns those that are left. A change may open a way for a node that had none, so this goes in rounds."""
+        """Returns those that are left. A change may open a route for a node that had none, so this goes in rounds."""
         model = self.model
         for _ in range(limits.STEP_ROUNDS):
             if not misfits:
@@ -149,7 +154,9 @@ class Lowering:
             edits = len(model.journal)
             with self._crediting(_FOLDING):
                 folding.fold(model, _FOLDED_BYTES, self._known_before(misfits))
-            waiting = list(misfits)  # the last goes first, so that a rule can take in the nodes before it
+            # The last goes first, so that a rule can take in the nodes before it. The file's order plays no part.
+            order = (node for graph in model.graphs() for node in walk.upstream(graph.outputs))
+            waiting = [node for node in dict.fromkeys((*order, *misfits)) if node in misfits]
             while waiting:
                 node = waiting.pop()
                 if node.graph is not None and (cause := self.judge.cause(node)):
@@ -181,28 +188,31 @@ class Lowering:
         neighbours = (*node.inputs, *node.successors(), measures.signature(model, node), cause.place)
         if node.graph is None or self._stuck.get(node) == neighbours:
             return ()
-        if (plan := planner.plan(node, cause)) is None:
+        if (route := planner.route(node, cause)) is None:
             self._stuck[node] = neighbours
             return ()
-        new = self._carry_out(plan)
-        planner.lineages |= dict.fromkeys(new, plan.lineage)
-        return [each for each in new if each not in plan.fitting]
+        new = self._carry_out(route)
+        planner.lineages |= dict.fromkeys(new, route.lineage)
+        return [each for each in new if each not in route.fitting]
 
-    def _carry_out(self, plan: Plan) -> list[ir.Node]:
-        assert plan.change is not None
-        model, way, replacement = self.model, plan.way, plan.change.replacement
-        if way not in self._uses:
+    def _carry_out(self, route: Route) -> list[ir.Node]:
+        assert route.change is not None
+        model, candidate, replacement = self.model, route.candidate, route.change.replacement
+        if candidate not in self._uses:
             editor.assign_names(model, replacement.fragment, str(next(iter(replacement.takeover)).name))
-            self._uses[way] = Use(way.name, way.place, picture(replacement, partial(shapes.fact, model)))
-        use, nodes = self._uses[way], model.node_count()
-        replacement.fragment.origin = way.place
-        with self._crediting(way.title), at(way.place):
-            plan.change.make()
+            self._uses[candidate] = Use(
+                candidate.name, candidate.place, picture(replacement, partial(shapes.fact, model))
+            )
+        use, nodes = self._uses[candidate], model.node_count()
+        replacement.fragment.origin = candidate.place
+        with self._crediting(candidate.title), at(candidate.place):
+            route.change.make()
         use.matches += 1
         use.growth += model.node_count() - nodes
         if model.node_count() > self._most_nodes:
             raise FitError(
-                f"{way.title} has grown the model to {model.node_count():,} nodes, over the limit", way.place
+                f"{candidate.title} has grown the model to {model.node_count():,} nodes, over the limit",
+                candidate.place,
             )
         return replacement.fragment.nodes
 
@@ -258,22 +268,22 @@ class Lowering:
     def _nearest(self, planner: Planner, node: ir.Node, cause: Cause) -> list[str]:
         lines = []
         lenient = self._planner(approximate=True)
-        lenient.wasted = planner.wasted
-        if not self.target.approximate and (plan := lenient.plan(node, cause)):
-            assert plan.change is not None
-            plan.change.replacement.fragment.discard()
-            if way := plan.approximation:
-                lines.append(f"{way.title} would do, within {way.tolerance:g}; `approximate: true` admits it")
-        for way, obstacle in planner.obstacles(node, cause):
-            where = f" ({way.place})" if way.place else ""
-            lines.append(f"nearest: {way.title}{where}: {gist(obstacle.reason)}")
+        if not self.target.approximate and (route := lenient.route(node, cause)):
+            assert route.change is not None
+            route.change.replacement.fragment.discard()
+            if candidate := route.approximation:
+                lines.append(
+                    f"{candidate.title} would do, within {candidate.tolerance:g}; `approximate: true` admits it"
+                )
+        for candidate, obstacle in planner.obstacles(node, cause):
+            where = f" ({candidate.place})" if candidate.place else ""
+            lines.append(f"nearest: {candidate.title}{where}: {gist(obstacle.reason)}")
         return lines
 
     def _hint(self) -> str:
         if self._bad_inputs():
-            return (
-                "Mend the inputs first, in a step before this one, such as `use: static_shapes`. The rest may then fit."
-            )
+            remedy = remedies.recipe_first("dynamic-dim")
+            return f"Mend the inputs first, and the rest may fit. For a dynamic one, {remedy}."
         if self.target.only_records:
             return "Add entries to the table, or replace these nodes in a step before it."
         return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 
 import onnx_ir as ir
 
 from onnxrecipe import limits
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, finiteness, shapes
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.graph.model import Model
@@ -26,6 +27,22 @@ def signature(model: Model, node: ir.Node) -> Hashable:
     )
     inputs = tuple(value and (shapes.fact(model, value), constants.is_const(model, value)) for value in node.inputs)
     return node.domain, node.op_type, node.version, len(node.outputs), attributes, inputs
+
+
+def surroundings(model: Model, nodes: Iterable[ir.Node]) -> Hashable:
+    """Something that is equal for nodes that look the same, and whose neighbours do."""
+
+    def around(value: ir.Value) -> Hashable:
+        readers = () if constants.is_const(model, value) else value.consumers()
+        neighbours = Counter(
+            signature(model, each)
+            for each in (value.producer(), *readers)
+            if each is not None and each.graph is not None
+        )
+        is_finite = readers and finiteness.extent(model, value).is_finite
+        return frozenset(neighbours.items()), value.is_graph_output(), is_finite
+
+    return tuple((signature(model, node), *map(around, filter(None, (*node.inputs, *node.outputs)))) for node in nodes)
 
 
 def is_known(model: Model, node: ir.Node) -> bool:

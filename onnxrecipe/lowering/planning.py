@@ -1,11 +1,11 @@
-"""Searches for a way to make a node fit. It builds replacements beside the model, and never edits that.
+"""Searches for a route that makes a node fit. It builds replacements beside the model, and never edits that.
 
-A way works if each node that it builds fits, or has a way in turn. For a node of the model, all ways are compared.
+A candidate works if each node that it builds fits, or has a route in turn. For a node of the model, all are compared.
 Below that the first that works will do, since those nodes get their own comparison once they are in the model.
 
-Rules that reshape have endless variants, so the search thinks in moves: a way, for an op that fails one condition. It
-does not make a move again inside itself, and drops one that keeps failing. That only decides what is tried: the way
-that is chosen has always been built to its end, for this very node.
+Rules that reshape have endless variants, so the search thinks in moves: a candidate, for an op that fails one
+condition. It does not make a move again inside itself, and drops one that keeps failing. No search learns from
+another, so the choice for a node does not depend on which came before it.
 """
 
 from __future__ import annotations
@@ -25,31 +25,24 @@ from onnxrecipe.errors import FitError, Place
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.fragment import Replacement
 from onnxrecipe.lowering import measures
+from onnxrecipe.lowering.candidates import Candidate, Change, Kind, Obstacle, Option
 from onnxrecipe.lowering.target import Cause, Judge
-from onnxrecipe.lowering.ways import Change, Kind, Obstacle, Option, Way
 from onnxrecipe.rewrite import replacing
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.transforms.opset import constraints
 
 _DEAD_END = 2  # failures of a move, after which one search tries it no more
-_HABIT = 3  # equal outcomes for nodes of one kind, after which the next is expected to go likewise
-_FEW_TRIES = 30  # for a node whose kind has been hopeless
-_LONGEST_DETOUR = 3  # times the changes of a way that works
-_REACHES = (1, 3, limits.LOWERING_DEPTH)  # short ways are looked for first, or the first that works may be a detour
-_PATIENCE = 2000  # nodes built in vain for one op and condition, after which only short ways are looked for
-_LAST_TRIES = 6  # for each of those
+_FEW_TRIES = 30
+_LONGEST_DETOUR = 3  # times the changes of a route that works; a longer one is hardly the cheaper
+_REACHES = (1, 3, limits.LOWERING_DEPTH)  # short routes are looked for first, or the first that works may be a detour
 _MOST_OBSTACLES = 3
 
 
 class Move(NamedTuple):
-    way: Way
+    candidate: Candidate
     op: OpKey
     condition: Place | None  # that the node fails
-
-    @property
-    def problem(self) -> Hashable:
-        return self.op, self.condition
 
 
 class Rank(NamedTuple):
@@ -62,7 +55,7 @@ class Rank(NamedTuple):
 
 
 class Lineage(Struct, frozen=True):
-    """What a new node comes from. No way leads back to one of these, so rules may be each other's inverses."""
+    """What a new node comes from. No candidate leads back to one of these, so rules may be each other's inverses."""
 
     states: tuple[Hashable, ...] = ()
     moves: tuple[Move, ...] = ()
@@ -72,13 +65,13 @@ class Lineage(Struct, frozen=True):
         return move not in self.moves or move == self.moves[-1] or len(option.nodes) + len(option.consulted) > 1
 
 
-class Plan(Struct, frozen=True):
-    way: Way
+class Route(Struct, frozen=True):
+    candidate: Candidate
     rank: Rank
     lineage: Lineage  # of the nodes that it builds
     reads: frozenset[ir.Value]  # what it needs of the tensors that were there before
     fitting: frozenset[ir.Node]  # those that its first change builds, and that need no further one
-    approximation: Way | None
+    approximation: Candidate | None
     change: Change | None = None  # its first, if that was kept
 
 
@@ -92,191 +85,183 @@ class _Setting(Struct, frozen=True):
     originals: Mapping[ir.Value, ir.Value] = {}  # see `Judge.cause`
 
 
-class _Effort(NamedTuple):
-    tries: int
-    reach: int  # how many different moves may follow each other
+_Options = Sequence[tuple[Move, Option]]
 
 
 class Planner:
-    def __init__(self, judge: Judge, tiers: Sequence[Sequence[Way]]) -> None:
-        """A later tier of ways is tried only if none of an earlier one works."""
+    def __init__(self, judge: Judge, tiers: Sequence[Sequence[Candidate]]) -> None:
+        """A later tier of candidates is tried only if none of an earlier one works."""
         self.model, self.judge, self.tiers = judge.model, judge, tiers
-        self.lineages: dict[ir.Node, Lineage] = {}  # of the nodes that plans have added to the model
-        self._may_approximate = any(way.tolerance is not None for tier in tiers for way in tier)
-        self._ways: dict[OpKey, list[list[Way]]] = {}
-        self._worked: set[Move] = set()
-        self._outcomes: Counter[Hashable] = Counter()  # which way won, or None, for nodes of a kind
-        self.wasted: Counter[Hashable] = Counter()  # by op and condition
-        self._built = 0  # nodes, since `_best` began
-        # Of the search below one option:
-        self._tries_left = self._most_moves = 0
-        self._was_cut_short = False  # by its reach
-        self._failures: Counter[Move] = Counter()
-        self._looked_around = False  # its outcome depends on more than the node itself
+        self.lineages: dict[ir.Node, Lineage] = {}  # of the nodes that routes have added to the model
+        self._may_approximate = any(candidate.tolerance is not None for tier in tiers for candidate in tier)
+        self._by_op: dict[OpKey, list[list[Candidate]]] = {}
+        self._choices: dict[Hashable, int | None] = {}  # the best of some options, by all that a search looks at
 
-    def plan(self, node: ir.Node, cause: Cause) -> Plan | None:
+    def route(self, node: ir.Node, cause: Cause) -> Route | None:
         """The best one for a node of the model, with its first change."""
-        lineage = self.lineages.get(node, Lineage())
-        for tier in self._ways_for(node):
+        for tier in self.tiers_for(node):
             for is_exact in (True, False) if self._may_approximate else (True,):
-                setting = _Setting(walk.home(node), lineage, is_exact)
-                options = list(self._options(node, cause, tier, setting))
-                if options and (plan := self._best(node, options, setting)):
-                    return plan
+                setting = _Setting(walk.home(node), self.lineages.get(node, Lineage()), is_exact)
+                options = list(_options(node, cause, tier, setting))
+                if options and (route := self._chosen(node, options, setting)):
+                    return route
         return None
 
-    def obstacles(self, node: ir.Node, cause: Cause) -> list[tuple[Way, Obstacle]]:
-        """The ways that came nearest for a node that has no plan."""
+    def obstacles(self, node: ir.Node, cause: Cause) -> list[tuple[Candidate, Obstacle]]:
+        """The candidates that came nearest for a node that has no route."""
         setting, nearest = _Setting(walk.home(node), Lineage(), is_exact=False), []
-        for tier in self._ways_for(node):
-            found = {way.name: (way, each) for way in tier if (each := self._obstacle(node, cause, way, setting))}
+        for tier in self.tiers_for(node):
+            found = {
+                candidate.name: (candidate, each)
+                for candidate in tier
+                if (each := self._obstacle(node, cause, candidate, setting))
+            }
             ranked = sorted(found.values(), key=lambda pair: -pair[1].progress)
             nearest += [pair for pair in ranked if pair[1].progress == math.inf] or ranked  # those that were built
         return nearest[:_MOST_OBSTACLES]
 
-    def _obstacle(self, node: ir.Node, cause: Cause, way: Way, setting: _Setting) -> Obstacle | None:
-        move, effort = Move(way, ops.key_of(node), cause.place), _Effort(_FEW_TRIES, _REACHES[-1])
-        results = (
-            each if isinstance(each, Obstacle) else self._search(node, move, each, setting, effort)
-            for each in way.options(node, explain=True)
-        )
-        found = [each for each in results if isinstance(each, Obstacle) and not each.is_circular]
+    def _obstacle(self, node: ir.Node, cause: Cause, candidate: Candidate, setting: _Setting) -> Obstacle | None:
+        move, found = Move(candidate, ops.key_of(node), cause.place), []
+        for each in candidate.options(node, explain=True):
+            search = _Search(self, _FEW_TRIES, _REACHES[-1])
+            result = each if isinstance(each, Obstacle) else search.run(node, move, each, setting)
+            if isinstance(result, Obstacle) and not result.is_circular:
+                found.append(result)
         return max(found, key=lambda obstacle: obstacle.progress, default=None)
 
-    def _ways_for(self, node: ir.Node) -> list[list[Way]]:
+    def tiers_for(self, node: ir.Node) -> list[list[Candidate]]:
         key = ops.key_of(node)
-        if key not in self._ways:
-            self._ways[key] = [[way for way in tier if way.may_hold(key)] for tier in self.tiers]
-        return self._ways[key]
+        if key not in self._by_op:
+            self._by_op[key] = [[candidate for candidate in tier if candidate.may_hold(key)] for tier in self.tiers]
+        return self._by_op[key]
 
-    def _options(
-        self, node: ir.Node, cause: Cause, ways: Iterable[Way], setting: _Setting
-    ) -> Iterator[tuple[Move, Option]]:
-        for way in ways:
-            move = Move(way, ops.key_of(node), cause.place)
-            for option in way.options(node) if way.tolerance is None or not setting.is_exact else ():
-                if isinstance(option, Obstacle) or not setting.gone.isdisjoint(option.nodes):
-                    continue
-                if setting.lineage.allows(move, option):
-                    yield move, option
-
-    def _best(self, node: ir.Node, options: Sequence[tuple[Move, Option]], setting: _Setting) -> Plan | None:
-        kind = (setting.is_exact, setting.lineage.moves, *(move for move, _ in options))
-        alike = (kind, *(measures.signature(self.model, each) for _, option in options for each in option.nodes))
-        is_promised = bool(setting.lineage.moves)  # an earlier plan counts on it
-        if self._outcomes[alike] >= _HABIT and not is_promised:
+    def _chosen(self, node: ir.Node, options: _Options, setting: _Setting) -> Route | None:
+        """The layers of a network repeat, so a node that looks like an earlier one is spared the comparison."""
+        matched = dict.fromkeys(each for _, option in options for each in option.nodes)
+        moves = [move for move, _ in options]
+        key = setting.is_exact, setting.lineage.moves, *moves, measures.surroundings(self.model, matched)
+        is_promised = bool(setting.lineage.moves)  # an earlier route counts on it
+        if key in self._choices and self._choices[key] is None and not is_promised:
             return None
-        is_hopeless = self._outcomes[kind, None] >= _HABIT and not is_promised
-        tries = _FEW_TRIES if is_hopeless else limits.LOWERING_TRIES
-        self._looked_around, self._built = False, 0
+        # A rule that has halved a node goes on with the halves.
+        going_on = next((index for index, move in enumerate(moves) if (move,) == setting.lineage.moves[-1:]), None)
+        known = self._choices.get(key, going_on if len(options) > 1 else 0)
+        if known is not None and (route := self._built(node, *options[known], setting)):
+            return route
+        others = {index: option for index, option in enumerate(options) if index != known}
+        best = min(self._ranked(node, others, setting), default=(None, None))[1]
+        self._choices[key] = best
+        return None if best is None else self._built(node, *options[best], setting)
 
-        usual = next((index for index in range(len(options)) if self._is_usual(kind, index, options, setting)), None)
-        if usual is not None and (plan := self._kept(node, *options[usual], setting, tries)):
-            return plan
-        others = {index: each for index, each in enumerate(options) if index != usual}
-        for _, index in sorted(self._ranked(node, others, setting, tries)):
-            if plan := self._kept(node, *options[index], setting, tries):
-                self._outcomes[kind, index] += 1
-                return plan
-        self._outcomes[kind, None] += 1
-        self.wasted[options[0][0].problem] += self._built
-        self._outcomes[alike] += not self._looked_around
-        return None
-
-    def _kept(self, node: ir.Node, move: Move, option: Option, setting: _Setting, tries: int) -> Plan | None:
+    def _built(self, node: ir.Node, move: Move, option: Option, setting: _Setting) -> Route | None:
         for reach in _REACHES:
-            result = self._search(node, move, option, setting, _Effort(tries, reach), keep=True)
-            if isinstance(result, Plan) or not self._was_cut_short:
+            result = _Search(self, limits.LOWERING_TRIES, reach).run(node, move, option, setting, keep=True)
+            if isinstance(result, Route) or not result.is_out_of_reach:
                 break
-        return result if isinstance(result, Plan) else None
+        return result if isinstance(result, Route) else None
 
     def _ranked(
-        self, node: ir.Node, options: Mapping[int, tuple[Move, Option]], setting: _Setting, tries: int
+        self, node: ir.Node, options: Mapping[int, tuple[Move, Option]], setting: _Setting
     ) -> Iterator[tuple[Rank, int]]:
         """Those that work, by their indices."""
-        waiting = dict(options)
+        waiting, tries = dict(options), limits.LOWERING_TRIES
         for reach in _REACHES:
             for index, (move, option) in list(waiting.items()):
-                if not setting.lineage.moves and self.wasted[move.problem] + self._built > _PATIENCE:
-                    if reach > 1:
-                        return
-                    tries = min(tries, _LAST_TRIES)
-                result = self._search(node, move, option, setting, _Effort(tries, reach))
-                if isinstance(result, Plan) or not self._was_cut_short:
-                    del waiting[index]
-                if isinstance(result, Plan):
-                    # A way that takes many more changes than one that works is hardly the cheaper.
+                result = _Search(self, tries, reach).run(node, move, option, setting)
+                if isinstance(result, Route):
                     tries = min(tries, _FEW_TRIES + _LONGEST_DETOUR * result.rank.changes)
                     yield result.rank, index
+                if isinstance(result, Route) or not result.is_out_of_reach:
+                    del waiting[index]
 
-    def _is_usual(self, kind: Hashable, index: int, options: Sequence[tuple[Move, Option]], setting: _Setting) -> bool:
-        """Whether to take an option, if it works, without looking at the others."""
-        goes_on = setting.lineage.moves[-1:] == (options[index][0],)
-        return len(options) == 1 or goes_on or self._outcomes[kind, index] >= _HABIT
 
-    def _search(
-        self, node: ir.Node, move: Move, option: Option, setting: _Setting, effort: _Effort, keep: bool = False
-    ) -> Plan | Obstacle:
-        self._tries_left, self._failures, self._was_cut_short = effort.tries, Counter(), False
-        self._most_moves = len({*setting.lineage.moves, move}) + effort.reach
-        return self._attempt(node, move, option, setting, keep)
+def _options(
+    node: ir.Node, cause: Cause, candidates: Iterable[Candidate], setting: _Setting
+) -> Iterator[tuple[Move, Option]]:
+    for candidate in candidates:
+        move = Move(candidate, ops.key_of(node), cause.place)
+        for option in candidate.options(node) if candidate.tolerance is None or not setting.is_exact else ():
+            if (
+                isinstance(option, Option)
+                and setting.gone.isdisjoint(option.nodes)
+                and setting.lineage.allows(move, option)
+            ):
+                yield move, option
 
-    def _first(self, node: ir.Node, cause: Cause, setting: _Setting) -> Plan | None:
-        """Any plan for a new node."""
+
+class _Search:
+    """Below one option. It builds at most so many replacements, in `reach` further moves."""
+
+    def __init__(self, planner: Planner, tries: int, reach: int) -> None:
+        self.planner, self.model, self.judge = planner, planner.model, planner.judge
+        self._tries_left, self._most_moves = tries, reach
+        self._failures: Counter[Move] = Counter()
+        self._worked: set[Move] = set()
+        self._out_of_reach: set[Move] = set()
+
+    def run(self, node: ir.Node, move: Move, option: Option, setting: _Setting, keep: bool = False) -> Route | Obstacle:
+        self._most_moves += len({*setting.lineage.moves, move})
+        result = self._attempt(node, move, option, setting, keep)
+        return result if isinstance(result, Route) else result._replace(is_out_of_reach=bool(self._out_of_reach))
+
+    def _first(self, node: ir.Node, cause: Cause, setting: _Setting) -> Route | None:
+        """Any route for a new node."""
         if self._state(node) in setting.lineage.states or len(setting.lineage.moves) >= limits.LOWERING_DEPTH:
             return None
-        key, last = ops.key_of(node), setting.lineage.moves[-1].way
-        for tier in self._ways_for(node):
-            ways = sorted(tier, key=lambda way: (way is not last, Move(way, key, cause.place) not in self._worked))
-            alive = (way for way in ways if self._failures[Move(way, key, cause.place)] < _DEAD_END)
-            for move, option in self._options(node, cause, alive, setting):
+        key, last = ops.key_of(node), setting.lineage.moves[-1].candidate
+        for tier in self.planner.tiers_for(node):
+            candidates = sorted(
+                tier,
+                key=lambda candidate: (candidate is not last, Move(candidate, key, cause.place) not in self._worked),
+            )
+            alive = (
+                candidate for candidate in candidates if self._failures[Move(candidate, key, cause.place)] < _DEAD_END
+            )
+            for move, option in _options(node, cause, alive, setting):
                 if self._tries_left <= 0:
                     return None
                 if len({*setting.lineage.moves, move}) > self._most_moves:
-                    self._was_cut_short = True
-                    continue
-                self._looked_around |= any(each.graph is not None for each in (*option.nodes, *option.consulted))
-                if isinstance(result := self._attempt(node, move, option, setting), Plan):
+                    self._out_of_reach.add(move)
+                elif isinstance(result := self._attempt(node, move, option, setting), Route):
                     self._worked.add(move)
                     return result
-                self._failures[move] += not result.is_local
+                else:
+                    self._failures[move] += not result.is_local
         return None
 
     def _attempt(
         self, node: ir.Node, move: Move, option: Option, setting: _Setting, keep: bool = False
-    ) -> Plan | Obstacle:
+    ) -> Route | Obstacle:
         self._tries_left -= 1
         change = option.build(setting.graph, setting.gone)
         if isinstance(change, Obstacle):
-            self._looked_around |= node.graph is not None
             return change._replace(is_local=True)
         fragment = change.replacement.fragment
-        self._built += len(fragment.nodes)
         lineage = Lineage((*setting.lineage.states, self._state(node)), (*setting.lineage.moves, move))
         try:
             with fragment.provisionally_named():
                 result = self._follow(node, change.replacement, replace(setting, lineage=lineage))
         except FitError as error:
-            result = Obstacle(error.place or option.way.place, error.message)
-        if keep and isinstance(result, Plan):
+            result = Obstacle(error.place or option.candidate.place, error.message)
+        if keep and isinstance(result, Route):
             return replace(result, change=change)
         for each in fragment.nodes:
             shapes.inference(self.model).drop(each)
         fragment.discard()
         return result
 
-    def _follow(self, node: ir.Node, replacement: Replacement, setting: _Setting) -> Plan | Obstacle:
-        """Go through the new nodes from the last to the first, since a way for one may take in some before it."""
+    def _follow(self, node: ir.Node, replacement: Replacement, setting: _Setting) -> Route | Obstacle:
+        """Go through the new nodes from the last to the first, since a candidate for one may take in some before it."""
         model, takeover, move = self.model, replacement.takeover, setting.lineage.moves[-1]
-        way = move.way
+        candidate = move.candidate
         removed = measures.removed_by(replacement, setting.gone)
         if reason := _in_the_way(node, replacement, removed, setting):
-            return Obstacle(way.place, reason, is_local=True)
+            return Obstacle(candidate.place, reason, is_local=True)
         for value, fact in replacing.opaque_results(model, replacement):
             shapes.inference(model).known[value] = fact
         originals = {new: setting.originals.get(old, old) for old, new in takeover.items() if new.graph is None}
         inner = replace(setting, gone=setting.gone | removed, originals={**setting.originals, **originals})
-        needed, plans, cost = set(takeover.values()), [], -sum(measures.cost(model, each) for each in removed)
+        needed, routes, cost = set(takeover.values()), [], -sum(measures.cost(model, each) for each in removed)
         fitting = set()
         for new in reversed(replacement.fragment.nodes):
             cost += measures.cost(model, new)
@@ -289,21 +274,24 @@ class Planner:
             elif not (cause := self.judge.cause(new, inner.originals)):
                 fitting.add(new)
                 needed.update(walk.reads(new))
-            elif plan := self._first(new, cause, inner):
-                needed.update(plan.reads)
-                plans.append(plan)
+            elif route := self._first(new, cause, inner):
+                needed.update(route.reads)
+                routes.append(route)
             else:
                 reason = f"it builds {ops.full_name(ops.key_of(new))}, and {cause.reason}"
-                return Obstacle(cause.place, reason, is_circular=move == (way, ops.key_of(new), cause.place))
-        approximations = [way if way.tolerance is not None else None, *(plan.approximation for plan in plans)]
+                return Obstacle(cause.place, reason, is_circular=move == (candidate, ops.key_of(new), cause.place))
+        approximations = [
+            candidate if candidate.tolerance is not None else None,
+            *(route.approximation for route in routes),
+        ]
         approximation = next(filter(None, approximations), None)
         rank = Rank(
-            way.kind,
+            candidate.kind,
             -sum(each is node or self.judge.cause(each, setting.originals) is not None for each in removed),
-            cost + sum(plan.rank.cost for plan in plans),
-            1 + sum(plan.rank.changes for plan in plans),
+            cost + sum(route.rank.cost for route in routes),
+            1 + sum(route.rank.changes for route in routes),
         )
-        return Plan(way, rank, setting.lineage, frozenset(needed), frozenset(fitting), approximation)
+        return Route(candidate, rank, setting.lineage, frozenset(needed), frozenset(fitting), approximation)
 
     def _require_sound(self, node: ir.Node, graph: ir.Graph) -> None:
         """A rule need not know each type that the model's opset denies an op. A new body has to fit as it is built."""
@@ -318,7 +306,9 @@ class Planner:
         """A Reshape that moves up past two Relus looks the same twice, so what it reads of the model counts too."""
 
         def is_original(value: ir.Value) -> bool:
-            return value.graph is not None and value.producer() not in self.lineages and value.const_value is None
+            return (
+                value.graph is not None and value.producer() not in self.planner.lineages and value.const_value is None
+            )
 
         read = [value for value in node.inputs if value is not None]
         makers = [maker.op_type for value in read if (maker := value.producer()) and value.const_value is None]

@@ -16,7 +16,7 @@ from onnxrecipe.graph.model import Declaration, Model
 from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.lang.values import Value
-from onnxrecipe.lowering.account import Account
+from onnxrecipe.lowering.report import FitReport
 from onnxrecipe.recipe.document import Item, Json
 from onnxrecipe.recipe.params import Param
 from onnxrecipe.recipe.repositories import Pin
@@ -32,7 +32,7 @@ class Log(Struct):
     warnings: list[str] = []
     matches: int | None = None
     attempts: Attempts | None = None
-    account: Account | None = None  # of a lowering
+    fit_report: FitReport | None = None  # of a lowering
     exported: bool = False
     document: Json = None
 

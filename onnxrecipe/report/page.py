@@ -10,7 +10,7 @@ from pathlib import Path
 from onnxrecipe.checks.evidence import WORDS
 from onnxrecipe.commands.applying import Result
 from onnxrecipe.errors import Error, count
-from onnxrecipe.lowering.account import Account, Group, MisfitError
+from onnxrecipe.lowering.report import FitReport, Group, MisfitError
 from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.report import drawing
 from onnxrecipe.report.terminal import safe
@@ -58,7 +58,7 @@ def _failure(error: Error) -> Iterator[str]:
     yield _tag("p", "Failed; nothing was written.", "bad")
     if isinstance(error, MisfitError):
         yield _lines([error.title, error.hint])
-        yield from _account(error.account)
+        yield from _account(error.fit_report)
     else:
         yield f"<pre>{_lines(error.lines())}</pre>"
 
@@ -66,8 +66,8 @@ def _failure(error: Error) -> Iterator[str]:
 def _result(result: Result) -> Iterator[str]:
     yield _tag("p", f"Wrote {result.output.name}." if result.output else "A dry run; nothing was written.")
     yield _lines((f"Warning: {warning}" for warning in result.warnings), "doubt")
-    for account in result._accounts:
-        yield from _account(account)
+    for fit_report in result._fit_reports:
+        yield from _account(fit_report)
     yield _tag("h3", "Steps")
     rows = (
         (
@@ -103,17 +103,17 @@ def _sides(picture: Picture) -> str:
     return "".join(f"<figure>{_tag('figcaption', title)}{image}</figure>" for title, image in sides.items())
 
 
-def _account(account: Account) -> Iterator[str]:
-    if account.left:
+def _account(fit_report: FitReport) -> Iterator[str]:
+    if fit_report.left:
         yield _tag("h3", "What cannot be made to fit")
-        rows = ((_members(each), _lines([each.cause]), _lines(each.nearest)) for each in account.left)
+        rows = ((_members(each), _lines([each.cause]), _lines(each.nearest)) for each in fit_report.left)
         yield from _table(["What", "Why", "What came nearest"], rows)
     yield _tag("h3", "What did not fit")
-    yield _tag("p", f"{account.summary.capitalize()}.")
-    if account.found:
+    yield _tag("p", f"{fit_report.summary.capitalize()}.")
+    if fit_report.found:
         rows = (
             (_members(each), _lines([each.cause]), _lines([each.outcome], "good" if each.is_lowered else "bad"))
-            for each in account.found
+            for each in fit_report.found
         )
         yield from _table(["What", "Why", "What became of it"], rows)
 

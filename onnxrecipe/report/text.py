@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # so that one command does not import all the others
     from onnxrecipe.commands.session import Session, StepResult
     from onnxrecipe.commands.testing import Verdict
     from onnxrecipe.commands.verifying import Compared, Comparison
-    from onnxrecipe.lowering.account import Account
+    from onnxrecipe.lowering.report import FitReport
 
 _MOST_LINES = 12  # of one kind, under one heading
 _MANY_STEPS = 8
@@ -82,12 +82,14 @@ def explained(session: Session, most: int) -> None:
         if not isinstance(key, Entry):  # a rule that a lowering used; the groups name those
             continue
         log = session.logs.get(key)
-        outcome = log.account.summary if log and log.account and not step.notes else step_outcome(step)  # if refused
+        outcome = (
+            log.fit_report.summary if log and log.fit_report and not step.notes else step_outcome(step)
+        )  # if refused
         say(f"{step.place}: {step_title(step)}: {outcome}", "bold")
         for note in (*step.interface, *step.notes):
             say(f"  {note}")
-        if log and log.account:
-            _accounted(log.account)
+        if log and log.fit_report:
+            _accounted(log.fit_report)
         attempts = log.attempts if log else None
         if attempts is None:
             continue
@@ -106,8 +108,8 @@ def explained(session: Session, most: int) -> None:
             say(f"  the model has no {attempts.last_ops}, which the pattern ends in")
 
 
-def _accounted(account: Account) -> None:
-    for group in account.found:
+def _accounted(fit_report: FitReport) -> None:
+    for group in fit_report.found:
         say(f"  {group.heading}", "yellow")
         say(f"    {group.cause}")
         say(f"    {group.outcome}", "green" if group.is_lowered else "red")

@@ -111,7 +111,7 @@ class Lower(Step, frozen=True):
 
     def run(self, model: Model, log: Log) -> Effect:
         lowering = Lowering(model, self.target)
-        log.account = lowering.account
+        log.fit_report = lowering.fit_report
         effect = lowering.run()
         log.warnings += lowering.warnings
         return effect

@@ -103,3 +103,12 @@ def test_once_refuses_a_second_time_unless_the_values_differ(tmp_path):
         assert ops(onnxrecipe.apply(using(2, 3), CHAIN).model).count("Mul") == 2
         with pytest.raises(onnxrecipe.FitError, match="scale was already applied"):
             onnxrecipe.apply(using(2, 2), CHAIN)
+
+
+def test_each_branch_may_name_the_dims():
+    let = "if rank(x) == 2:;     x: [rows, _]; else:;     x: [_, _, rows]"
+    steps = rule("y = Neg(x)", "y = Mul(x, rows)", let=let, changes_results="true")
+    assert [to_array(apply(steps, graph(NEG.format(shape))).graph.initializer[0]) for shape in ("2,3", "2,3,4")] == [
+        2,
+        4,
+    ]

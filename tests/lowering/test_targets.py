@@ -172,13 +172,13 @@ def test_an_error_in_the_table_is_no_misfit():
     assert 'at node Conv -> "y"' in refusal(steps, model)
 
 
-def test_rules_that_are_wrong_only_together_are_refused(library):
+def test_a_rule_that_hands_on_the_nan_of_the_node_before_is_refused(library):
     model = graph("""g (float[8] x) => (float[8] y) <float zero = {0}> {
         c = Greater(x, zero) root = Sqrt(x) y = Where(c, root, zero) }""")
     rules = library(rule("y = Where(c, a, 0)", "y = Mul(a, Cast(c, to='float32'))"))
-    assert 'rule "Where" changed the result at node Where -> "y"\n  in the whole model' in refusal(
-        target(ops="[Greater, Sqrt, Cast, Mul]", using=rules), model, verify="rules"
-    )
+    message = refusal(target(ops="[Greater, Sqrt, Cast, Mul]", using=rules), model, verify="rules")
+    assert 'rule "Where" changed the result at node Where -> "y"' in message
+    assert "was 0.0, and is nan" in message
 
 
 def test_a_rule_keeps_the_when_of_its_step(library):

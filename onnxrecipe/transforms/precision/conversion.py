@@ -15,7 +15,7 @@ from onnxrecipe.spec import dtypes, ops
 from onnxrecipe.transforms import annotating
 from onnxrecipe.transforms.builder import Builder
 from onnxrecipe.transforms.precision import plan as planning
-from onnxrecipe.transforms.precision.plan import Plan
+from onnxrecipe.transforms.precision.plan import TypePlan
 
 _FIRST_WITH_BFLOAT16 = 13
 _TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
@@ -55,7 +55,7 @@ def convert(
 
 
 class _Converter:
-    def __init__(self, model: Model, plan: Plan, ends: set[ir.Value]) -> None:
+    def __init__(self, model: Model, plan: TypePlan, ends: set[ir.Value]) -> None:
         self.model, self.plan, self.ends = model, plan, ends
         self._old = {value: shapes.fact(model, value).dtype or plan.sources[0] for value in plan.retyped}
         self._converted: dict[ir.Value, ir.Value] = {}

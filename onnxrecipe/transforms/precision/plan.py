@@ -20,7 +20,7 @@ _SETTINGS = ("roi", "scales", "ratio")  # may be float16, but are no part of the
 _NEED_FLOAT32 = (*classes.RANDOM, *classes.QUANTIZER, "Range", "EyeLike", "BitCast")
 
 
-class Plan(Struct):
+class TypePlan(Struct):
     target: ir.DataType
     sources: tuple[ir.DataType, ...]  # the types that it replaces
     nodes: dict[ir.Node, None] = {}  # that compute in the new type
@@ -29,9 +29,9 @@ class Plan(Struct):
     left: Counter[str] = field(default_factory=Counter)  # nodes that stay as they are, by reason
 
 
-def to_float32(model: Model, is_excepted: Callable[[ir.Node], bool]) -> Plan:
+def to_float32(model: Model, is_excepted: Callable[[ir.Node], bool]) -> TypePlan:
     """Every op takes float32, so all changes that is not excepted: also what bodies and functions are given."""
-    plan = Plan(_FULL, (*dtypes.HALVES, ir.DataType.DOUBLE))
+    plan = TypePlan(_FULL, (*dtypes.HALVES, ir.DataType.DOUBLE))
 
     def is_source(value: ir.Value | None) -> bool:
         return value is not None and shapes.fact(model, value).dtype in plan.sources
@@ -57,8 +57,8 @@ def to_float32(model: Model, is_excepted: Callable[[ir.Node], bool]) -> Plan:
 
 def to_half(
     model: Model, target: ir.DataType, is_excepted: Callable[[ir.Node], bool], peaks: Mapping[str, float]
-) -> Plan:
-    planner = _Narrower(model, Plan(target, (_FULL,)), is_excepted, peaks)
+) -> TypePlan:
+    planner = _Narrower(model, TypePlan(target, (_FULL,)), is_excepted, peaks)
     planner.visit(model.graph)
     return planner.plan
 
@@ -67,7 +67,7 @@ class _Narrower:
     """An If or a Loop keeps the types of its own inputs and outputs. Only its bodies change inside."""
 
     def __init__(
-        self, model: Model, plan: Plan, is_excepted: Callable[[ir.Node], bool], peaks: Mapping[str, float]
+        self, model: Model, plan: TypePlan, is_excepted: Callable[[ir.Node], bool], peaks: Mapping[str, float]
     ) -> None:
         self.model, self.plan, self.is_excepted = model, plan, is_excepted
         self._data = constants.depending_on_values(model)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError
 from onnxrecipe.spec import classes
 from onnxrecipe.spec.dtypes import Array
-from onnxrecipe.transforms.resizing.planning import Guess, Plan
+from onnxrecipe.transforms.resizing.planning import Guess, Guesses, RepairPlan
 
 OPEN, WINDOWED = "a mask without a window", "a sliding window"
 _GUESS = Guess(
@@ -50,7 +48,7 @@ def with_window(line: Array, keys: int, window: int) -> tuple[Array, int]:
     return np.concatenate([hidden, np.repeat(seen, window - keys, -1), line, *after], -1), window - keys + 1
 
 
-def guesses(plan: Plan) -> Iterator[tuple[ir.Node, Guess]]:
+def guesses(plan: RepairPlan) -> Guesses:
     """If one mask shows its window, the text was long enough, and the others have none."""
     if not any(WINDOWED in growth.kinds for growth in plan.growths.values()):
         yield from ((node, _GUESS) for (node, _), growth in plan.growths.items() if OPEN in growth.kinds)

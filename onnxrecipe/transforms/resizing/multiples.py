@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from onnxrecipe.graph import walk
 from onnxrecipe.spec import dims
-from onnxrecipe.transforms.resizing.planning import Guess, Plan
+from onnxrecipe.transforms.resizing.planning import Guess, RepairPlan
 
 _TRIED = 130  # sizes after the old one; past the stride of any network
 _MULTIPLES_TRIED = 4
 
 
-def restrictions(plan: Plan, leave: Collection[str]) -> Iterator[tuple[ir.Node, str, Guess | None]]:
+def restrictions(plan: RepairPlan, leave: Collection[str]) -> Iterator[tuple[ir.Node, str, Guess | None]]:
     """For each dim that cannot have any size: a node that needs that, and the sentence that says so.
 
     Mostly the source of the model has the same limit. It is a guess where padding shows that it had none.
@@ -40,7 +40,7 @@ def restrictions(plan: Plan, leave: Collection[str]) -> Iterator[tuple[ir.Node, 
         yield next(iter(padded or culprits)), text, Guess(text, remedy, can_leave=True) if is_doubt else None
 
 
-def _failing(plan: Plan, symbol: dims.Symbolic, size: int) -> list[ir.Node]:
+def _failing(plan: RepairPlan, symbol: dims.Symbolic, size: int) -> list[ir.Node]:
     variables, found = plan.variables, []
     for (a, b), node in plan.equalities.items():
         if symbol in (symbols := dims.symbols(a) | dims.symbols(b)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Container, Iterator, Set
 from contextlib import suppress
 
 import onnx_ir as ir
@@ -13,8 +13,8 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.dims import Dim
-from onnxrecipe.transforms.resizing import ties
-from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Plan, Site
+from onnxrecipe.transforms.resizing import constraints
+from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Guesses, RepairPlan, Site
 
 ARITHMETIC = {*classes.ARITHMETIC, "Clip", "Less", "Greater"} - {"Pow"}
 _SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
@@ -26,8 +26,18 @@ _MOST_NUMBERS = 8  # in one constant; more are weights
 _Suspects = Iterator[tuple[float, int]]  # each number that would be suspect, with the old size that it comes from
 
 
-class Numbers:
-    def __init__(self, plan: Plan) -> None:
+def guesses(nodes: Container[ir.Node], plan: RepairPlan) -> Guesses:
+    """For those nodes. It has to see all the others too."""
+    numbers = _Numbers(plan)
+    for site in plan.sites:
+        numbers.note(site)
+        with suppress(UndecidedError, IndexError):
+            if site.node in nodes and site.node.op_type in ARITHMETIC:
+                yield from ((site.node, guess) for guess in numbers.guesses(site))
+
+
+class _Numbers:
+    def __init__(self, plan: RepairPlan) -> None:
         self.plan, self.variables = plan, plan.variables
         self._features: set[ir.Value] = set()  # tensors after a layer with weights, as opposed to the raw input
         self._fixed: set[int] = set()  # the dims so far that do not change
@@ -51,7 +61,7 @@ class Numbers:
                 axes = normal_form.value_of(site.model, node, "axes") or ()
                 count = dims.product(site.call.shape()[axis] for axis in axes)
             else:
-                count = next((dim for dim, _ in ties.summed_over(site.call)), 1)
+                count = next((dim for dim, _ in constraints.summed_over(site.call)), 1)
             if site.is_moved_size(count):
                 counts = frozenset([count])
             elif node.op_type in (*classes.WEIGHTED, "Shape", "Size"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from onnxrecipe.transforms.resizing.variables import Variables
 REWRITE = "If it did, have a `rewrite` before this step take it from a Shape"
 Window = int | Literal["none"] | None
 Use = tuple[ir.Node, int]
+Guesses = Iterator[tuple[ir.Node, "Guess"]]
 Axes = Mapping[int, "Dim"]  # the dims that some axes of a tensor are to follow
 
 
@@ -38,7 +39,7 @@ class MisfitError(Exception):
 
 
 class Site(Struct, frozen=True):
-    """A node with a changing input."""
+    """A node, with its inputs as the repairs leave them."""
 
     model: Model
     node: ir.Node
@@ -55,7 +56,7 @@ class Site(Struct, frozen=True):
         return self.variables.is_size(dim) and self.is_moved(dim)
 
 
-class Mend(Struct, frozen=True):
+class NewAttributes(Struct, frozen=True):
     """New settings for a node."""
 
     settings: Mapping[str, Sequence[Dim]] = {}  # none if the node is right as it is
@@ -104,22 +105,18 @@ class Growth(Struct, frozen=True, eq=False):
     guesses: Sequence[Guess] = ()
 
 
-class Plan(Struct):
+class RepairPlan(Struct):
     variables: Variables
     shapes: dict[ir.Value, Fact] = {}
     order: dict[ir.Node, int] = {}  # a body's nodes come before the node that holds it
     sources: dict[Dim, dict[ir.Graph, tuple[ir.Value, int]]] = {}  # where a dim can be read
-    mends: dict[ir.Node, Mend] = {}
+    attributes: dict[ir.Node, NewAttributes] = {}
     resized: dict[Use, dict[int, Dim]] = {}  # operands that get other sizes along some axes
     growths: dict[Use, Growth] = {}  # those of them that are not just repeated
     tiled: set[Use] = set()  # those that repeat a whole block, and not one slice
-    guesses: list[tuple[ir.Node, Guess]] = []  # beyond those of the mends and the growths
+    guesses: list[tuple[ir.Node, Guess]] = []  # of the trace, beyond those of the attributes and the growths
+    sites: list[Site] = []  # of all nodes, in order
     equalities: dict[tuple[Dim, Dim], ir.Node] = {}  # that a node needs, and some sizes break
-
-    def all_guesses(self) -> list[tuple[ir.Node, Guess]]:
-        found = [(node, mend.guess) for node, mend in self.mends.items() if mend.guess]
-        found += [(node, guess) for (node, _), growth in self.growths.items() for guess in growth.guesses]
-        return sorted([*found, *self.guesses], key=lambda each: self.order[each[0]])
 
     def shape_of(self, node: ir.Node, index: int) -> Shape | None:
         """Of an operand, with its repairs."""

@@ -27,8 +27,8 @@ from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.transforms.resizing import forms
-from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, MisfitError, Plan, Site, Workshop
+from onnxrecipe.transforms.resizing import tables
+from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, MisfitError, RepairPlan, Site, Workshop
 
 _MOST_DEPTH = 100
 EXPORT_AGAIN = "Export the model at the new size."
@@ -66,7 +66,7 @@ class Known:
 
 
 class Regrower:
-    def __init__(self, plan: Plan, known: Known) -> None:
+    def __init__(self, plan: RepairPlan, known: Known) -> None:
         self.model, self.plan, self.known = known.model, plan, known
         self._found: dict[object, Growth | MisfitError] = {}
 
@@ -93,7 +93,9 @@ class Regrower:
                     copied = self._copy(site, node, axes, depth)
             except MisfitError as error:
                 failure = error
-        if copied and (not copied.guesses or forms.NORMALISED in copied.guesses):  # a multiple of those would hide that
+        if copied and (
+            not copied.guesses or tables.NORMALISED in copied.guesses
+        ):  # a multiple of those would hide that
             return copied
         try:
             return self._recognise(site, value, axes)
@@ -110,8 +112,8 @@ class Regrower:
         except UndecidedError:
             hint = "Give that input the new size too." if value.is_graph_input() else EXPORT_AGAIN
             raise MisfitError(f'"{value.name}" keeps the old size', hint) from None
-        table = forms.Table(site, value, array, axes, _quantization_noise(self.model, value))
-        found = forms.recognise(table) if array.size and array.dtype != object else None
+        table = tables.Table(site, value, array, axes, _quantization_noise(self.model, value))
+        found = tables.recognise(table) if array.size and array.dtype != object else None
         if found is None:
             raise _learned(table)
         guesses = [*found.guesses, *filter(None, [old_size_in(site, array, list(axes.values()))])]
@@ -130,7 +132,7 @@ class Regrower:
             for index, inner in wanted.items()
             if inner and (value := node.inputs[index]) is not None
         }
-        if node.op_type in classes.QUANTIZER and {forms.RANGE, forms.GRID} & set(growths[0].kinds):
+        if node.op_type in classes.QUANTIZER and {tables.RANGE, tables.GRID} & set(growths[0].kinds):
             return None  # it would leave the range of the narrow type
         shape = [axes.get(axis, dim) for axis, dim in enumerate(self.plan.shapes[node.outputs[0]].shape or ())]
         sizes = self._new_settings(node, axes, shape)
@@ -147,7 +149,7 @@ class Regrower:
                 return shop.builder.add_like(node, inputs, list(node.attributes.values()))[0]
             return sizes(shop, inputs)
 
-        return forms.together(list(growths.values()), build, *filter(None, guesses))
+        return tables.together(list(growths.values()), build, *filter(None, guesses))
 
     def _sums_up_a_grown_operand(self, node: ir.Node, wanted: Mapping[int, Axes]) -> bool:
         """As in `positions / positions[-1]`, where the divisor would stay that of the old size."""
@@ -314,7 +316,7 @@ def _quantization_noise(model: Model, value: ir.Value) -> float:
     return 0.51 * float(max(scale.data)) if scale and scale.is_concrete and scale.data else 0
 
 
-def _learned(table: forms.Table) -> MisfitError:
+def _learned(table: tables.Table) -> MisfitError:
     why = f'"{table.value.name}" varies along an axis that changes, and is no function of position'
     (axis, dim), *others = table.axes.items()
     if dim in table.site.variables.tokens:

@@ -16,14 +16,14 @@ from onnxrecipe.spec.dims import Dim
 from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.builder import Builder, NewerOpsetError
 from onnxrecipe.transforms.measuring import Yardstick
-from onnxrecipe.transforms.resizing.menders import TO_THE_END
-from onnxrecipe.transforms.resizing.planning import Growth, Mend, Plan, Use, Workshop
+from onnxrecipe.transforms.resizing.attributes import TO_THE_END
+from onnxrecipe.transforms.resizing.planning import Growth, NewAttributes, RepairPlan, Use, Workshop
 
 _FIRST_WITH_EXPAND = 8
 
 
 class Repairer:
-    def __init__(self, model: Model, plan: Plan) -> None:
+    def __init__(self, model: Model, plan: RepairPlan) -> None:
         self.model, self.plan = model, plan
         self._inputs: dict[Use, ir.Value] = {}
         self._grown: dict[tuple[Growth, ir.Graph], ir.Value] = {}
@@ -31,7 +31,7 @@ class Repairer:
 
     def repair(self) -> list[str]:
         model, plan = self.model, self.plan
-        notes = [self._mend(node, mend) for node, mend in plan.mends.items()]
+        notes = [self._mend(node, mend) for node, mend in plan.attributes.items()]
         for (node, index), sizes in plan.resized.items():
             notes.append((self._regrow if (node, index) in plan.growths else self._spread)(node, index, sizes))
         for (node, index), value in self._inputs.items():
@@ -41,7 +41,7 @@ class Repairer:
                 editor.set_input(model, node, index, value)
         for node, attribute in (each for each in self._attributes if each[0].graph is not None):
             editor.set_attribute(model, node, attribute)
-        for node, mend in plan.mends.items():
+        for node, mend in plan.attributes.items():
             if mend.op_type and node.graph is not None:
                 builder = self._builder(node)
                 result = builder.op(mend.op_type, *node.inputs)
@@ -49,7 +49,7 @@ class Repairer:
                 editor.splice(model, builder, {node.outputs[0]: result})
         return list(dict.fromkeys(filter(None, notes)))
 
-    def _mend(self, node: ir.Node, mend: Mend) -> str:
+    def _mend(self, node: ir.Node, mend: NewAttributes) -> str:
         if mend.op_type:
             return f"{walk.title(node)}: its window was the whole input, so it is a {mend.op_type} now"
         changes = [self._relist(node, keyword, items) for keyword, items in mend.settings.items()]

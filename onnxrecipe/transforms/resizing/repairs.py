@@ -16,8 +16,8 @@ from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims, facts
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.transforms import annotating, inlining
-from onnxrecipe.transforms.resizing import multiples, sample_indices, trace
-from onnxrecipe.transforms.resizing.planning import Guess, Plan
+from onnxrecipe.transforms.resizing import doubts, multiples, sample_indices, trace
+from onnxrecipe.transforms.resizing.planning import Guess, RepairPlan
 from onnxrecipe.transforms.resizing.repairer import Repairer
 from onnxrecipe.transforms.resizing.request import Request
 
@@ -50,11 +50,13 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     if released := sample_indices.release(model, plan, leave):
         plan = trace.plan(model, new, leave, request)
     limits = list(multiples.restrictions(plan, leave))
-    doubts = _grouped([*plan.all_guesses(), *((node, guess) for node, _, guess in limits if guess)], plan)
+    guesses = doubts.find(model, plan, leave, request.window)
+    doubted = _grouped([*guesses, *((node, guess) for node, _, guess in limits if guess)], plan)
     remarks = [f"{text}, as node {walk.title(node)} needs" for node, text, guess in limits if not guess]
     for pair in plan.variables.tied.items():
         name, formula = (dims.plain(plan.variables.becomes(dim)) for dim in pair)
-        remarks += [f"{name} has to be {formula}"] * (name != formula)
+        if name != formula:
+            remarks.append(f"{name} has to be {formula}")
     notes += [*released, *Repairer(model, plan).repair()]
     override(model, new)
     notes += _take_lone_branches(model)
@@ -80,7 +82,7 @@ def resize(model: Model, request: Request, leave: Collection[str] = ()) -> Effec
     return ChangedSizes(
         notes=notes,
         remarks=remarks,
-        doubts=doubts,
+        doubts=doubted,
         only_pinned=only_pinned,
         batch_axes=batch_axes,
         old_shapes=old_shapes,
@@ -95,20 +97,20 @@ def _functions_hold_sizes(model: Model, request: Request, leave: Collection[str]
             plan = trace.plan(each, request.new_shapes(each), leave, request)
         except FitError:
             return None
-        return len(plan.mends) + len(plan.resized) + len(plan.guesses)
+        return len(plan.attributes) + len(plan.resized) + len(doubts.find(each, plan, leave, request.window))
 
     inlined = serialization.reopen(model, serialization.skeleton(model))
     inlining.inline(inlined, None)
     return work(inlined) != work(model)
 
 
-def _grouped(guesses: Sequence[tuple[ir.Node, Guess]], plan: Plan) -> list[Doubt]:
+def _grouped(guesses: Sequence[tuple[ir.Node, Guess]], plan: RepairPlan) -> list[Doubt]:
     """One for all nodes of which the same is guessed."""
     nodes: dict[Guess, dict[str, None]] = {}
     for node, guess in guesses:
         nodes.setdefault(guess, {})[walk.title(node)] = None
     is_fixed = not any(map(dims.is_symbolic, plan.variables.new.values()))
-    doubts = []
+    found = []
     for guess, titles in nodes.items():
         ways = [guess.remedy] if guess.remedy else []
         if guess.can_leave:
@@ -116,8 +118,8 @@ def _grouped(guesses: Sequence[tuple[ir.Node, Guess]], plan: Plan) -> list[Doubt
         is_testable = guess.is_testable and (is_fixed or not ways)
         if is_testable:
             ways.append(_EXPECT)
-        doubts.append(Doubt(some(list(titles), 8), guess.text, ". ".join(ways), is_testable))
-    return doubts
+        found.append(Doubt(some(list(titles), 8), guess.text, ". ".join(ways), is_testable))
+    return found
 
 
 def override(model: Model, new: Mapping[ir.Value, Shape]) -> None:

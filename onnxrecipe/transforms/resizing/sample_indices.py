@@ -16,10 +16,10 @@ from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.transforms.builder import Builder
-from onnxrecipe.transforms.resizing.planning import Plan
+from onnxrecipe.transforms.resizing.planning import RepairPlan
 
 
-def release(model: Model, plan: Plan, leave: Collection[str]) -> list[str]:
+def release(model: Model, plan: RepairPlan, leave: Collection[str]) -> list[str]:
     """Returns a note for each node that it replaces. If there are any, `plan` is out of date."""
     leading = (shape[0] for value in model.inputs if value in plan.shapes and (shape := plan.shapes[value].shape))
     batch = next((dim for dim in leading if plan.variables.old.get(dim) == 1), None)

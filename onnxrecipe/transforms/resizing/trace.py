@@ -19,11 +19,10 @@ from onnxrecipe.spec import dims
 from onnxrecipe.spec.calls import Call
 from onnxrecipe.spec.dims import Dim, Shape, Symbolic
 from onnxrecipe.spec.facts import Fact
-from onnxrecipe.transforms.resizing import lengths, regrowing, ties
-from onnxrecipe.transforms.resizing.doubts import Doubter
+from onnxrecipe.transforms.resizing import constraints, lengths, regrowing
+from onnxrecipe.transforms.resizing.attributes import BY_OP, AmbiguousError
 from onnxrecipe.transforms.resizing.layouts import Layouts
-from onnxrecipe.transforms.resizing.menders import MENDERS, AmbiguousError
-from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Plan, Site, Window
+from onnxrecipe.transforms.resizing.planning import Guess, MisfitError, NewAttributes, RepairPlan, Site, Window
 from onnxrecipe.transforms.resizing.regrowing import Known, Regrower
 from onnxrecipe.transforms.resizing.request import Request
 from onnxrecipe.transforms.resizing.variables import Variables
@@ -39,14 +38,14 @@ class _StuckError(FitError):
     node: ir.Node
 
 
-def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], request: Request) -> Plan:
+def plan(model: Model, new: Mapping[ir.Value, Shape], leave: Collection[str], request: Request) -> RepairPlan:
     """The repairs that the new input shapes need. Nodes named in `leave` get none."""
     variables, given, has_batch = Variables(), {}, request.batch is not None
     for value, shape in new.items():
         old = shapes.fact(model, value)
         given[value] = Fact(old.dtype, tuple(map(variables.stand_in, old.shape or shape, shape)))
     if not variables.old:
-        return Plan(variables)
+        return RepairPlan(variables)
     firsts = (given.get(value, shapes.fact(model, value)).shape for value in model.inputs)
     leading = next(filter(None, firsts), (1,))[0]
     variables.batch = leading if leading in variables.old and (has_batch or variables.old[leading] == 1) else None
@@ -88,18 +87,16 @@ class _Trace:
         self.known, self.variables, self.leave, self.choices = known, variables, leave, choices
         self.window = window
         self.facts = Inference(model, {**{value: shapes.fact(model, value) for value in model.inputs}, **given})
-        self.plan = Plan(variables, shapes=self.facts.known)
+        self.plan = RepairPlan(variables, shapes=self.facts.known)
         self.alternatives: dict[ir.Node, int] = {}
         self.stuck: _StuckError | None = None
         self._layouts: dict[ir.Value, Layouts] = {}
         self._earlier: dict[Shape, None] = {}
-        self._regrower, self._doubter = Regrower(self.plan, known), Doubter(self.plan, known)
+        self._regrower = Regrower(self.plan, known)
         try:
             self._visit_graph(model.graph)
         except _StuckError as stuck:
             self.stuck = stuck
-        else:
-            self._doubter.finish(model.inputs, [node for node in model.graph if walk.title(node) in leave], window)
 
     def _visit_graph(self, graph: ir.Graph) -> None:
         for value in graph.inputs:
@@ -132,7 +129,7 @@ class _Trace:
             with suppress(UndecidedError, ConflictError, IndexError):
                 self._repair(site, inputs)
         with suppress(UndecidedError, IndexError):
-            for pair in ties.unlike(site) if changing else ():
+            for pair in constraints.unlike(site) if changing else ():
                 if not self.variables.tie(*pair):
                     self.plan.equalities.setdefault(pair, node)
         if changing and not walk.bodies(node):
@@ -140,8 +137,7 @@ class _Trace:
         self._record(node, inputs)
         if changing:
             self._check_result(site, is_left)
-        if any(map(self.variables.is_size, self.variables.old)):
-            self._doubter.visit(site, is_left)
+        self.plan.sites.append(site)
 
     def _visit_bodies(self, node: ir.Node, inputs: Sequence[Fact | None], layouts: Layouts) -> None:
         """Of an If, only the branches that the new size can take."""
@@ -156,7 +152,7 @@ class _Trace:
             self._visit_graph(body)
 
     def _record(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
-        outcome = self._mended(node, inputs) if node in self.plan.mends else self.facts.infer(node, inputs)
+        outcome = self._mended(node, inputs) if node in self.plan.attributes else self.facts.infer(node, inputs)
         if node.op_type == "Loop" and walk.bodies(node):
             outcome = outcome._replace(outputs=lengths.loop_outputs(node, self.facts, self.plan, outcome.outputs))
         if outcome.gap and any(map(self._changes, inputs)):
@@ -211,7 +207,7 @@ class _Trace:
 
     def _mended(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
         """Infer a node as its repair will leave it."""
-        mend, positions = self.plan.mends[node], shapes.call_of(self.model, node).op.positions
+        mend, positions = self.plan.attributes[node], shapes.call_of(self.model, node).op.positions
         if mend.op_type:
             return self.facts.infer(ir.Node("", mend.op_type, []), inputs)
         inputs, attributes = list(inputs), {}
@@ -224,7 +220,7 @@ class _Trace:
         return self.facts.infer(mended if attributes else node, inputs)
 
     def _require_runs(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
-        if node in self.plan.mends:
+        if node in self.plan.attributes:
             return
         conflict = self._at(node, inputs, self.variables.probe).conflict
         if conflict and not self._at(node, inputs, self.variables.old).conflict:
@@ -253,14 +249,18 @@ class _Trace:
     def _repair(self, site: Site, inputs: list[Fact | None]) -> None:
         node, output = site.node, site.node.outputs[0]
         try:
-            mender = MENDERS.get(node.op_type)
-            if options := mender(site) if mender else []:
+            if options := BY_OP[node.op_type](site) if node.op_type in BY_OP else []:
                 self.alternatives[node] = len(options)
                 mend = options[min(self.choices.get(node, 0), len(options) - 1)]
                 self._layouts.update(dict.fromkeys(node.outputs, self._layouts[output] | mend.layouts))
                 if mend.settings or mend.op_type:
-                    self.plan.mends[node] = mend
-            lengths.plan_lengths(site, self.plan, self.known, inputs)
+                    self.plan.attributes[node] = mend
+            if isinstance(found := lengths.new_operand(site, self.plan, self.known), Guess):
+                self.plan.guesses.append((node, found))
+            elif found:
+                index = found.position
+                self.plan.growths[node, index], self.plan.resized[node, index] = found.growth, found.axes
+                inputs[index] = _with_axes(inputs[index], found.axes) if found.axes else inputs[index]
             self._follow(site, inputs)
         except AmbiguousError as error:
             if node.graph is self.model.graph:
@@ -270,11 +270,11 @@ class _Trace:
             raise self._stuck(node, inputs, *error.args) from None
 
     def _follow(self, site: Site, inputs: list[Fact | None]) -> None:
-        """Plan new operands for those that lag behind a changing dim, and enter their shapes in `inputs`."""
+        """RepairPlan new operands for those that lag behind a changing dim, and enter their shapes in `inputs`."""
         node, variables = site.node, self.variables
         lagging: dict[int, dict[int, Dim]] = {}
         stretched: dict[int, dict[int, Dim]] = {}
-        for index, axis, dim in list(ties.lagging(site, self.known)):
+        for index, axis, dim in list(constraints.lagging(site, self.known)):
             if self._stretch(site, index, axis, dim):
                 inputs[index] = _with_axes(inputs[index], {axis: dim})
                 stretched.setdefault(index, {})[axis] = dim
@@ -296,7 +296,7 @@ class _Trace:
             self.plan.resized[node, index] = wanted
             self.plan.tiled.discard((node, index))
             inputs[index] = _with_axes(inputs[index], axes)
-        for dim, other in ties.summed_over(site.call):
+        for dim, other in constraints.summed_over(site.call):
             is_disguised = variables.changes(dim) and variables.stays(dim) and site.is_moved(dim)
             if is_disguised and constants.is_const(self.model, walk.reads(node)[other]):
                 raise MisfitError(
@@ -305,7 +305,7 @@ class _Trace:
                 )
 
     def _stretch(self, site: Site, index: int, axis: int, dim: Dim) -> bool:
-        """Plan to give an input the size `dim` along an axis, if it is the same all along that axis."""
+        """RepairPlan to give an input the size `dim` along an axis, if it is the same all along that axis."""
         node, value = site.node, site.node.inputs[index]
         assert value is not None
         shape, maker = self.facts[value].shape or (), value.producer()
@@ -313,12 +313,14 @@ class _Trace:
             inputs, keyword = self.facts.inputs_of(maker), _SIZES_KEYWORD[maker.op_type]
             call, back = self._call(maker, inputs), axis - len(shape)
             items = list(
-                self.plan.mends[maker].settings[keyword] if maker in self.plan.mends else call.get(keyword) or ()
+                self.plan.attributes[maker].settings[keyword]
+                if maker in self.plan.attributes
+                else call.get(keyword) or ()
             )
             source = () if maker.op_type == "ConstantOfShape" else call.shape()
             if len(items) == len(shape) and (len(source) < -back or source[back] == 1 or keyword == "sizes"):
                 items[axis] = dim
-                self.plan.mends[maker] = Mend({keyword: items})
+                self.plan.attributes[maker] = NewAttributes({keyword: items})
                 self._record(maker, inputs)
                 return True
         outer, *inner = site.layouts.products.get(dim, [0])

@@ -2,63 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import suppress
 
 import onnx_ir as ir
 
 from onnxrecipe import remedies
 from onnxrecipe.analysis import normal_form, shapes
+from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.spec import classes
 from onnxrecipe.spec.dims import Dim
-from onnxrecipe.transforms.resizing.planning import Guess, Plan, Site
+from onnxrecipe.transforms.resizing.planning import Guess, Guesses, RepairPlan, Site
 
 _WINDOWED = ("Conv", *classes.POOL)
 _ENDS_OF_A_BRANCH = ("Resize", "Upsample", "Flatten", "Reshape", "Gemm", "MatMul")
 _GLOBAL_POOLS = (*classes.GLOBAL_POOL, "ReduceMean", "ReduceMax")
 
 
-class Windows:
-    def __init__(self) -> None:
-        self._lopsided = False  # some padding is as only SAME gives it
-        self._same: list[ir.Node] = []
-        self._adaptive: list[ir.Node] = []
-
-    def visit(self, site: Site, plan: Plan) -> None:
-        if site.node.op_type not in _WINDOWED or site.node in plan.mends:
-            return
-        if not str(site.call.get("auto_pad")).startswith("SAME"):
-            self._visit_padding(site, plan)
-        if site.node.op_type in classes.POOL and _may_be_adaptive(site):
-            self._adaptive.append(site.node)
-
-    def guesses(self) -> Iterator[tuple[ir.Node, Guess]]:
-        """Padding that is the same on both sides is plain, unless other padding in the model is not."""
+def guesses(sites: Sequence[Site], plan: RepairPlan) -> Guesses:
+    """Padding that is the same on both sides is plain, unless other padding in the model is as only SAME gives it."""
+    paddings, adaptive = {}, []
+    for site in (each for each in sites if each.node.op_type in _WINDOWED and each.node not in plan.attributes):
+        with suppress(UndecidedError, IndexError):
+            if not str(site.call.get("auto_pad")).startswith("SAME") and (found := _like_same(site, plan)):
+                paddings[site.node] = found
+            if site.node.op_type in classes.POOL and _may_be_adaptive(site):
+                adaptive.append(site.node)
+    if any(before != after for old, _ in paddings.values() for before, after in old):
         text = "the padding looks like TensorFlow's SAME, which would differ at the new size"
-        if self._lopsided and self._same:
-            guess = Guess(text, f"If it is that, {remedies.recipe_first('tensorflow-padding')}", can_leave=True)
-            yield from ((node, guess) for node in self._same)
-        if self._adaptive:
-            remedy = remedies.recipe_first("adaptive-pool", [walk.label(node) for node in self._adaptive])
-            guess = Guess("the pool tiles its input, and may have been adaptive", f"If so, {remedy}", can_leave=True)
-            yield from ((node, guess) for node in self._adaptive)
+        guess = Guess(text, f"If it is that, {remedies.recipe_first('tensorflow-padding')}", can_leave=True)
+        yield from ((node, guess) for node, (old, new) in paddings.items() if old != new)
+    if adaptive:
+        remedy = remedies.recipe_first("adaptive-pool", [walk.label(node) for node in adaptive])
+        guess = Guess("the pool tiles its input, and may have been adaptive", f"If so, {remedy}", can_leave=True)
+        yield from ((node, guess) for node in adaptive)
 
-    def _visit_padding(self, site: Site, plan: Plan) -> None:
-        call, variables = site.call, site.variables
-        sizes, pads, frame = list(call.shape()[2:]), list(call.get("pads")), walk.reads(site.node)[0].producer()
-        if frame is not None and frame.op_type == "Pad" and not any(pads):
-            added, rank = normal_form.value_of(site.model, frame, "pads"), len(call.shape())
-            sizes, pads = list((plan.shape_of(frame, 0) or ())[2:]), [*added[2:rank], *added[rank + 2 :]]
-        windows = list(zip(sizes, call.extents(), call.get("strides"), strict=False))
-        pairs = list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=False))
-        if (
-            max(call.get("strides")) > 1
-            and any(pads)
-            and pairs == [_same(variables.was(size), *rest) for size, *rest in windows]
-        ):
-            self._lopsided |= any(before != after for before, after in pairs)
-            if pairs != [_same(variables.becomes(size), *rest) for size, *rest in windows]:
-                self._same.append(site.node)
+
+def _like_same(site: Site, plan: RepairPlan) -> tuple[list[tuple[int, int]], list[tuple[int, int] | None]] | None:
+    """If its padding is what SAME gives at the old size: that, and what SAME gives at the new one."""
+    call, variables = site.call, site.variables
+    sizes, pads, frame = list(call.shape()[2:]), list(call.get("pads")), walk.reads(site.node)[0].producer()
+    if frame is not None and frame.op_type == "Pad" and not any(pads):
+        added, rank = normal_form.value_of(site.model, frame, "pads"), len(call.shape())
+        sizes, pads = list((plan.shape_of(frame, 0) or ())[2:]), [*added[2:rank], *added[rank + 2 :]]
+    windows = list(zip(sizes, call.extents(), call.get("strides"), strict=False))
+    pairs = list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=False))
+    old, new = ([_same(at(size), *rest) for size, *rest in windows] for at in (variables.was, variables.becomes))
+    return (pairs, new) if max(call.get("strides")) > 1 and any(pads) and pairs == old else None
 
 
 def _same(size: Dim, extent: int, stride: int) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""The ways to replace a node: a recipe's rule, the definition of its op, or its spelling in the model's opset."""
+"""The candidates to replace a node: a recipe's rule, the definition of its op, or its spelling in the model's opset."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _OPEN_REACH = 8  # how far from a node the end of a pattern with a `through` is 
 
 
 class Kind(IntEnum):
-    """Among the ways of one recipe, the earlier kinds are preferred."""
+    """Among the candidates of one recipe, the earlier kinds are preferred."""
 
     SPELLING = 0
     RULE = 1
@@ -40,13 +40,14 @@ class Kind(IntEnum):
 
 
 class Obstacle(NamedTuple):
-    """Why a way does not work for a node."""
+    """Why a candidate does not work for a node."""
 
     place: Place | None
     reason: str
     progress: float = float("inf")  # how many of a rule's conditions held
     is_local: bool = False  # it comes from what lies around this very node, such as another reader
-    is_circular: bool = False  # the way builds the same op again, with the same fault
+    is_circular: bool = False  # the candidate builds the same op again, with the same fault
+    is_out_of_reach: bool = False  # a longer route was not looked for
 
 
 class Change(NamedTuple):
@@ -57,15 +58,15 @@ class Change(NamedTuple):
 
 
 class Option(Struct, frozen=True):
-    """One place at which a way may be applied."""
+    """One place at which a candidate may be applied."""
 
-    way: Way
+    candidate: Candidate
     nodes: Sequence[ir.Node]  # that it matches
     consulted: Sequence[ir.Node]
     build: Callable[[ir.Graph, Container[ir.Node]], Change | Obstacle]  # takes what `replacing.propose` does
 
 
-class Way(ABC):
+class Candidate(ABC):
     name: str
     kind: Kind
     place: Place | None = None
@@ -84,7 +85,7 @@ class Way(ABC):
         """Those that hold the node. With `explain`, also what stops a pattern whose nodes are all there."""
 
 
-class RuleWay(Way):
+class RuleCandidate(Candidate):
     kind = Kind.RULE
 
     def __init__(self, model: Model, rule: Rule) -> None:
@@ -176,7 +177,7 @@ class RuleWay(Way):
         return Obstacle(error.place or self.place, error.message)
 
 
-class _ForOneNode(Way):
+class _ForOneNode(Candidate):
     def __init__(self, model: Model) -> None:
         self.model = model
 

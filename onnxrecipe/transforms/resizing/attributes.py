@@ -1,6 +1,6 @@
 """For each op that can have a size baked into its own settings: what those have to become.
 
-A mender returns the ways to mend a node, best first; none if the node follows by itself.
+Each function returns the ways to mend a node, best first; none if the node follows by itself.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from onnxrecipe.spec import dims
 from onnxrecipe.spec.facts import UNKNOWN
 from onnxrecipe.transforms.resizing import reshapes
 from onnxrecipe.transforms.resizing.layouts import Layouts
-from onnxrecipe.transforms.resizing.planning import Guess, Mend, MisfitError, Site
+from onnxrecipe.transforms.resizing.planning import Guess, MisfitError, NewAttributes, Site
 
 TO_THE_END = 2**63 - 1
 _TILES = Guess("a map is cut into tiles, which were taken to keep their size, and may keep their number")
@@ -30,7 +30,7 @@ class AmbiguousError(MisfitError):
         super().__init__(why, f"{self.remedy}; or list the node under `leave` if it is right as it is.")
 
 
-def _reshape(site: Site) -> list[Mend]:
+def _reshape(site: Site) -> list[NewAttributes]:
     call, variables = site.call, site.variables
     source, target, allow_zero = call.shape(), call.get("shape"), bool(call.get("allowzero"))
     old = resolve_target(tuple(map(variables.was, source)), [variables.was(item) for item in target], allow_zero)
@@ -43,7 +43,7 @@ def _reshape(site: Site) -> list[Mend]:
     options = reshapes.placements(variables, source, site.layouts.products, tuple(old), inferred)
     if all(each in named for dim in source for each in dims.symbols(dim) if each in variables.old):
         # The target is computed from the input, and follows by itself.
-        return [Mend(layouts=Layouts(each.layouts)) for each in options if each.shape == current][:1]
+        return [NewAttributes(layouts=Layouts(each.layouts)) for each in options if each.shape == current][:1]
     guess = None
     if not options:
         if any(dims.is_unknown(each) for dim in old for each in dims.symbols(dim)):
@@ -59,7 +59,7 @@ def _reshape(site: Site) -> list[Mend]:
         raise AmbiguousError(why, "give the target a -1 at that part, or compute it from a Shape")
     options.sort(key=lambda each: each.shape not in site.earlier)  # models mostly return to a shape that they had
     return [
-        Mend(
+        NewAttributes(
             {} if each.shape == current else {"shape": each.shape},
             swap=each.swap,
             layouts=Layouts(each.layouts),
@@ -69,22 +69,24 @@ def _reshape(site: Site) -> list[Mend]:
     ]
 
 
-def _flatten(site: Site) -> list[Mend]:
+def _flatten(site: Site) -> list[NewAttributes]:
     shape, axis = site.call.shape(), site.call.get("axis")
     sides = (
         [each for dim in side for each in site.layouts.products.get(dim, [dim]) if each != 1]
         for side in (shape[:axis], shape[axis:])
     )
     return [
-        Mend(layouts=Layouts({dims.product(side): side for side in sides if any(map(site.variables.changes, side))}))
+        NewAttributes(
+            layouts=Layouts({dims.product(side): side for side in sides if any(map(site.variables.changes, side))})
+        )
     ]
 
 
-def _concat(site: Site) -> list[Mend]:
+def _concat(site: Site) -> list[NewAttributes]:
     sizes = (site.call.shape(index)[site.call.get("axis")] for index in range(site.call.inputs))
     parts = [part for size in sizes for part in site.layouts.sums.get(size, [size]) if part != 0]
     is_news = len(parts) > 1 and any(map(site.variables.changes, parts))
-    return [Mend(layouts=Layouts(sums={dims.tidy(sum(parts)): parts}))] if is_news else []
+    return [NewAttributes(layouts=Layouts(sums={dims.tidy(sum(parts)): parts}))] if is_news else []
 
 
 def _boundaries(site: Site, size: dims.Dim) -> dict[int, dims.Dim]:
@@ -93,7 +95,7 @@ def _boundaries(site: Site, size: dims.Dim) -> dict[int, dims.Dim]:
     return {site.variables.number(end): end for end in ends}
 
 
-def _split(site: Site) -> list[Mend]:
+def _split(site: Site) -> list[NewAttributes]:
     """Its cuts follow the joints of the axis."""
     size, given = site.call.shape()[site.call.get("axis")], site.call.get("split")
     if not given or not site.variables.changes(size) or not all(isinstance(each, int) for each in given):
@@ -101,11 +103,11 @@ def _split(site: Site) -> list[Mend]:
     joints, cuts = _boundaries(site, size), list(itertools.accumulate(given))
     if joints.keys() >= set(cuts):
         ends = [0, *map(joints.__getitem__, cuts)]
-        return [Mend({"split": [dims.tidy(end - start) for start, end in itertools.pairwise(ends)]})]
+        return [NewAttributes({"split": [dims.tidy(end - start) for start, end in itertools.pairwise(ends)]})]
     return []
 
 
-def _resize(site: Site) -> list[Mend]:
+def _resize(site: Site) -> list[NewAttributes]:
     call, variables = site.call, site.variables
     shape, given = call.shape(), call.get("sizes") or []
     following, fixed, guess = list(given), list(given), None
@@ -130,19 +132,22 @@ def _resize(site: Site) -> list[Mend]:
         elif size > 1:
             raise AmbiguousError(f"it resizes {old} to {size}, which may be a fixed size or a ratio", "give it scales")
     options = {tuple(fixed): None, tuple(following): guess}
-    return [Mend({} if list(sizes) == given else {"sizes": sizes}, guess=options[sizes]) for sizes in reversed(options)]
+    return [
+        NewAttributes({} if list(sizes) == given else {"sizes": sizes}, guess=options[sizes])
+        for sizes in reversed(options)
+    ]
 
 
-def _expand(site: Site) -> list[Mend]:
+def _expand(site: Site) -> list[NewAttributes]:
     """A 1 in the target lets the input's own dim through."""
     target = list(site.call.get("shape"))
     for back, dim in enumerate(site.call.shape()[: -len(target) - 1 : -1], 1):
         if site.variables.changes(dim) and target[-back] == site.variables.was(dim):
             target[-back] = 1
-    return [Mend({"shape": target})] if target != site.call.get("shape") else []
+    return [NewAttributes({"shape": target})] if target != site.call.get("shape") else []
 
 
-def _slice(site: Site) -> list[Mend]:
+def _slice(site: Site) -> list[NewAttributes]:
     """An end that is the old size meant "to the end". A cut from one joint of the axis to another follows them."""
     call, variables = site.call, site.variables
     starts, ends = list(call.get("starts")), list(call.get("ends"))
@@ -160,10 +165,10 @@ def _slice(site: Site) -> list[Mend]:
         if end == variables.was(size):
             ends[index] = dims.HUGE if (call.input(2) or UNKNOWN).dtype == ir.DataType.INT32 else TO_THE_END
     changed = {name: items for name, items in {"starts": starts, "ends": ends}.items() if items != call.get(name)}
-    return [Mend(changed)] if changed else []
+    return [NewAttributes(changed)] if changed else []
 
 
-def _gather(site: Site) -> list[Mend]:
+def _gather(site: Site) -> list[NewAttributes]:
     size, indices = site.call.shape()[site.call.get("axis")], site.call.get("indices")
     last = site.variables.was(size) - 1
     if site.variables.changes(size) and isinstance(last, int) and last > 1 and indices in (last, [last]):
@@ -171,7 +176,7 @@ def _gather(site: Site) -> list[Mend]:
     return []
 
 
-def _pool(site: Site) -> list[Mend]:
+def _pool(site: Site) -> list[NewAttributes]:
     """A window the size of the old input was a global pool."""
     call, sizes = site.call, site.call.shape()[2:]
     whole = [site.variables.was(size) == extent for size, extent in zip(sizes, call.extents(), strict=True)]
@@ -181,10 +186,10 @@ def _pool(site: Site) -> list[Mend]:
         return []
     if not all(whole) or call.outputs > 1 or call.extents() != call.get("kernel_shape"):
         raise AmbiguousError("its window is as large as a dim that changes", "make it a ReduceMean or a ReduceMax")
-    return [Mend(op_type=f"Global{call.op.name}")]
+    return [NewAttributes(op_type=f"Global{call.op.name}")]
 
 
-MENDERS: dict[str, Callable[[Site], list[Mend]]] = {
+BY_OP: dict[str, Callable[[Site], list[NewAttributes]]] = {
     "AveragePool": _pool,
     "Concat": _concat,
     "Expand": _expand,

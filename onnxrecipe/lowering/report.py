@@ -22,8 +22,8 @@ class Group(Struct, eq=False):
     cause: str  # for the first of them
     names: list[str] = []
     noun: str = "node"
-    remedies: Counter[str] = field(default_factory=Counter)  # how many of them each way did away with
-    nearest: list[str] = []  # for those that are left: what each way lacked
+    remedies: Counter[str] = field(default_factory=Counter)  # how many of them each candidate did away with
+    nearest: list[str] = []  # for those that are left: what each candidate lacked
 
     @property
     def heading(self) -> str:
@@ -42,7 +42,7 @@ class Group(Struct, eq=False):
 
 
 class Use(Struct, eq=False):
-    """All that one way has done."""
+    """All that one candidate has done."""
 
     name: str
     place: Place | None
@@ -51,7 +51,7 @@ class Use(Struct, eq=False):
     growth: int = 0  # in nodes
 
 
-class Account(Struct):
+class FitReport(Struct):
     nodes: int = 0  # that were judged at first
     found: list[Group] = []
     left: list[Group] = []
@@ -71,10 +71,10 @@ class Account(Struct):
 
 
 class MisfitError(FitError):
-    def __init__(self, account: Account, hint: str) -> None:
-        message = f"{count(total(account.left), 'node')} cannot be made to fit the target"
-        super().__init__(message, details=list(account.lines_of_left()), hint=hint)
-        self.account = account
+    def __init__(self, fit_report: FitReport, hint: str) -> None:
+        message = f"{count(total(fit_report.left), 'node')} cannot be made to fit the target"
+        super().__init__(message, details=list(fit_report.lines_of_left()), hint=hint)
+        self.fit_report = fit_report
 
 
 def total(groups: Iterable[Group]) -> int:

@@ -66,16 +66,16 @@ def _whole(table: Table) -> Growth | None:
             varying[axis] = dim
     core = replace(table, array=array, axes=varying)
     if not varying:
-        found: Growth | None = Growth(lambda shop: shop.builder.constant(array), ["a fill"] * bool(table.axes))
+        found: Growth | None = Growth(lambda shop: shop.builder.constant(array), ["a fill"] if table.axes else [])
     else:
-        found = next(filter(None, (form(core) for form in _FORMS)), None)
+        found = next(filter(None, (recognise_as(core) for recognise_as in _KINDS)), None)
     if found is None or len(varying) == len(table.axes):
         return found
     build, repeats = found.build, [1 if axis in varying else table.axes.get(axis, 1) for axis in range(array.ndim)]
     singles = [
         dim for dim in table.axes.values() if table.site.variables.was(dim) == 1 and table.site.variables.is_size(dim)
     ]
-    guesses = [*found.guesses, *[_SINGLE] * bool(varying and singles)]
+    guesses = [*found.guesses, _SINGLE] if varying and singles else found.guesses
     return Growth(lambda shop: shop.builder.op("Expand", build(shop), shop.vector(repeats)), found.kinds, guesses)
 
 
@@ -268,11 +268,8 @@ def _waves(table: Table) -> Growth | None:
     length = size if isinstance(size, int) else max(_LONG, array.shape[axis])
     error = waves.error_at(length)
     text = f"some waves were read from {array.shape[axis]} rows, and may be off by {error:.1g} at row {length:,}"
-    return Growth(
-        build,
-        ["waves"],
-        [Guess(text, "If that is too much, start from a longer export")] * (error > max(1e-3, 8 * noise)),
-    )
+    guess = Guess(text, "If that is too much, start from a longer export")
+    return Growth(build, ["waves"], [guess] if error > max(1e-3, 8 * noise) else [])
 
 
 def _stored_rounding(array: Array) -> float:
@@ -305,4 +302,4 @@ def _first_rows(table: Table) -> Growth | None:
     return Growth(build, ["its first rows"], guesses)
 
 
-_FORMS = (_linear, _diagonal, _bordered, _waves, _first_rows)
+_KINDS = (_linear, _diagonal, _bordered, _waves, _first_rows)
