@@ -2,6 +2,7 @@ version: 1
 description: |
   Make a classifier return only its k best classes.
   The outputs are `scores` and `classes`, both [N, k], with the best first.
+once: true
 import: [spellings]
 params:
   k: {type: int, default: 5, help: How many classes to return.}
@@ -41,9 +42,6 @@ define: |
       return any([like(op, kind) for op in ops_after(node.outputs[0]) for kind in ["*Conv*", "*Gemm", "*MatMul*"]])
 
 steps:
-  - require:
-      where: not applied("classifier_topk")
-      message: classifier_topk was already applied to this model
   - require:
       where: |
         dtype(old) in ["float32", "float16", "float64"]

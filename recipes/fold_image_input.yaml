@@ -3,6 +3,7 @@ description: |
   Let a model take plain pixels on a chip that has no Cast or Gather, by folding their scaling into the first Convs.
   The input keeps its type and layout. Feed it 0..255, and the network gets (pixel / divide_by - mean) / std.
   A Conv that pads with zeros cannot take in a mean exactly. That is refused, unless `fold_mean` is false.
+once: true
 import: [spellings, shaping, images]
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
@@ -31,9 +32,6 @@ let: |
                if node.op_type in ["Conv", "Pad"] and any(producer(node.inputs[0]).attr.shift)]
 
 steps:
-  - require:
-      where: not applied("fold_image_input")
-      message: fold_image_input was already applied to this model
   - require:
       where: dtype(image) in ["float32", "float16"] and is_image(image, layout)
       message: the input has to be float images of 1 or 3 channels, [N, C, H, W] or [N, H, W, C]; `input` picks one

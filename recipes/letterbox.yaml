@@ -4,6 +4,7 @@ description: |
   The graph scales the images with their aspect kept, fills the rest with grey 114, and maps boxes and keypoints back.
   Apply it last, after `yolo_nms` and `image_input`, if you use those. The images of one batch share one size.
   Maps, such as mask prototypes, lose the border: they keep their resolution, and span just the image.
+once: true
 import: [spellings, images, yolo_nms]
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
@@ -59,7 +60,7 @@ let: |
 
 steps:
   - require:
-      where: not applied("letterbox") and not letterbox_pads()
+      where: not letterbox_pads()       # for a model that has lost its metadata
       message: letterbox was already applied to this model
   - require:
       where: dtype(image) in ["float32", "float16", "float64", "uint8"] and is_image(image, layout)

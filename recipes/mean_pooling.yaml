@@ -2,6 +2,7 @@ version: 1
 description: |
   Make a text encoder return one embedding for each sentence, as sentence-transformers does.
   The token states [N, tokens, D] give way to `sentence_embedding` [N, D]: their mean without the padding, of length 1.
+once: true
 import: [masks]
 params:
   output: {type: str, default: null, help: "The output with the token states, if several have their shape."}
@@ -22,7 +23,7 @@ let: |
 
 steps:
   - require:
-      where: not applied("mean_pooling") and "sentence_embedding" not in [name(x) for x in outputs]
+      where: not any([name(x) == "sentence_embedding" for x in outputs])
       message: the model already returns a sentence embedding
   - require:
       where: len(states) > 0

@@ -3,6 +3,8 @@ description: |
   Merge a LoRA adapter that PEFT saved into the weights of a model that torch exported.
   Layers are found by the module paths that the export records, so merge before you quantize or optimize.
   The settings come from the adapter_config.json beside it. Either all of the adapter is merged, or nothing is written.
+  For another adapter, start again from the base model.
+once: true
 params:
   adapter: {type: str, help: The path of adapter_model.safetensors.}
   alpha: {type: float, default: null, help: "`lora_alpha`, if there is no adapter_config.json."}
@@ -87,9 +89,6 @@ define: |
       return is_same
 
 steps:
-  - require:
-      where: not applied("merge_lora")
-      message: merge_lora was already applied to this model; start again from the base model
   - require:
       where: alpha is not None or "lora_alpha" in config
       message: there is no adapter_config.json with `lora_alpha` beside the adapter; put it there, or pass --set alpha=...

@@ -8,6 +8,7 @@ description: |
   A pose model gets `keypoints` [N, max, points, 2 or 3].
   With `efficient_nms`, the outputs are the plugin's own: `count` is [N, 1], it and `classes` are int32, and the rows
   from `count` on have class 0. The checks run a stand-in for the plugin, not TensorRT.
+once: true
 import: [spellings, images]
 params:
   num_classes:
@@ -157,9 +158,6 @@ let: |
   grids = [[s, *[int(ceil(dim / s)) for dim in image_size]] for s in strides or []]
 
 steps:
-  - require:
-      where: not applied("yolo_nms")
-      message: yolo_nms was already applied to this model
   - require:
       where: 0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and min(max_detections, default(num_classes, 1)) >= 1
       message: the thresholds have to be within 0..1, and `max_detections` and `num_classes` at least 1

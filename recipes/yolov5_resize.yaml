@@ -2,6 +2,7 @@ version: 1
 description: |
   Let a detector take batches of images of any size, and resize them in the graph.
   The resize is linear and stretches the image, so boxes come out in the network's own pixels.
+once: true
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
   height: {type: int, default: null, help: "The height that the network runs at. Default: its own."}
@@ -11,9 +12,6 @@ params:
 let: image = tensor(input) or inputs[0]
 
 steps:
-  - require:
-      where: not applied("yolov5_resize")
-      message: yolov5_resize was already applied to this model
   - require:
       where: rank(image) == 4 and not same(shape(image)[3], 3)
       message: the input has to be a batch of images, as [N, C, H, W]
