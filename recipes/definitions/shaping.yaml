@@ -17,6 +17,10 @@ define: |
       """The shape of x, as it broadcasts among tensors of rank n."""
       return [1] * (n - rank(x)) + shape(x)
 
+  def are_aligned(xs):
+      """Whether an op lines up these operands from the back. Before opset 7, it may line them up at any axis."""
+      return opset() >= 7 or all([same(shape(x), shape(xs[0])) for x in xs])
+
   def runs(dims, kinds):
       """The axes, without those of size 1, in groups of neighbours that are of one kind."""
       groups = []
@@ -42,6 +46,10 @@ define: |
       target = dims if is_static(dims) else [dim if is_static(dim) else -1 for dim in dims]
       assert 0 not in target and sum([dim == -1 for dim in target]) <= 1, "a constant cannot say this shape"
       return Reshape(x, array(target, "int64"))
+
+  def Converted(x, to):
+      """x as this type."""
+      return x if dtype(x) == to else Cast(x, to=to)
 
   def Permuted(x, perm):
       """x with its axes in this order."""

@@ -10,39 +10,53 @@ define: |
       return Reshaped(p) | p
 
   def is_high(xs, y):
+      """Whether one of these tensors has more than 4 axes, and more than y."""
       return max([rank(x) for x in xs]) > max(rank(y), 4)
 
+  def ShapedAs(x, y):
+      """x in the shape of y."""
+      return Shaped(x, shape(y))
+
   def Along(x, axis):
+      """x as [before, n, after], so that a node can work on that axis as its axis 1."""
       return Shaped(x, around(x, axis, axis))
 
-  def with_dim(x, axis, n):
-      return shape(x)[:axis] + [n] + shape(x)[axis + 1:]
+  def with_dim(dims, axis, n):
+      """The dims, with n for that of one axis."""
+      return dims[:axis] + [n] + dims[axis + 1:]
+
+  def extent(dim, whole):
+      """How much of an axis an operand has. None if its dim may be 1 or the whole."""
+      return "one" if same(dim, 1) else "all" if same(dim, whole) else None
 
   def broadcast_runs(dims, shapes):
-      """Axes can be merged where each operand broadcasts along all of them, or along none. If in doubt, they cannot."""
-      return runs(dims, [["one" if same(each[axis], 1) else "all" if same(each[axis], dim) else str(axis)
-                          for each in shapes] for axis, dim in enumerate(dims)])
+      """The groups of axes that can be merged: each operand broadcasts along all of a group, or along none of it."""
+      kinds = [[extent(each[axis], dim) or f"unknown at {axis}" for each in shapes] for axis, dim in enumerate(dims)]
+      return runs(dims, kinds)
+
+  def transpose_runs(dims, perm):
+      """The groups of axes that a Transpose keeps together. They move equally far, if axes of size 1 do not count."""
+      old = [axis for axis, dim in enumerate(dims) if not same(dim, 1)]
+      new = [axis for axis in perm if axis in old]
+      return runs(dims, {axis: index(new, axis) - index(old, axis) for axis in old})
+
+  def MovedInSteps(x, dims, perm):
+      """A Transpose of x as `dims`, by ones of rank 4: one axis after the other jumps to its place."""
+      order = range(len(dims))
+      for place, axis in enumerate(perm):
+          at = index(order, axis)
+          placed, jumped, rest = order[:place], order[place:at], order[at + 1:]
+          if jumped:
+              x = Transpose(Shaped(x, merged(dims, [placed, jumped, [axis], rest])), perm=[0, 2, 1, 3])
+              order = placed + [axis] + jumped + rest
+      return x
 
   def Reordered(x, perm):
-      """A Transpose, without the axes of size 1 and with those merged that stay together. It gives any shape."""
-      wide = [axis for axis in range(rank(x)) if not same(shape(x)[axis], 1)]
-      order = [axis for axis in perm if axis in wide]
-      # Neighbours stay together if they move equally far.
-      shifts = [index(order, axis) - index(wide, axis) if axis in wide else 0 for axis in range(rank(x))]
-      groups = runs(shape(x), shifts)
-      dims, firsts = merged(shape(x), groups), [group[0] for group in groups]
-      wanted = [index(firsts, axis) for axis in perm if axis in firsts]
-      if len(dims) <= 4:
-          return Permuted(Shaped(x, dims), wanted)
-      # One axis after the other goes to its place, by a swap of two blocks.
-      now = range(len(dims))
-      for place, axis in enumerate(wanted):
-          at = index(now, axis)
-          if at != place:
-              blocks = [now[:place], now[place:at], [axis], now[at + 1:]]
-              x = Transpose(Shaped(x, merged(dims, blocks)), perm=[0, 2, 1, 3])
-              now = blocks[0] + blocks[2] + blocks[1] + blocks[3]
-      return x
+      """The values of a Transpose, in any shape. Each group of axes moves as one."""
+      groups = transpose_runs(shape(x), perm)
+      dims, leaders = merged(shape(x), groups), [group[0] for group in groups]
+      group_perm = [index(leaders, axis) for axis in perm if axis in leaders]
+      return Permuted(Shaped(x, dims), group_perm) if len(dims) <= 4 else MovedInSteps(x, dims, group_perm)
 
 steps:
   - rewrite:
@@ -52,37 +66,34 @@ steps:
           p = Reshaped(x)
           y = Reshaped(p)
         where: rank(p) > min(rank(y), 4)
-        replace: y = Shaped(x, shape(y))
+        replace: y = ShapedAs(x, y)
 
       - id: rank-transpose
         shared: allow
         match: y = Reshaped(Transpose(x, perm=perm))
         where: is_high([x], y)
-        replace: y = Shaped(Reordered(x, perm), shape(y))
+        replace: y = ShapedAs(Reordered(x, perm), y)
 
       - id: rank-unary
         shared: allow
-        match: |
-          y = Reshaped((Op := Identity | Cast | Relu | LeakyRelu | Clip | Sigmoid | Tanh | HardSigmoid | HardSwish | Gelu | Erf
-                            | Elu | Softplus | Mish | Exp | Log | Sqrt | Reciprocal | Neg | Abs | Sin | Cos | Floor | Ceil
-                            | Round | Sign | Not)(x, **attrs))
+        match: y = Reshaped((Op := Unary)(x, **attrs))
         where: is_high([x], y)
-        replace: y = Op(Shaped(x, shape(y)), **attrs)
+        replace: y = Op(ShapedAs(x, y), **attrs)
 
       - id: rank-elementwise
         shared: allow
         match: |
-          p = (Op := Add | Sub | Mul | Div | Pow | Max | Min | Sum | Where | Equal | Less | Greater | And | Or)(*xs)
+          p = (Op := Broadcasting)(*xs, **attrs)
           y = Reshaped(p)
-        where: is_high([p], y)
+        where: is_high([p], y) and are_aligned(xs)
         replace: |
           shapes = [aligned(x, rank(p)) for x in xs]
           groups = broadcast_runs(shape(p), shapes)
           if len(groups) <= 4:
-              operands = [Shaped(x, merged(dims, groups) if groups else [1]) for x, dims in zip(xs, shapes)]
+              operands = [Shaped(x, merged(dims, groups) or [1]) for x, dims in zip(xs, shapes)]
           else:
-              operands = [Shaped(x if same(size(x), size(p)) else Expand(x, shape(p)), shape(y)) for x in xs]
-          y = Shaped(Op(*operands), shape(y))
+              operands = [ShapedAs(x if same(size(x), size(p)) else Expand(x, shape(p)), y) for x in xs]
+          y = ShapedAs(Op(*operands, **attrs), y)
 
       - id: rank-expand
         shared: allow
@@ -94,9 +105,10 @@ steps:
           dims = aligned(x, rank(p))
           for axis, n in enumerate(shape(p)):
               if not same(dims[axis], n):
-                  x = Expand(Shaped(x, [prod(dims[:axis]), dims[axis], prod(dims[axis + 1:])]), [1, n, 1])
-                  dims = dims[:axis] + [n] + dims[axis + 1:]
-          y = Shaped(x, shape(y))
+                  before, after = prod(dims[:axis]), prod(dims[axis + 1:])
+                  x = Expand(Shaped(x, [before, dims[axis], after]), [1, n, 1])
+                  dims = with_dim(dims, axis, n)
+          y = ShapedAs(x, y)
 
       - id: rank-matmul
         shared: allow
@@ -105,33 +117,39 @@ steps:
           y = Reshaped(p)
         where: is_high([p], y) and min(rank(a), rank(b)) >= 2
         replace: |
-          left, right = aligned(a, rank(p)), aligned(b, rank(p))
-          groups = broadcast_runs(shape(p)[:-2], [left, right])
-          second = b if rank(b) == 2 else Shaped(b, merged(right, groups) + right[-2:])
-          y = Shaped(MatMul(Shaped(a, merged(left, groups) + left[-2:]), second), shape(y))
+          p: [*batch, _, _]
+          *a_batch, rows, a_inner = aligned(a, rank(p))
+          *b_batch, b_inner, columns = aligned(b, rank(p))
+          groups = broadcast_runs(batch, [a_batch, b_batch])
+          right = b if rank(b) == 2 else Shaped(b, [*merged(b_batch, groups), b_inner, columns])
+          left = Shaped(a, [*merged(a_batch, groups), rows, a_inner])
+          y = ShapedAs(MatMul(left, right), y)
 
       - id: rank-reduction
         shared: allow
-        match: y = Lowered(normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceL2)(x, axes=axes, keepdims=_)))
+        match: y = Lowered(normal((Op := Reduction)(x, axes=axes, keepdims=_)))
         let: |
           groups = runs(shape(x), [axis in axes for axis in range(rank(x))])
-          own = [i for i, group in enumerate(groups) if group[0] in axes]
-        where: is_high([x], y) and own
-        replace: y = Shaped(Op(Shaped(x, merged(shape(x), groups)), axes=own), shape(y))
+          reduced = [i for i, group in enumerate(groups) if group[0] in axes]
+        where: is_high([x], y) and reduced
+        replace: y = ShapedAs(Op(Shaped(x, merged(shape(x), groups)), axes=reduced), y)
 
       - id: rank-softmax
         shared: allow
         match: y = Reshaped(normal((Op := Softmax | LogSoftmax)(x, axis=axis)))
         where: is_high([x], y)
         replace: |
-          before, n, after = around(x, axis, axis if opset() >= 13 else rank(x) - 1)
-          y = Shaped(Op(Shaped(x, [before, n] if same(after, 1) else [before, n, after]), axis=1), shape(y))
+          last = axis if opset() >= 13 else rank(x) - 1     # an older one takes all the axes from `axis` on as one
+          before, n, after = around(x, axis, last)
+          y = ShapedAs(Op(Shaped(x, [before, n] if same(after, 1) else [before, n, after]), axis=1), y)
 
       - id: rank-layernorm
         shared: allow
         match: y = Reshaped(normal(LayerNormalization(x, scale, optional(bias), axis=axis, **attrs)))
         where: is_high([x], y) and axis == rank(x) - 1 and rank(scale) == 1 and (not bias or rank(bias) == 1)
-        replace: y = Shaped(LayerNormalization(Shaped(x, around(x, axis, axis)[:2]), scale, bias, axis=-1, **attrs), shape(y))
+        replace: |
+          x: [*rows, width]
+          y = ShapedAs(LayerNormalization(Shaped(x, [prod(rows), width]), scale, bias, axis=-1, **attrs), y)
 
       - id: rank-gather
         shared: allow
@@ -139,7 +157,7 @@ steps:
           p = normal(Gather(x, indices, axis=axis))
           y = Lowered(p)
         where: is_high([x, p], y)
-        replace: y = Shaped(Gather(Along(x, axis), Shaped(indices, [size(indices)]), axis=1), shape(y))
+        replace: y = ShapedAs(Gather(Along(x, axis), Shaped(indices, [size(indices)]), axis=1), y)
 
       - id: rank-slice
         shared: allow
@@ -148,23 +166,23 @@ steps:
           y = Reshaped(p)
         where: is_high([x], y)
         replace: |
-          for axis in range(rank(p)):
-              if [starts[axis], ends[axis], steps[axis]] != [0, inf, 1]:
-                  part = Slice(Along(x, axis), starts=[starts[axis]], ends=[ends[axis]], axes=[1],
-                               steps=[steps[axis]] if steps[axis] != 1 else None)
-                  x = Shaped(part, with_dim(x, axis, shape(p)[axis]))
-          y = Shaped(x, shape(y))
+          for axis in sliced_axes(starts, ends, steps):
+              start, end, step = starts[axis], ends[axis], steps[axis]
+              part = Slice(Along(x, axis), starts=[start], ends=[end], axes=[1], steps=[step] if step != 1 else None)
+              x = Shaped(part, with_dim(shape(x), axis, shape(p)[axis]))
+          y = ShapedAs(x, y)
 
       - id: rank-pad
         shared: allow
         match: y = Reshaped(normal(Pad(x, pads=pads, **attrs)))
         where: is_high([x], y) and is_const(pads)
         replace: |
-          for axis, [before, after] in enumerate(zip(pads, pads[rank(x):])):
-              if before or after:
-                  padded = Pad(Along(x, axis), pads=[0, before, 0, 0, after, 0], **attrs)
-                  x = Shaped(padded, with_dim(x, axis, shape(padded)[1]))
-          y = Shaped(x, shape(y))
+          fronts, backs = pads[:rank(x)], pads[rank(x):]
+          for axis, [front, back] in enumerate(zip(fronts, backs)):
+              if front or back:
+                  padded = Pad(Along(x, axis), pads=[0, front, 0, 0, back, 0], **attrs)
+                  x = Shaped(padded, with_dim(shape(x), axis, shape(padded)[1]))
+          y = ShapedAs(x, y)
 
       # A pattern cannot say "any one of its outputs", so this one looks at the producer.
       - id: rank-split
@@ -173,14 +191,15 @@ steps:
         where: is_high([part], y) and split.op_type == "Split"
         replace: |
           axis = normal(split.attr).axis
-          start = sum([shape(each)[axis] for each in split.outputs[:index(split.outputs, part)]])
-          y = Shaped(Part(Along(split.inputs[0], axis), 1, start, start + shape(part)[axis]), shape(y))
+          earlier = split.outputs[:index(split.outputs, part)]
+          start = sum([shape(each)[axis] for each in earlier])
+          y = ShapedAs(Part(Along(split.inputs[0], axis), 1, start, start + shape(part)[axis]), y)
 
       - id: rank-concat
         shared: allow
         match: y = Reshaped(normal(Concat(*xs, axis=axis)))
         where: is_high(xs, y)
-        replace: y = Shaped(Concat(*[Along(x, axis) for x in xs], axis=1), shape(y))
+        replace: y = ShapedAs(Concat(*[Along(x, axis) for x in xs], axis=1), y)
 
 tests:
   - rule: rank-reshape
@@ -199,6 +218,17 @@ tests:
   - rule: rank-unary
     model: g (float[2,3,2,2,2] x) => (float[2,24] y) { p = LeakyRelu <alpha = 0.3> (x)  y = Flatten (p) }
     expect: {where: *low}
+  - rule: rank-unary
+    name: a curve with two attributes
+    model: g (float[2,3,2,2,2] x) => (float[2,24] y) { p = Selu <alpha = 1.5, gamma = 2.0> (x)  y = Flatten (p) }
+    expect: {where: *low}
+  - rule: rank-elementwise
+    name: an attribute stays, and a slope still broadcasts one way
+    model: |
+      g (float[2,3,4,2,2] x, float[3,1,1,1] slope) => (float[2,48] y, float[2,48] z) <float k = {0.75}> {
+        p = Mod <fmod = 1> (x, k)  y = Flatten (p)  q = PRelu (x, slope)  z = Flatten (q)
+      }
+    expect: {matches: 2, where: *low}
   - rule: rank-elementwise
     model: g (float[2,3,4,2,2] x, float[3,1,2,2] k) => (float[2,48] y) { p = Sub (k, x)  y = Flatten (p) }
     expect: {where: *low}
@@ -214,6 +244,10 @@ tests:
         y = ReduceMax <axes = [3, 4], keepdims = 0> (x)  p = ReduceMean <axes = [1]> (x)  z = Flatten (p)
       }
     expect: {matches: 2, where: *low}
+  - rule: rank-reduction
+    name: one that is no sum
+    model: g (float[2,3,4,2,2] x) => (float[2,2,2] y) { y = ReduceLogSumExp <axes = [1, 2], keepdims = 0> (x) }
+    expect: {where: *low}
   - rule: rank-softmax
     opset: [11, 13]
     model: g (float[2,3,4,2,2] x) => (float[2,48] y) { p = Softmax <axis = 2> (x)  y = Flatten (p) }
@@ -226,13 +260,16 @@ tests:
     expect: {where: *low}
   - rule: rank-slice
     model: |
-      g (float[2,3,4,2,2] x) => (float[2,16] y) <int64[2] starts = {1, 0}, int64[2] ends = {9, 9}, int64[2] axes = {1, 2}, int64[2] steps = {1, 2}> {
+      g (float[2,3,4,2,2] x) => (float[2,16] y)
+        <int64[2] starts = {1, 0}, int64[2] ends = {9, 9}, int64[2] axes = {1, 2}, int64[2] steps = {1, 2}> {
         p = Slice (x, starts, ends, axes, steps)  y = Flatten (p)
       }
     expect: {ops: {Slice: 2}}
   - rule: rank-pad
     model: |
-      g (float[2,3,2,2,2] x) => (float[2,48] y) <int64[10] pads = {0, 1, 0, 0, 0, 0, 0, 0, 1, 0}> { p = Pad (x, pads)  y = Flatten (p) }
+      g (float[2,3,2,2,2] x) => (float[2,48] y) <int64[10] pads = {0, 1, 0, 0, 0, 0, 0, 0, 1, 0}> {
+        p = Pad (x, pads)  y = Flatten (p)
+      }
     expect: {ops: {Pad: 2}}
   - rule: rank-split
     model: |
@@ -241,5 +278,6 @@ tests:
       }
     expect: {ops: {Split: 0}, where: *low}
   - rule: rank-concat
-    model: g (float[2,3,2,2,1] a, float[2,3,2,2,2] b) => (float[2,36] y) { p = Concat <axis = -1> (a, b)  y = Flatten (p) }
+    model: |
+      g (float[2,3,2,2,1] a, float[2,3,2,2,2] b) => (float[2,36] y) { p = Concat <axis = -1> (a, b)  y = Flatten (p) }
     expect: {where: *low}
