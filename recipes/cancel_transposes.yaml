@@ -7,9 +7,7 @@ import: [spellings, shaping]
 define: |
   def AnyLayout():
       """An op that can work on its operands in any order of their axes."""
-      return ((Relu | LeakyRelu | PRelu | Elu | Selu | Gelu | Mish | HardSigmoid | HardSwish | Softplus)(*_, **_)
-              | (Sigmoid | Tanh | Abs | Neg | Sqrt | Reciprocal | Exp | Log | Erf | Sin | Cos | Floor | Round)(_)
-              | (Add | Sub | Mul | Div | Pow | Min | Max | Sum | Where | Cast | Clip | Concat | Pad)(*_, **_))
+      return (Elementwise | Concat | Pad)(*_, **_)
 
   def laid_out(node):
       """The inputs that have a layout; the others are settings."""
@@ -144,6 +142,12 @@ tests:
         c = Clip (t, low)
         p = Pad (c, pads)
         y = Transpose (p)
+      }
+    expect: {ops: {Transpose: 0}}
+  - name: a remainder and a comparison
+    model: |
+      g (float[2,3] x) => (bool[2,3] y) <float[2] k = {0.5, 0.75}, float least = {0.25}> {
+        t = Transpose (x)  rest = Mod <fmod = 1> (t, k)  more = Greater (rest, least)  y = Transpose (more)
       }
     expect: {ops: {Transpose: 0}}
   - name: the heads of one token, and keys that are transposed as matrices

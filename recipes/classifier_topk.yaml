@@ -28,9 +28,8 @@ define: |
 
   def Averaged(x):
       """Probabilities stay such behind these."""
-      return through(x, Identity | Dropout | Reshape | Flatten | Squeeze | Unsqueeze | Transpose | Expand | Gather
-                        | Slice | Concat | Cast | QuantizeLinear | DequantizeLinear | Clip | ReduceMean | ReduceMax
-                        | GlobalAveragePool | GlobalMaxPool | AveragePool)
+      return through(x, Rearranging | Dropout | Cast | Quantizer | Clip
+                        | ReduceMean | ReduceMax | AveragePool | GlobalAveragePool | GlobalMaxPool)
 
   def may_squash(node):
       """A constant, such as CLIP's scale, and the gate of a SiLU make no probabilities."""
@@ -81,6 +80,16 @@ tests:
     with: {k: 1, softmax: false}
     inputs: {x: [[0.5, 0.25, 1]]}
     expect: {outputs: {scores: [[0]], classes: [[2]]}}
+  - name: a part of the probabilities gets no Softmax
+    model: |
+      g (float[1,4] x) => (float[1,2] y) { p = Sigmoid (x)  y, rest = Split <axis = 1> (p) }
+    with: {k: 1}
+    expect: {ops: {Softmax: 0}}
+  - name: a part of their logarithms gets one
+    model: |
+      g (float[1,4] x) => (float[1,2] y) { p = LogSoftmax (x)  y, rest = Split <axis = 1> (p) }
+    with: {k: 1}
+    expect: {ops: {Softmax: 1}}
   - name: a Softmax is not doubled, and dims of 1 go
     opset: [7, 13]
     model: |

@@ -12,7 +12,7 @@ params:
 define: |
   def Zeros():
       """A constant, or one that exporters spread to the batch."""
-      z = through(start, Expand | Tile | Slice | Reshape | Unsqueeze | Cast | Identity)
+      z = through(start, Reshaping | Expand | Tile | Slice | Cast)
       assert matches(start, ConstantOfShape(_, value=0)) or is_const(start) and not any(start)
       return z
 
@@ -35,9 +35,7 @@ define: |
       return any([like(node.op_type, kind) for kind in split(kinds, " ")])
 
   def is_pointwise(node):
-      return is_like(node, "Add Sub Mul Div Pow Min Max Sum Mean Where Equal Less* Greater* And Or Not Neg Abs Sign "
-                           "Sqrt Reciprocal Exp Log Sin Cos Erf Tanh *Sigmoid *elu Elu *Swish Mish Softplus Softsign "
-                           "Clip Floor Ceil Round IsNaN Cast* Identity Dropout *uantizeLinear Expand")
+      return node.op_type in Elementwise or is_like(node, "*Sigmoid *elu CastLike Dropout *uantizeLinear Expand")
 
   def operands(node):
       """The inputs that are no settings."""
@@ -170,6 +168,14 @@ tests:
     expect:
       ops: {ConstantOfShape: 0}
       shapes: {h_in_0: [1, N, 4], h_out_0: [1, N, 4], h: [1, N, 4]}
+  - name: zeros behind a Squeeze, and a curve that takes each frame alone
+    model: |
+      g (float[T,1,2] x, float[1,12,2] w, float[1,12,4] r) => (float[T,1,1,4] y)
+      <float[1,1,1,4] zeros = {0, 0, 0, 0}, int64[1] first = {0}> {
+        start = Squeeze (zeros, first)  bent = Atan (x)  y = GRU <hidden_size = 4> (bent, w, r, , , start)
+      }
+    weights: [w, r]
+    expect: {shapes: {h_in_0: [1, 1, 4]}}
   - name: a learned start would be lost
     model: |
       g (float[T,1,2] x, float[1,12,2] w, float[1,12,4] r, float[1,1,4] h0) => (float[T,1,1,4] y) {

@@ -96,6 +96,13 @@ tests:
       }
     weights: [w]
     expect: {shapes: {image: [1, 1, 8, 3]}}
+  - name: also behind a Clip
+    model: |
+      g (float[1,3,8,3] image, float[2,3,1,1] w) => (float[1,2,8,3] y) <float low = {0}> {
+        clipped = Clip (image, low)  y = Conv (clipped, w)
+      }
+    weights: [w]
+    expect: {shapes: {image: [1, 8, 3, 3]}}
   - name: a model that divides by 255 itself
     model: |
       g (float[1,3,2,2] image) => (float[1,3,2,2] y) <float most = {255}> { y = Div (image, most) }

@@ -22,8 +22,8 @@ let: |
 define: |
   def Tokens(patches):
       """The patches in a row, perhaps after other tokens."""
-      row = through(patches, Reshape | Flatten | Transpose | LayerNormalization | QuantizeLinear | DequantizeLinear)
-      return through(normal(Concat(*_, row, axis=1)), QuantizeLinear | DequantizeLinear) | row
+      row = through(patches, Reshape | Flatten | Transpose | LayerNormalization | Quantizer)
+      return through(normal(Concat(*_, row, axis=1)), Quantizer) | row
 
   def is_followed(table):
       """The export still holds the source's own Resize, which `shapes` gives the new size."""
@@ -72,7 +72,7 @@ steps:
       - id: map
         match: |
           patches = Conv(*_, **_)
-          x = through(patches, Transpose | QuantizeLinear | DequantizeLinear)
+          x = through(patches, Transpose | Quantizer)
           y = Add(x, table)
         let: is_turned = not same(shape(x), shape(patches))
         where:

@@ -76,7 +76,7 @@ steps:
     repeat: true
     rewrite:
       - id: past-activation
-        match: y = LastToken((Op := Cast | Identity | Tanh | Sigmoid | Softmax | LogSoftmax)(x, **attrs))
+        match: y = LastToken((Op := Unary | Softmax | LogSoftmax)(x, **attrs))
         where: not like(Op, "*Softmax") or normal(producer(producer(y).inputs[0]).attr).axis == 2
         replace: y = Op(LastToken(x), **attrs)
       - id: past-arithmetic             # a bias, a scale or a soft cap
@@ -84,7 +84,7 @@ steps:
         where: rank(x) == rank(y) and not is_const(x) and same(([1, 1] + shape(k))[-2], 1)
         replace: y = Op(LastToken(x), k)
       - id: past-quantization
-        match: y = LastToken((Op := QuantizeLinear | DequantizeLinear)(x, scale, **attrs))
+        match: y = LastToken((Op := Quantizer)(x, scale, **attrs))
         where: size(scale) == 1
         replace: y = Op(LastToken(x), scale, **attrs)
   - when: late
@@ -146,6 +146,13 @@ tests:
     expect:
       outputs: {logits: [[[0.924234, 0, 0]]]}
       where: ['name(nodes("Slice")[0].inputs[0]) == "x"']
+  - name: a hard cap
+    model: |
+      g (float[N,T,2] x) => (float[N,T,3] logits) <float[2,3] w = {1, 0, 1, 0, 1, 1}, float cap = {2}> {
+        p = MatMul (x, w)  logits = Clip (p, , cap)
+      }
+    inputs: *tokens
+    expect: {outputs: {logits: [[[1, 2, 2]]]}, matches: {past-activation: 1, past-matmul: 1}}
   - name: a Gemm between Reshapes
     model: |
       g (float[1,2,2] x) => (float[1,2,3] logits)

@@ -99,6 +99,15 @@ tests:
     with: {normalize: false}
     inputs: {x: *three, mask: [[0, 0, -10000]]}
     expect: *mean
+  - name: a mask that is looked up on its way
+    model: |
+      g (float[1,3,2] x, float[1,3] mask) => (float[1,3,2] states, float[1,3] shares) <int64[1,3] at = {2, 1, 0}> {
+        states = Identity (x)  scores = ReduceMax <axes = [2], keepdims = 0> (x)
+        turned = GatherElements <axis = 1> (mask, at)  masked = Add (scores, turned)  shares = Softmax (masked)
+      }
+    with: {normalize: false}
+    inputs: {x: *three, mask: [[0, 0, -10000]]}
+    expect: *mean
   - name: a mask that the states are multiplied by
     model: |
       g (float[N,T,2] x, float[N,T] mask) => (float[N,T,2] states) <int64[1] last = {2}, float one = {1}> {

@@ -62,8 +62,8 @@ steps:
       # The back end rounds a pool's size down, and averages over the pixels alone.
       - id: pool-as-the-back-end-has-it
         match: |
-          y = (Pool := MaxPool | AveragePool)(x, kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=rounds_up,
-                                              count_include_pad=counts_pads, dilations=optional([1, 1]), **_)
+          y = (Op := MaxPool | AveragePool)(x, kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=rounds_up,
+                                            count_include_pad=counts_pads, dilations=optional([1, 1]), **_)
         where: rank(x) == 4 and is_static(x, y) and (rounds_up or counts_pads and any(pads))
         let: |
           reach = [(shape(y)[2 + i] - 1) * strides[i] + kernel[i] for i in [0, 1]]
@@ -71,7 +71,7 @@ steps:
         replace: |
           if counts_pads and any(pads):
               x, pads = Pad(x, pads=[0, 0, *pads[:2], 0, 0, *pads[2:]]), [0] * 4
-          y = Pool(x, kernel_shape=kernel, strides=strides, pads=[a + b for a, b in zip(pads, beyond)])
+          y = Op(x, kernel_shape=kernel, strides=strides, pads=[a + b for a, b in zip(pads, beyond)])
 
       # A zero fill of H and W joins the pads of the window that follows, where the result stays the same.
       - id: pad-into-window
@@ -97,10 +97,10 @@ steps:
       - id: fuse-activation                     # only the first; and never Clip
         match: |
           c = (Layer := Conv | Gemm | pimcomp.Conv | pimcomp.Gemm)(*operands, act_type=earlier, **attrs)
-          y = (Activation := Relu | Tanh | Sigmoid)(c)
+          y = (Op := Relu | Tanh | Sigmoid)(c)
         where: earlier in [None, -1]
         let: |
-          fused = {**attrs, "act_type": index(["Relu", "Tanh", "Sigmoid"], Activation)}
+          fused = {**attrs, "act_type": index(["Relu", "Tanh", "Sigmoid"], Op)}
         replace: |
           y = pimcomp.Conv(*operands, **fused) if like(Layer, "*Conv") else pimcomp.Gemm(*operands, **fused)
         keep: {name: c, place: c}

@@ -64,7 +64,7 @@ steps:
 
       - id: zero-state                  # a recurrent layer starts from zeros by itself
         match: |
-          *ys, = (Op := LSTM | GRU | RNN)(x, w, r, optional(b), optional(lengths), h, optional(c), *peepholes, **attrs)
+          *ys, = (Op := Recurrent)(x, w, r, optional(b), optional(lengths), h, optional(c), *peepholes, **attrs)
         where: is_zero_state(h) and is_zero_state(c) and not peepholes
         replace: |
           *ys, = Op(x, w, r, b, lengths, **attrs)

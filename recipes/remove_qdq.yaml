@@ -26,8 +26,8 @@ define: |
 
   def Activated():
       """A tensor that is never negative, so that its range says nothing of a Relu."""
-      return through((Relu | Sigmoid | HardSigmoid | Softmax | Abs | Exp)(*_, **_) | Clip(_, min=0, **_),
-                     MaxPool | AveragePool | GlobalAveragePool | ReduceMean | Reshape | Flatten | Transpose | Slice)
+      return through(NotNegative(*_, **_) | Clip(_, min=0, **_),
+                     Pool | GlobalPool | ReduceMean | Reshaping | Transpose | Slice)
 
   def may_be_clipped(x, y, low, high):
       """Signs of a Clip: a range from 0 or of a round width, its name, or two layers with no activation in between."""
@@ -123,6 +123,12 @@ tests:
         y = DequantizeLinear (q, s)
       }
     expect: {ops: {Relu: 1, QuantizeLinear: 0}}
+  - name: what is never negative needs no bounds
+    model: |
+      g (float[1,4] x) => (float[4] y) <float s = {0.0313}> {
+        positive = Softplus (x)  flat = Squeeze (positive)  q = QuantizeLinear (flat, s)  y = DequantizeLinear (q, s)
+      }
+    expect: {ops: {Relu: 0, Clip: 0, QuantizeLinear: 0}}
   - name: a Relu6 in float16, and a Clip to tenths
     opset: 21
     model: |

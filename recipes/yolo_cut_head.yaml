@@ -11,8 +11,7 @@ params:
 define: |
   def Stored(x):
       """x, and the nodes that quantize and dequantize it."""
-      return through(x, QuantizeLinear | DequantizeLinear | com.microsoft.QuantizeLinear
-                     | com.microsoft.DequantizeLinear)
+      return through(x, Quantizer | com.microsoft.QuantizeLinear | com.microsoft.DequantizeLinear)
 
   def Filtered(x, w):
       return Conv(x, w, *_, **_) | QLinearConv(x, _, _, w, *_, **_)

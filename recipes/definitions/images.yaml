@@ -6,8 +6,7 @@ import: [spellings]
 define: |
   def Unmoved(x):
       """x behind nodes that leave each axis where it is. It only matches."""
-      return through(x, Identity | Cast | Add | Sub | Mul | Div | Gather | Slice | Concat | Pad | Resize
-                        | BatchNormalization | QuantizeLinear | DequantizeLinear)
+      return through(x, Elementwise | Gather | Slice | Concat | Pad | Resize | BatchNormalization | Quantizer)
 
   def channel_axis(images, layout=None):
       """1 for [N, C, H, W], and 3 for [N, H, W, C]: as `layout` says, as a Conv reads them, or as the sizes allow."""
@@ -42,6 +41,10 @@ define: |
       return [pad for pad in nodes("Pad") if matches(pad.outputs[0], Pad(Resize(_, **_), **_))
               and (applied("letterbox") or matches(pad.outputs[0], Pad(_, Reshape(Pad(_, **_), _), _)))
               and not any([like(op, "*Conv*") for op in ops_before(pad.outputs[0])])]
+
+  def column_kinds(columns, across=["x"], down=["y"]):
+      """The `kinds` of `Confined` for columns with names, as in ["x", "y", "score"]."""
+      return [0 if column in across else 1 if column in down else 2 for column in columns]
 
   def Confined(t, kinds):
       """t, clipped to the image that `letterbox` takes. `kinds` has 0 for a column of x, 1 for y, and 2 for others."""

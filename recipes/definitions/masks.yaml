@@ -11,8 +11,8 @@ define: |
                      if x and same(size(x), 1) and is_const(x) else other for x in node.inputs[:3] + [None] * 2]
       if op == "Where":
           return where(a != 0, b, c) if name(node.inputs[0]) in probes else b if name(node.inputs[1]) in probes else c
-      if op in ["Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand",
-                "Tile", "Gather", "GatherND", "Slice", "Pad", "ReduceSum", "QuantizeLinear", "DequantizeLinear"]:
+      moves = op in Reshaping + Lookup + ["Transpose", "Expand", "Tile", "Slice", "Pad"]
+      if moves or op in Quantizer + ["Cast", "CastLike", "ReduceSum"]:
           return a != 0 if dtype(node.outputs[0]) == "bool" else a
       results = {"Add": a + b, "Sub": a - b, "Mul": a * b, "Div": a / where(b == 0, 1, b), "Neg": -a, "Not": a == 0,
                  "And": a * b, "Or": maximum(a, b), "Equal": a == b, "Greater": a > b, "Less": a < b,

@@ -30,8 +30,7 @@ define: |
 
   def Moved(x):
       """x behind any nodes that only move its values about, or convert them."""
-      return through(x, Identity | Dropout | Reshape | Flatten | Squeeze | Unsqueeze | Transpose | Expand | Gather
-                        | Slice | Concat | Cast | QuantizeLinear | DequantizeLinear)
+      return through(x, Rearranging | Dropout | Cast | Quantizer)
 
   def Framed(x, pads):
       """Images in a frame of zeros. `pads` gets the amounts for every axis."""

@@ -20,7 +20,7 @@ steps:
         replace: y = Conv(x, w, zeros([len(w)]), **attrs)
 
       - id: pool-attributes
-        match: y = (Op := MaxPool | AveragePool)(x, strides=strides, pads=pads, **attrs)
+        match: y = (Op := Pool)(x, strides=strides, pads=pads, **attrs)
         where: len(producer(y).outputs) == 1
         replace: y = Op(x, strides=strides, pads=pads, **attrs)
 
@@ -34,8 +34,7 @@ steps:
         replace: y = Op(*xs, axis=axis, **attrs)
 
       - id: reduction-attributes
-        match: |
-          y = normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceProd | ReduceL2)(x, axes=axes, keepdims=keep))
+        match: y = normal((Op := Reduction)(x, axes=axes, keepdims=keep))
         where: axes
         replace: y = Op(x, axes=axes, keepdims=keep)
 
@@ -76,6 +75,10 @@ tests:
   - rule: pool-attributes
     model: g (float[1,2,5,5] x) => (float[1,2,5,5] y) { y = MaxPool <kernel_shape = [2, 2], auto_pad = "SAME_UPPER"> (x) }
     expect: {where: '"pads" in nodes()[0].attr'}
+  - rule: pool-attributes
+    name: an LpPool
+    model: g (float[1,2,5,5] x) => (float[1,2,4,4] y) { y = LpPool <kernel_shape = [2, 2], p = 1> (x) }
+    expect: {where: '"pads" in nodes()[0].attr'}
   - rule: gemm-attributes
     model: g (float[2,3] a, float[3,4] b) => (float[2,4] y) { y = Gemm (a, b) }
     expect: {where: '"transB" in nodes()[0].attr'}
@@ -84,6 +87,10 @@ tests:
     expect: {where: 'nodes()[0].attr.axis == 1'}
   - rule: reduction-attributes
     model: g (float[2,3] x) => (float[1,1] y) { y = ReduceMean (x) }
+    expect: {where: '"axes" in nodes()[0].attr'}
+  - rule: reduction-attributes
+    name: a norm
+    model: g (float[2,3] x) => (float[1,1] y) { y = ReduceL1 (x) }
     expect: {where: '"axes" in nodes()[0].attr'}
   - rule: split-attributes
     opset: [11, 13]

@@ -14,7 +14,7 @@ define: |
   def Small():
       """Values that come from a narrower type, or are positions, and have only been moved since."""
       source = Widened(narrow) | (ArgMax | ArgMin | Shape)(_, **_)
-      return through(source, Identity | Reshape | Flatten | Squeeze | Unsqueeze | Transpose | Expand | Tile | Slice | Gather)
+      return through(source, Reshaping | Lookup | Transpose | Expand | Tile | Slice)
 
   def fits_int32(x):
       if dtype(x) == "int64" and is_const(x):
@@ -31,7 +31,7 @@ steps:
       - id: narrow-before-moving
         shared: allow
         match: |
-          p = (Op := Identity | Reshape | Flatten | Squeeze | Unsqueeze | Transpose | Expand | Tile | Slice | Gather)(x, **attrs)
+          p = (Op := Reshaping | Lookup | Transpose | Expand | Tile | Slice)(x, **attrs)
           y = Cast(p, to="int32")
         where: dtype(x) == "int64"
         replace: y = Op(Narrowed(x), **attrs)
@@ -52,8 +52,7 @@ steps:
         replace: y = CumSum(Narrowed(x), axis, **attrs)
 
       - id: small-operands
-        match: |
-          y = (Op := Cast | Equal | Less | Greater | LessOrEqual | GreaterOrEqual | Max | Min | Where | Concat)(*xs, **attrs)
+        match: y = (Op := Cast | Comparison | Max | Min | Where | Concat)(*xs, **attrs)
         let: wide = [x for x in xs if dtype(x) == "int64"]
         where: wide and all([fits_int32(x) for x in wide]) and not matches(y, Cast(_, to="int32"))
         replace: &narrowed |
@@ -61,8 +60,7 @@ steps:
           y = result if dtype(result) == dtype(y) else Cast(result, to=dtype(y))
 
       - id: small-values-moved
-        match: |
-          y = (Op := Reshape | Flatten | Squeeze | Unsqueeze | Transpose | Expand | Tile | Slice | Gather)(x, **attrs)
+        match: y = (Op := Reshaping | Lookup | Transpose | Expand | Tile | Slice)(x, **attrs)
         where: dtype(x) == "int64" and fits_int32(x)
         replace: y = Cast(Op(Narrowed(x), **attrs), to="int64")
 
@@ -70,8 +68,7 @@ steps:
       - id: assume-int32
         tolerance: 0
         match: |
-          y = (Op := Add | Sub | Mul | Div | Neg | Cast | Equal | Less | Greater | LessOrEqual | GreaterOrEqual | Max | Min
-                     | Where | Concat)(*xs, **attrs)
+          y = (Op := Add | Sub | Mul | Div | Neg | Cast | Comparison | Max | Min | Where | Concat)(*xs, **attrs)
         where:
           - any([dtype(x) == "int64" for x in xs]) and all([fits_int32(x) for x in xs if is_const(x)])
           - not matches(y, Cast(_, to="int32"))
@@ -83,6 +80,10 @@ tests:
   - rule: narrow-before-moving
     model: g (int64[2,3] x) => (int32[6] y) <int64[1] s = {6}> { p = Reshape (x, s)  y = Cast <to = 6> (p) }
     expect: {where: &ends_narrow 'nodes()[-1].op_type != "Cast"'}
+  - rule: narrow-before-moving
+    name: the indices of a GatherND stay wide
+    model: g (int64[2,3] x, int64[4,2] at) => (int32[4] y) { p = GatherND (x, at)  y = Cast <to = 6> (p) }
+    expect: {where: *ends_narrow}
   - rule: narrow-before-arithmetic
     model: g (int64[4] x) => (int32[4] y) <int64 k = {5000000000}> { p = Mul (x, k)  y = Cast <to = 6> (p) }
     expect: {where: *ends_narrow}
@@ -98,3 +99,10 @@ tests:
     expect: {matches: 1}
   - {rule: small-values-moved, model: *small, expect: {matches: 1}}
   - {rule: assume-int32, model: *small, expect: {matches: 2}}
+  - rule: small-values-moved
+    name: values that were looked up are still small
+    model: |
+      g (int32[2,3] x, int64[2,2] at) => (int64[2,2] y) {
+        wide = Cast <to = 7> (x)  picked = GatherElements (wide, at)  y = Transpose (picked)
+      }
+    expect: {matches: 2}

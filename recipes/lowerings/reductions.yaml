@@ -97,12 +97,12 @@ steps:
           y = result if keep else Squeeze(result, axes=axes)
 
       - id: reduction-keeping-dims
-        match: y = normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceProd)(x, axes=axes, keepdims=0))
+        match: y = normal((Op := Reduction)(x, axes=axes, keepdims=0))
         where: axes
         replace: y = Squeeze(Op(x, axes=axes, keepdims=1), axes=axes)
 
       - id: reduction-along-one-axis
-        match: y = normal((Op := ReduceMean | ReduceSum | ReduceMax | ReduceMin | ReduceProd)(x, axes=axes, keepdims=_))
+        match: y = normal((Op := Reduction)(x, axes=axes, keepdims=_))
         where: axes and axes != [rank(x) - 1]
         replace: y = Shaped(Op(Rows(x, axes), axes=[1], keepdims=1), shape(y))
 
@@ -128,6 +128,11 @@ tests:
   - {rule: mean-by-sum, model: *means, expect: {matches: 2}}
   - {rule: reduction-keeping-dims, model: *means, expect: {matches: 2}}
   - {rule: reduction-along-one-axis, model: *means, expect: {matches: 3}}
+  - rule: reduction-keeping-dims
+    name: a norm keeps its dims
+    model: &norm g (float[2,3,4] x) => (float[3] y) { y = ReduceL2 <axes = [0, 2], keepdims = 0> (x) }
+    expect: {ops: {Squeeze: 1}}
+  - {rule: reduction-along-one-axis, name: a norm along one axis, model: *norm, expect: {matches: 1}}
   - rule: cumsum-by-matmul
     model: |
       g (float[2,3,4] x) => (float[2,3,4] y, float[2,3,4] z) <int64 one = {1}, int64 last = {-1}> {
