@@ -9,7 +9,7 @@ description: |
   With `efficient_nms`, the outputs are the plugin's own: `count` is [N, 1], it and `classes` are int32, and the rows
   from `count` on have class 0. The checks run a stand-in for the plugin, not TensorRT.
 once: true
-import: [spellings, images]
+import: [shaping, images, yolo]
 params:
   num_classes:
     type: int
@@ -25,82 +25,73 @@ params:
   efficient_nms: {type: bool, default: false, help: Use TensorRT's plugin EfficientNMS_TRT. Only TensorRT runs it.}
 
 define: |
-  def after_convs(head, op):
-      """The nodes of an op, quantized or not, between the last Convs and the predictions."""
-      return [node for node in upstream(head) if node.op_type in [op, f"QLinear{op}"]
-              and not any([like(later, "*Conv*") for later in ops_after(node.outputs[0])])]
+  # What the head holds
 
-  def is_decoded(head):
-      """Raw and decoded predictions have the same shape. Decoding shows as a Mul that is no size arithmetic."""
-      return any([dtype(node.outputs[0]) not in ["int64", "int32"] for node in after_convs(head, "Mul")])
+  def classes_in_graph():
+      """How many of the joined scores are those of classes. 0 if the graph does not show that."""
+      if has_objectness(head) is None or not joined_layouts(head, keypoints):
+          return 0
+      return joined_scores(head) - int(has_objectness(head))
 
-  def Score():
-      return through(Sigmoid(_) | com.microsoft.QLinearSigmoid(*_), Split | Slice | Reshape | Transpose | Identity
-                     | Cast | QuantizeLinear | DequantizeLinear)
+  def classes_in_metadata():
+      """Ultralytics writes them as in {0: 'cat', 1: "dog's toy"}."""
+      return sum([len(split(noted("names"), opening)) - 1 for opening in [": '", ': "']])
 
-  def joint_of(head):
-      """The Concat that joins boxes and Sigmoids, and the column at which each Sigmoid ends. Otherwise [None, [4]]."""
-      found = [None, [4]]
-      for node in after_convs(head, "Concat"):
-          parts = node.inputs if node.op_type == "Concat" else node.inputs[2::3]
-          end, ends = 0, []
-          for part in parts if is_static(*[shape(part)[node.attr.axis] for part in parts]) else []:
-              start, end = end, end + shape(part)[node.attr.axis]
-              if matches(part, Score()) and start in [4, 5] + ends:
-                  ends += [5, end] if start == 5 and not ends else [end]
-          found = [node, ends] if ends and ends[-1] > found[1][-1] else found
-      return found
+  def objectness_in(layout):
+      """How many scores come before the classes: 1 or 0. If nothing shows it, as in YOLOv5 or YOLOv8 of that layout."""
+      return int(default(has_objectness(head), layout == "values last"))
 
-  def score_columns(head):
-      """How many scores follow a box, objectness among them, if a Concat shows that. Otherwise 0."""
-      return joint_of(head)[1][-1] - 4
-
-  def value_axes(head):
-      """The axes that may hold a box's values: that of the Concat, followed to the head. Without one, both."""
-      joint = joint_of(head)[0]
-      if not joint:
-          return [1, 2]
-      axis = joint.attr.axis % rank(joint.outputs[0])
-      for node in [each for each in downstream(joint.outputs[0]) if each in upstream(head)]:
-          if node.op_type == "Transpose":
-              axis = index(node.attr.perm, axis)
-          elif node.op_type == "Reshape" and rank(node.inputs[0]) > 3 and rank(node.outputs[0]) == 3:
-              axis = 2 if axis == rank(node.inputs[0]) - 1 else 1
-      return [axis]
-
-  def has_objectness(head):
-      """Whether a score for any object comes before those of the classes. None if nothing shows it."""
-      joint, ends = joint_of(head)
-      if len(ends) > 1 and ends[0] == 5 or joint and rank(joint.outputs[0]) == 5:       # YOLOX; YOLOv5's anchors
-          return True
-      is_yolov8 = joint and rank(joint.outputs[0]) == 3 and joint.attr.axis == 1 and (
-          value_axes(head) == [1] or "Softmax" in ops_before(joint.inputs[0]))
-      return False if is_yolov8 or noted("task") else None
-
-  def are_corners(head):
-      """Whether a box is a point less and plus its distances, which no further node turns into centre and size."""
-      return any([matches(node.outputs[0], Concat(Sub(_, _), Add(_, _), **_))
-                  and same(shape(node.outputs[0])[node.attr.axis], 4) for node in after_convs(head, "Concat")
-                  if all([each.op_type not in ["Slice", "Split"] for each in consumers(node.outputs[0])])])
-
-  def noted(key):
-      """What Ultralytics has written into the metadata, or an empty text."""
-      return metadata()[key] if key in metadata() else ""
-
-  def keypoints_of(head):
-      """[points, values for each], if a Reshape or the metadata shows them. Otherwise an empty list."""
-      pairs = [[shape(node.inputs[0]), shape(node.outputs[0])] for node in after_convs(head, "Reshape")]
-      found = [old[1:3] for old, new in pairs if [len(old), len(new)] == [4, 3] and is_static(old[1:3])
-               and old[2] in [2, 3] and same(new[1], old[1] * old[2]) and same(new[2], old[3])]
-      return found[-1] if found else [int(n) for n in split(noted("kpt_shape")[1:-1], ",") if n]
-
-  def extra_columns(points):
-      """How many columns may follow the scores: the keypoints; or else none, or one for each mask prototype."""
-      return [prod(points)] if points else [0] + [shape(each)[1] for each in outputs if rank(each) == 4]
+  def scores_in(layout):
+      """How many scores a box has: as many as the graph joins, or else as `class_count` asks for."""
+      joined, expected = joined_scores(head), objectness_in(layout) + class_count
+      some_are_dropped = joined > expected
+      only_objectness_shows = joined == objectness_in(layout)
+      misleads = (some_are_dropped or only_objectness_shows) and fits_layout(head, layout, expected, 0)
+      return joined if joined and not misleads else expected
 
   def is_coarse(x):
       """Whether x is quantized in steps that leave little of a score, as when it shares them with boxes."""
       return matches(x, DequantizeLinear(*_, **_)) and any(array(producer(x).inputs[1]) >= 0.1)
+
+  def input_size(image):
+      """Its height and width."""
+      if is_image(image) and channel_axis(image) == 3:
+          N, height, width, C = shape(image)
+      else:
+          N, C, height, width = shape(image)
+      return [height, width]
+
+  def grids():
+      """[stride, rows, columns] for each of YOLOX's grids."""
+      height, width = input_size(inputs[0])
+      return [[stride, int(ceil(height / stride)), int(ceil(width / stride))] for stride in strides]
+
+  # The nodes
+
+  def Values(predictions, start, count):
+      """So many of each box's values."""
+      return Slice(predictions, starts=[start], ends=[start + count], axes=[2])
+
+  def Decoded(offset, log_size):
+      """The centre and the size of YOLOX's boxes, in pixels. There is one for each cell of each grid."""
+      cells = [[x, y] for stride, rows, columns in grids() for y in range(rows) for x in range(columns)]
+      cell_sizes = [[stride] for stride, rows, columns in grids() for _ in range(rows * columns)]
+      return Mul(Add(offset, array(cells)), array(cell_sizes)), Mul(Exp(log_size), array(cell_sizes))
+
+  def Corners(predictions):
+      """x1, y1, x2, y2 of each box."""
+      first, second = Values(predictions, 0, 2), Values(predictions, 2, 2)
+      if are_corners(head):
+          return Concat(first, second, axis=2)
+      centre, extent = Decoded(first, second) if strides else [first, second]
+      half = Mul(extent, 0.5)
+      return Concat(Sub(centre, half), Add(centre, half), axis=2)
+
+  def InOwnClass(best, label, class_axis):
+      """Each box's score in its own class. In the others it is -1, which no threshold lets through."""
+      all_classes = reshape(arange(0, class_count, 1), [-1, 1] if class_axis == 1 else [-1])
+      is_own = Equal(Unsqueeze(label, axes=[class_axis]), all_classes)
+      return Where(is_own, Unsqueeze(best, axes=[class_axis]), -1)
 
   def Survivors(corners, by_class, best, threshold, overlap, most):
       """The scores and the rows of each image's best boxes that NonMaxSuppression leaves, and which of those exist."""
@@ -138,24 +129,13 @@ ops:
 let: |
   heads = [tensor(output)] if output else [each for each in outputs if rank(each) == 3] or outputs[:1]
   head = heads[0]
-  joined = score_columns(head)
-  objectness = has_objectness(head)
-  firsts = {axis: 4 + int(default(objectness, axis == 2)) for axis in value_axes(head)}     # where the classes begin
-  points = keypoint_shape or keypoints_of(head)
-  counted = [4 + joined - firsts[axis] for axis in firsts if objectness is not None and 4 + joined > firsts[axis]
-             and any([same(shape(head)[axis], 4 + joined + n) for n in extra_columns(points)])]
-  named = len(split(noted("names"), ": '")) + len(split(noted("names"), ': "')) - 2
-  class_count = default(num_classes, max(counted + [0]) or named or 80)
-  # The Sigmoids tell nothing if columns were dropped behind them, or if only the objectness is one.
-  is_hidden = any([same(shape(head)[axis], firsts[axis] + class_count)
-                   and (4 + joined > firsts[axis] + class_count or 4 + joined == firsts[axis]) for axis in firsts])
-  shown = 0 if is_hidden else joined
-  ends = {axis: 4 + shown if shown else firsts[axis] + class_count for axis in firsts}
-  axes = [axis for axis in ends if any([same(shape(head)[axis], ends[axis] + n) for n in extra_columns(points)])]
-  first_class = firsts[axes[0]]
-  extras = shape(head)[axes[0]] - first_class - class_count
-  image_size = shape(inputs[0])[1:3] if is_image(inputs[0]) and channel_axis(inputs[0]) == 3 else shape(inputs[0])[2:]
-  grids = [[s, *[int(ceil(dim / s)) for dim in image_size]] for s in strides or []]
+  joint = joint_of(head)
+  keypoints = keypoint_shape or keypoints_of(head)
+  class_count = default(num_classes, classes_in_graph() or classes_in_metadata() or 80)
+  layouts = [each for each in possible_layouts(head) if fitting_extras(head, each, scores_in(each), keypoints)]
+  layout = layouts[0]
+  objectness = objectness_in(layout)
+  extras = fitting_extras(head, layout, scores_in(layout), keypoints)[0]
 
 steps:
   - require:
@@ -174,33 +154,32 @@ steps:
       where: like(dtype(head), "*float*")
       message: the predictions are integers, whose scale the graph no longer has; apply this before `quantized_io`
   - require:
-      where: |
-        not any([op in ["NonMaxSuppression", "EfficientNMS_TRT", "TopK"] for op in ops_before(head)])
-        noted("end2end") != "True"
+      where: not is_selected(head) and noted("end2end") != "True"
       message: the model already selects its detections
   - require:
-      where: rank(head) == 3 and len(axes) == 1
+      where: rank(head) == 3 and len(layouts) == 1
       message: >-
         the output has to be [N, boxes, 5 + classes] or [N, 4 + classes, boxes], with nothing after the classes but
         mask coefficients or keypoints; set `num_classes` to the classes alone, and for keypoints `keypoint_shape`.
         Rotated boxes are not supported
   - require:
-      where: not shown or class_count == 4 + shown - first_class
-      message: f"the graph shows which columns are class scores; add --set num_classes={4 + shown - first_class}"
+      where: scores_in(layout) == objectness + class_count
+      message: f"the graph shows which columns are class scores; add --set num_classes={scores_in(layout) - objectness}"
   - require:
       where: not (efficient_nms and extras)
       message: the plugin does not say which boxes it keeps, so masks and keypoints cannot follow; drop `efficient_nms`
 
-  - when: is_coarse(head) and joined
+  - when: is_coarse(head) and joint
     rewrite:
       id: unrounded-scores
       match: y = DequantizeLinear(QuantizeLinear(x, *_, **_), *_, **_)
-      where: is_coarse(y) and joint_of(head)[0] in upstream(x) and producer(y) in upstream(head)
+      where: is_coarse(y) and joint in upstream(x) and producer(y) in upstream(head)
       changes_results: true
       replace: y = x
   - require:
-      where: not is_coarse(head) and not (joined and any([is_coarse(x) for x in joint_of(head)[0].inputs
-                                                          if matches(x, Score())]))
+      where: |
+        not is_coarse(head)
+        not joint or not any([is_coarse(x) for x in joint.inputs if matches(x, Score())])
       message: >-
         boxes and scores share one quantization, whose steps may leave nothing of a score. Quantize without the nodes
         after the last Convs (nodes_to_exclude)
@@ -216,9 +195,9 @@ steps:
     when: strides is not None
   - require:
       where: |
-        rank(inputs[0]) == 4 and is_static(image_size)
+        rank(inputs[0]) == 4 and is_static(input_size(inputs[0]))
         strides == sorted(strides) and strides[0] >= 1
-        shape(head)[1:] == [sum([rows * columns for s, rows, columns in grids]), 5 + class_count]
+        matches(head, [N, sum([rows * columns for stride, rows, columns in grids()]), 5 + class_count])
       message: >-
         `strides` have to rise, and give one box for each grid cell of an image input of a fixed size;
         a raw output with anchors cannot be decoded
@@ -229,33 +208,24 @@ steps:
       where: x is head
       results: [boxes, scores, classes, count]
       nodes: |
-        t = x if dtype(x) == "float32" else Cast(x, to="float32")       # NonMaxSuppression takes nothing else
-        t = t if axes == [2] else Transpose(t, perm=[0, 2, 1])          # [N, boxes, values] from here on
-        centre = Slice(t, starts=[0], ends=[2], axes=[2])
-        extent = Slice(t, starts=[2], ends=[4], axes=[2])
-        by_class = Slice(t, starts=[first_class], ends=[first_class + class_count], axes=[2])
+        predictions = Converted(x, "float32")               # NonMaxSuppression takes nothing else
+        if layout == "values first":
+            predictions = Transpose(predictions, perm=[0, 2, 1])
 
-        # YOLOX: centre = (offset + cell) * stride, and extent = exp(log) * stride.
-        cells = array([[i, j, s] for s, rows, columns in grids for j in range(rows) for i in range(columns)])
-        centre = Mul(Add(centre, cells[:, :2]), cells[:, 2:]) if strides else centre
-        extent = Mul(Exp(extent), cells[:, 2:]) if strides else extent
-        half = Mul(extent, 0.5)
-        corners = Concat(*([centre, extent] if are_corners(x) else [Sub(centre, half), Add(centre, half)]), axis=2)
-
+        # From here on, they are [N, boxes, 4 + objectness + class_count + extras].
+        corners = Corners(predictions)
+        by_class = Values(predictions, 4 + objectness, class_count)
         label = ArgMax(by_class, axis=2, keepdims=0)
         best = ReduceMax(by_class, axes=[2], keepdims=0)
-        best = Mul(best, Gather(t, 4, axis=2)) if first_class == 5 else best
+        if objectness:
+            best = Mul(best, Gather(predictions, 4, axis=2))
 
-        # A box competes only in its own class: elsewhere it scores -1, which no threshold lets through.
         if efficient_nms:
-            own = Equal(Unsqueeze(label, axes=[2]), arange(0, class_count, 1))
             count, boxes, scores, classes = TRT.EfficientNMS_TRT(
-                corners, Where(own, Unsqueeze(best, axes=[2]), -1), score_threshold=score_threshold,
+                corners, InOwnClass(best, label, class_axis=2), score_threshold=score_threshold,
                 iou_threshold=iou_threshold, max_output_boxes=max_detections, class_agnostic=int(class_agnostic))
         else:
-            rivals = Unsqueeze(best, axes=[1])
-            own = Equal(Unsqueeze(label, axes=[1]), reshape(arange(0, class_count, 1), [-1, 1]))
-            rivals = rivals if class_agnostic else Where(own, rivals, -1)
+            rivals = Unsqueeze(best, axes=[1]) if class_agnostic else InOwnClass(best, label, class_axis=1)
             scores, order, found = Survivors(corners, rivals, best, score_threshold, iou_threshold, max_detections)
             boxes = Taken(corners, order, found)
             classes = Where(found, GatherElements(label, order, axis=1), -1)
@@ -263,12 +233,16 @@ steps:
 
         # `letterbox` cannot clip raw boxes to the image, as that would change their overlaps.
         is_mapped = letterbox_pads() and matches(x, through(Div(Sub(_, _), _), Cast))
-        boxes = Confined(boxes, [0, 1, 0, 1]) if is_mapped else boxes
+        if is_mapped:
+            boxes = Confined(boxes, column_kinds(["x", "y", "x", "y"]))
+
         if extras:
-            rest = Taken(Slice(t, starts=[-extras], ends=[inf], axes=[2]), order, found)
-            rest = Confined(rest, [0, 1, 2][:points[1]] * points[0]) if points and is_mapped else rest
-            rest = Reshape(rest, [0, 0, *points]) if points else rest
-            new_output("keypoints" if points else "mask_coefficients", rest)
+            rest = Taken(Slice(predictions, starts=[-extras], ends=[inf], axes=[2]), order, found)
+            if keypoints:
+                rest = Confined(rest, column_kinds(keypoint_columns(keypoints))) if is_mapped else rest
+                new_output("keypoints", Reshape(rest, [0, 0, *keypoints]))
+            else:
+                new_output("mask_coefficients", rest)
   # Ultralytics would take `boxes` for raw predictions. With this it stops, as it finds no scores in them.
   - metadata:
       props: |
@@ -402,6 +376,14 @@ tests:
       }
     with: {max_detections: 1}
     inputs: {box: [[[4], [4], [4], [4]]], a: [[[0]]], b: [[[0], [99]]]}
+    expect: *one_box
+  - name: scores that get their last axis after the Sigmoid
+    model: |
+      g (float[1,4,1] box, float[1,2] logits) => (float[1,6,1] y) <int64[1] last = {2}> {
+        flat = Sigmoid (logits)  scores = Unsqueeze (flat, last)  y = Concat <axis = 1> (box, scores)
+      }
+    with: {max_detections: 1}
+    inputs: {box: [[[4], [4], [4], [4]]], logits: [[-9, 0]]}
     expect: *one_box
   - name: boxes that are corners already
     model: |

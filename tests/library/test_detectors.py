@@ -63,6 +63,17 @@ def test_classes_that_are_no_sigmoid_are_still_classes():
     assert names(result.graph.output) == ["boxes", "scores", "classes", "count"]
 
 
+def test_a_quantized_concat_may_count_its_axis_from_the_back():
+    text = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g (uint8[1,9,4] box, uint8[1,9,2] logits) => (float[1,9,6] y)
+        <float s = {0.01}, uint8 z = {0}, uint8[1,9,2] scores, uint8[1,9,6] joined> {
+          scores = com.microsoft.QLinearSigmoid (logits, s, z, s, z)
+          joined = com.microsoft.QLinearConcat <axis = -1> (s, z, box, s, z, scores, s, z)
+          y = DequantizeLinear (joined, s, z) }"""
+    result = in_turn(graph(text), ("yolo_nms", {"num_classes": 1}))
+    assert names(result.graph.output) == ["boxes", "scores", "classes", "count"]
+
+
 @needs_shared
 @pytest.mark.parametrize(
     ("path", "added"), [(SHARED / "exports/vit_dynamo.onnx", {}), (real("yolox_nano_focus"), {"Sub": 1})]
