@@ -5,7 +5,7 @@ description: |
   Apply it last, after `yolo_nms` and `image_input`, if you use those. The images of one batch share one size.
   Maps, such as mask prototypes, lose the border: they keep their resolution, and span just the image.
 once: true
-import: [spellings, shaping, images, yolo, yolo_nms]        # yolo_nms declares the op of TensorRT's plugin
+import: [spellings, shaping, images, yolo_nms]
 params:
   input: {type: str, default: null, help: "The image input, if the model has several."}
   size: {type: list, default: null, help: "The network's height and width, as in 640,640, if they are dynamic."}

@@ -80,3 +80,16 @@ def test_the_tests_mirror_the_rooms():
         return {path.parent.name for path in folder.glob("*/*.py")}
 
     assert rooms(ROOT / "tests") == rooms(PACKAGE) | {"library"}
+
+
+def test_no_message_names_a_bundled_recipe():
+    """The remedies are data. A name of one word may just be that word."""
+    names = [path.stem for path in (ROOT / "recipes").glob("*.yaml") if "_" in path.stem]
+    names.remove("external_data")  # a field of ONNX's too
+    texts = (
+        node.value
+        for source in SOURCES.values()
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Constant)
+    )
+    assert not re.findall("|".join(names), "\n".join(text for text in texts if isinstance(text, str)))

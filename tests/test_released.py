@@ -12,7 +12,7 @@ import tarfile
 
 import onnx
 import pytest
-from support import DETECTOR, ROOT, apply, result_of
+from support import DETECTOR, ROOT, apply, result_of, rule, saved_recipe
 
 import onnxrecipe
 
@@ -152,10 +152,10 @@ def test_its_json_keys_exist(writer, cli, tmp_path):
 
 
 def test_the_metadata_that_it_wrote_is_read_and_kept(writer, cli, tmp_path):
-    recipe = writer / "recipes/fold_batchnorm.yaml"
+    recipe = saved_recipe(rule("y = Sigmoid(x)", "y = Reciprocal(Add(Exp(Neg(x)), 1))"))  # an import would count too
     released(writer, "apply", "simplify", DETECTOR, "-o", "first.onnx")
     released(writer, "apply", recipe, "first.onnx", "-o", "old.onnx")
-    assert json.loads(cli("inspect", "old.onnx", "--json").out)["recipes"] == ["simplify", "fold_batchnorm"]
+    assert json.loads(cli("inspect", "old.onnx", "--json").out)["recipes"] == ["simplify", "r"]
     assert "it was already applied" in cli("apply", recipe, "old.onnx", "--dry-run").out
     result = result_of("- require: applied('fold_pad')\n- rename: {output: found}", tmp_path / "old.onnx").model
     old, new = (json.loads(each.metadata_props[-1].value) for each in (onnx.load("old.onnx"), result))

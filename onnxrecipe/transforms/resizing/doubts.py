@@ -23,7 +23,7 @@ _ATTENDING = ("Softmax", "Attention")
 
 def find(model: Model, plan: RepairPlan, leave: Collection[str], window: Window) -> list[tuple[ir.Node, Guess]]:
     """All that the plan guesses, in the order of the nodes."""
-    found = [(node, each.guess) for node, each in plan.attributes.items() if each.guess]
+    found = [(node, each.guess) for node, each in plan.new_attributes.items() if each.guess]
     found += [(node, guess) for (node, _), growth in plan.growths.items() for guess in growth.guesses]
     found += [*plan.guesses, *(masks.guesses(plan) if window is None else ())]
     if any(map(plan.variables.is_size, plan.variables.old)):
@@ -45,7 +45,7 @@ def _of_node(site: Site, plan: RepairPlan, known: Known) -> Guess | None:
         return _calibration(site, plan)
     if op in _ATTENDING:
         return _queries(site)
-    if op == "Slice" and site.node not in plan.attributes:
+    if op == "Slice" and site.node not in plan.new_attributes:
         return _bounds(site)
     if op in (*classes.LOOKUP, "ScatterND", "ScatterElements"):
         return _indices(site, plan, known)

@@ -110,7 +110,7 @@ class RepairPlan(Struct):
     shapes: dict[ir.Value, Fact] = {}
     order: dict[ir.Node, int] = {}  # a body's nodes come before the node that holds it
     sources: dict[Dim, dict[ir.Graph, tuple[ir.Value, int]]] = {}  # where a dim can be read
-    attributes: dict[ir.Node, NewAttributes] = {}
+    new_attributes: dict[ir.Node, NewAttributes] = {}
     resized: dict[Use, dict[int, Dim]] = {}  # operands that get other sizes along some axes
     growths: dict[Use, Growth] = {}  # those of them that are not just repeated
     tiled: set[Use] = set()  # those that repeat a whole block, and not one slice

@@ -31,7 +31,7 @@ class Repairer:
 
     def repair(self) -> list[str]:
         model, plan = self.model, self.plan
-        notes = [self._mend(node, mend) for node, mend in plan.attributes.items()]
+        notes = [self._mend(node, mend) for node, mend in plan.new_attributes.items()]
         for (node, index), sizes in plan.resized.items():
             notes.append((self._regrow if (node, index) in plan.growths else self._spread)(node, index, sizes))
         for (node, index), value in self._inputs.items():
@@ -41,7 +41,7 @@ class Repairer:
                 editor.set_input(model, node, index, value)
         for node, attribute in (each for each in self._attributes if each[0].graph is not None):
             editor.set_attribute(model, node, attribute)
-        for node, mend in plan.attributes.items():
+        for node, mend in plan.new_attributes.items():
             if mend.op_type and node.graph is not None:
                 builder = self._builder(node)
                 result = builder.op(mend.op_type, *node.inputs)

@@ -97,7 +97,7 @@ def _functions_hold_sizes(model: Model, request: Request, leave: Collection[str]
             plan = trace.plan(each, request.new_shapes(each), leave, request)
         except FitError:
             return None
-        return len(plan.attributes) + len(plan.resized) + len(doubts.find(each, plan, leave, request.window))
+        return len(plan.new_attributes) + len(plan.resized) + len(doubts.find(each, plan, leave, request.window))
 
     inlined = serialization.reopen(model, serialization.skeleton(model))
     inlining.inline(inlined, None)

@@ -152,7 +152,7 @@ class _Trace:
             self._visit_graph(body)
 
     def _record(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
-        outcome = self._mended(node, inputs) if node in self.plan.attributes else self.facts.infer(node, inputs)
+        outcome = self._mended(node, inputs) if node in self.plan.new_attributes else self.facts.infer(node, inputs)
         if node.op_type == "Loop" and walk.bodies(node):
             outcome = outcome._replace(outputs=lengths.loop_outputs(node, self.facts, self.plan, outcome.outputs))
         if outcome.gap and any(map(self._changes, inputs)):
@@ -207,7 +207,7 @@ class _Trace:
 
     def _mended(self, node: ir.Node, inputs: Sequence[Fact | None]) -> Outcome:
         """Infer a node as its repair will leave it."""
-        mend, positions = self.plan.attributes[node], shapes.call_of(self.model, node).op.positions
+        mend, positions = self.plan.new_attributes[node], shapes.call_of(self.model, node).op.positions
         if mend.op_type:
             return self.facts.infer(ir.Node("", mend.op_type, []), inputs)
         inputs, attributes = list(inputs), {}
@@ -220,7 +220,7 @@ class _Trace:
         return self.facts.infer(mended if attributes else node, inputs)
 
     def _require_runs(self, node: ir.Node, inputs: Sequence[Fact | None]) -> None:
-        if node in self.plan.attributes:
+        if node in self.plan.new_attributes:
             return
         conflict = self._at(node, inputs, self.variables.probe).conflict
         if conflict and not self._at(node, inputs, self.variables.old).conflict:
@@ -254,7 +254,7 @@ class _Trace:
                 mend = options[min(self.choices.get(node, 0), len(options) - 1)]
                 self._layouts.update(dict.fromkeys(node.outputs, self._layouts[output] | mend.layouts))
                 if mend.settings or mend.op_type:
-                    self.plan.attributes[node] = mend
+                    self.plan.new_attributes[node] = mend
             if isinstance(found := lengths.new_operand(site, self.plan, self.known), Guess):
                 self.plan.guesses.append((node, found))
             elif found:
@@ -313,14 +313,14 @@ class _Trace:
             inputs, keyword = self.facts.inputs_of(maker), _SIZES_KEYWORD[maker.op_type]
             call, back = self._call(maker, inputs), axis - len(shape)
             items = list(
-                self.plan.attributes[maker].settings[keyword]
-                if maker in self.plan.attributes
+                self.plan.new_attributes[maker].settings[keyword]
+                if maker in self.plan.new_attributes
                 else call.get(keyword) or ()
             )
             source = () if maker.op_type == "ConstantOfShape" else call.shape()
             if len(items) == len(shape) and (len(source) < -back or source[back] == 1 or keyword == "sizes"):
                 items[axis] = dim
-                self.plan.attributes[maker] = NewAttributes({keyword: items})
+                self.plan.new_attributes[maker] = NewAttributes({keyword: items})
                 self._record(maker, inputs)
                 return True
         outer, *inner = site.layouts.products.get(dim, [0])

@@ -23,7 +23,7 @@ _GLOBAL_POOLS = (*classes.GLOBAL_POOL, "ReduceMean", "ReduceMax")
 def guesses(sites: Sequence[Site], plan: RepairPlan) -> Guesses:
     """Padding that is the same on both sides is plain, unless other padding in the model is as only SAME gives it."""
     paddings, adaptive = {}, []
-    for site in (each for each in sites if each.node.op_type in _WINDOWED and each.node not in plan.attributes):
+    for site in (each for each in sites if each.node.op_type in _WINDOWED and each.node not in plan.new_attributes):
         with suppress(UndecidedError, IndexError):
             if not str(site.call.get("auto_pad")).startswith("SAME") and (found := _like_same(site, plan)):
                 paddings[site.node] = found
