@@ -6,6 +6,7 @@ are equal only if that is assumed, or if some node needs it. Inference tells whi
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -27,16 +28,16 @@ def input_facts(model: Model) -> dict[ir.Value, Fact]:
     copies: dict[Symbolic, str] = {}
     for name in input_dims.names(model):
         positions = input_dims.positions(model, name)
-        for number, (value, axis) in enumerate(positions, 1) if positions[1:] else ():
-            if not input_dims.is_shared(model, name):
-                shape, copy = facts[value].shape or (), input_dims.symbol(model, name, number)
-                facts[value], copies[copy] = (
-                    facts[value]._replace(shape=(*shape[:axis], copy, *shape[axis + 1 :])),
-                    name,
-                )
-    tied, met = _needed_equal(Inference(model, facts), copies)
+        if len(positions) > 1 and not input_dims.is_shared(model, name):
+            for number, (value, axis) in enumerate(positions, 1):
+                shape, own = facts[value].shape or (), input_dims.symbol(model, name, number)
+                facts[value] = facts[value]._replace(shape=(*shape[:axis], own, *shape[axis + 1 :]))
+                copies[own] = name
+    bare = copy.copy(model)
+    bare.declared = {}  # a recipe's code for an op would ask for the very shapes that this is to find
+    tied, met = _needed_equal(Inference(bare, facts), copies)
     apart = {copies[a] for a, b in met if tied.get(a, a) != tied.get(b, b)}
-    tied |= {copy: input_dims.symbol(model, name) for copy, name in copies.items() if name not in apart}
+    tied |= {own: input_dims.symbol(model, name) for own, name in copies.items() if name not in apart}
     return {value: fact.substitute(tied) for value, fact in facts.items()}
 
 

@@ -144,6 +144,7 @@ def _onnxruntime(model: bytes | str, is_small: bool, optimizes: bool) -> Run:
         options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hold on to memory
+    options.enable_mem_reuse = False  # it would take two dims of one name for equal
     options.intra_op_num_threads = 1 if is_small else 0  # which is one for each core
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)

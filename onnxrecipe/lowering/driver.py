@@ -157,9 +157,11 @@ class Lowering:
             # The last goes first, so that a rule can take in the nodes before it. The file's order plays no part.
             order = (node for graph in model.graphs() for node in walk.upstream(graph.outputs))
             waiting = [node for node in dict.fromkeys((*order, *misfits)) if node in misfits]
+            # No rule changes an input, so a condition that one fails refuses the model, whatever is found for the rest.
+            hopeless = set() if self.target.keeps_misfits else {cause.place for cause in self._bad_inputs()}
             while waiting:
                 node = waiting.pop()
-                if node.graph is not None and (cause := self.judge.cause(node)):
+                if node.graph is not None and (cause := self.judge.cause(node)) and cause.place not in hopeless:
                     waiting += self._lower_one(planner, node, cause)
             if len(model.journal) == edits:
                 break
