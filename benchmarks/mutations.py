@@ -18,7 +18,13 @@ def mutants(recipe, imported):
     guards = " ".join(str(rule.get("where")) for _, rule in rules(recipe))
     patterns = " ".join(rule["match"] for _, rule in rules(recipe))
     definitions = used_definitions(recipe, imported)
+    others = recipe
+    for path, _ in rules(recipe):
+        others = with_item(others, path, None)
+    uncompared = reached(str([others["steps"], recipe.get("let"), recipe.get("ops")]), definitions)
     for name, code in definitions.items():
+        if name in uncompared:  # a step that is meant to change the results uses it too
+            continue
         is_pattern = name[0].isupper() and name in reached(patterns, definitions)
         key = "match" if is_pattern else "where" if name.startswith("is_") and name in guards else "replace"
         for kind, change, new in mistakes(key, code):
@@ -30,14 +36,14 @@ def mutants(recipe, imported):
             for index, block in enumerate(blocks):
                 for kind, change, code in mistakes(key, block):
                     changed = [*blocks[:index], code, *blocks[index + 1 :]] if isinstance(written, list) else code
-                    yield kind, f"{rule.get('id')}, {key}: {change}", with_item(recipe, [*path, key], changed)
+                    yield kind, f"{rule.get('id')}: {key}, {change}", with_item(recipe, [*path, key], changed)
 
 
 def used_definitions(recipe, imported):
     """The code of each, by its name."""
     blocks = [ast.parse(each.get("define", "")) for each in (*imported, recipe)]
     known = {node.name: ast.unparse(node) for block in blocks for node in block.body}
-    return {name: known[name] for name in reached(str(recipe["steps"]), known)}
+    return {name: known[name] for name in reached(str([recipe["steps"], recipe.get("let"), recipe.get("ops")]), known)}
 
 
 def reached(code, definitions):
@@ -48,10 +54,11 @@ def reached(code, definitions):
 
 
 def rules(recipe):
+    """Those that are to keep the results, each with its path."""
     for number, step in enumerate(recipe["steps"]):
         found = step.get("rewrite", [])
         for index, rule in enumerate(found if isinstance(found, list) else [found]):
-            if not rule.get("changes_results"):
+            if not rule.get("changes_results") and "new_input" not in rule["replace"]:
                 yield ["steps", number, "rewrite", *([index] if isinstance(found, list) else [])], rule
 
 

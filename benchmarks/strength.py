@@ -1,20 +1,22 @@
 """How many wrong rules does the default check refuse?
 
-    python benchmarks/strength.py [RECIPE...] [--models FOLDER]...
+    python benchmarks/strength.py [RECIPE...] [--models FOLDER]... [--sample N]
 
-Each rule of the bundled recipes is mutated, and applied without a check to the models of its tests and to real models
-that the recipe changes. A search that shares no code with the check then tells whether the result is wrong. Exits 1
-if a bundled rule is refused, or if under 98% of the wrong results are.
+Each bundled rule that is to keep the results is mutated, and applied without a check to the models of its tests and to
+real models that it changes. A search that shares no code with the check then tells whether the result is wrong. Exits 1
+if a bundled rule is refused, or if under 99% of the wrong results are.
 """
 
 import argparse
 import contextlib
 import functools
 import multiprocessing
+import random
+import re
 import resource
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -29,8 +31,8 @@ from onnxrecipe.checks.verifier import Options
 from onnxrecipe.commands import applying, testing
 from onnxrecipe.execution.process import Worker
 
-TARGET = 0.98
-REAL_MODELS = 3  # for each recipe: the smallest that it changes
+TARGET = 0.99
+REAL_MODELS = 2  # for each recipe, or each rule of the lowerings: the smallest that it changes
 RUNS_OF_A_TEST, RUNS_OF_A_REAL_MODEL = 600, 12
 WRONG_FROM = 2e-3  # of the tensor's largest value
 MOST_BYTES = 8 << 30  # of memory, for one run of a mutant's result
@@ -93,21 +95,21 @@ def names(infos):
 
 
 def random_feed(model, seed):
-    random, sizes, feed = np.random.default_rng(seed), {}, {}
+    generator, sizes, feed = np.random.default_rng(seed), {}, {}
     for info in model.graph.input:
         if info.name in names(model.graph.initializer):
             continue
         dims = info.type.tensor_type.shape.dim
-        drawn = [int(random.choice(SIZES[:3] if not axis else SIZES)) for axis in range(len(dims))]
+        drawn = [int(generator.choice(SIZES[:3] if not axis else SIZES)) for axis in range(len(dims))]
         shape = [
             dim.dim_value if dim.dim_value > 0 else sizes.setdefault(dim.dim_param or object(), size)
             for dim, size in zip(dims, drawn, strict=True)
         ]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
-        values = random.standard_normal(shape) * SCALES[seed % len(SCALES)]
+        values = generator.standard_normal(shape) * SCALES[seed % len(SCALES)]
         values = [values, values, np.round(values), abs(values), -abs(values)][seed % 5]
         if dtype.kind != "f":
-            values = random.integers(*[(0, 2), (0, 10), (-5, 5)][0 if "mask" in info.name else seed % 3], shape)
+            values = generator.integers(*[(0, 2), (0, 10), (-5, 5)][0 if "mask" in info.name else seed % 3], shape)
         feed[info.name] = np.asarray(values).astype(dtype)
     return feed
 
@@ -134,66 +136,113 @@ def outcome(recipe, model, mode, worker):
     return result
 
 
-def subjects(name, folders, worker):
+def units(names):
+    """Each recipe as plain data, with its tests. The lowerings may undo each other, so there each rule is one."""
+    for name in names:
+        data = yaml.safe_load(bundle.names()[name].read_text(encoding="utf-8"))
+        data.pop("tests", None)
+        if name not in bundle.lowerings():
+            yield from [(name, None, data)] if any(mutations.rules(data)) else []
+            continue
+        for path, rule in mutations.rules(data):
+            yield name, rule["id"], data | {"steps": [data["steps"][path[1]] | {"rewrite": rule}]}
+
+
+def sampled(mutants, size):
+    """So many for each rule and each definition, always the same."""
+    by_place = defaultdict(list)
+    for mutant in mutants:
+        by_place[mutant[1].partition(":")[0]].append(mutant)
+    return [
+        each for place, found in by_place.items() for each in random.Random(place).sample(found, min(size, len(found)))
+    ]
+
+
+@functools.cache
+def real_models(folders):
+    """The smallest first, each with its ops."""
+    paths = sorted((path for each in folders for path in each.glob("*.onnx")), key=lambda path: path.stat().st_size)
+    return {path: {node.op_type for node in onnx.load(path, load_external_data=False).graph.node} for path in paths}
+
+
+def subjects(name, rule, path, folders, worker):
     """Each model to try, with its title, the recipe's parameters and the length of the search."""
     for case in testing.cases(name):
-        model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
-        yield f"test: {case.name}", model, case.item.entries("with"), RUNS_OF_A_TEST
-    recipe, found = applying.load_recipe(name, {}), 0
-    for path in sorted(
-        (path for each in folders for path in each.glob("*.onnx")), key=lambda path: path.stat().st_size
-    ):
-        result = outcome(recipe, path, "off", worker) if found < REAL_MODELS else None
-        model = onnx.load(path) if result else None
-        if result and [node.op_type for node in result.graph.node] != [node.op_type for node in model.graph.node]:
-            found += 1
-            yield path.name, model, {}, RUNS_OF_A_REAL_MODEL
+        if case.item.name("rule") == rule:
+            model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
+            yield f"test: {case.name}", model, case.item.entries("with"), RUNS_OF_A_TEST
+    with contextlib.suppress(Error):  # it needs parameters
+        recipe, found = applying.load_recipe(path, {}), 0
+        for file, ops in real_models(folders).items():
+            may_match = not rule or recipe_names_some(path, ops)
+            result = outcome(recipe, file, "off", worker) if found < REAL_MODELS and may_match else None
+            model = onnx.load(file) if result else None
+            if result and [node.op_type for node in result.graph.node] != [node.op_type for node in model.graph.node]:
+                found += 1
+                yield file.name, model, {}, RUNS_OF_A_REAL_MODEL
 
 
-def measure(name, folders):
+def recipe_names_some(path, ops):
+    """A pattern that names none of a model's ops, nor a class or a definition, is not worth trying on it."""
+    named = set(re.findall(r"\b[A-Z]\w+", yaml.safe_load(Path(path).read_text())["steps"][0]["rewrite"]["match"])) - {
+        "Op"
+    }
+    return not ops.isdisjoint(named) or not all(map(onnx.defs.has, named))
+
+
+def measure(unit, folders, sample):
     """For each new result of each mutant: its kind, what it is, whether it is wrong, and whether it is refused."""
-    rows, refused = [], []
-    data = yaml.safe_load(bundle.recipes()[name].read_text(encoding="utf-8"))
-    is_compared = not any("export" in step for step in data["steps"]) and "new_input" not in str(data)
-    if not any(mutations.rules(data)) or not is_compared or "changes_results" in str(data["steps"]):
-        return rows, refused
+    (name, rule, data), rows, refused = unit, [], []
     imported = [yaml.safe_load(bundle.names()[each].read_text(encoding="utf-8")) for each in data.get("import", [])]
-    mutants = list(mutations.mutants({key: value for key, value in data.items() if key != "tests"}, imported))
+    mutants = sampled(mutations.mutants(data, imported), sample)
     with Worker() as worker, tempfile.TemporaryDirectory() as folder:
-        for number, (_, _, mutant) in enumerate(mutants):
-            Path(folder, f"{number}.yaml").write_text(yaml.safe_dump(mutant, sort_keys=False), encoding="utf-8")
+        paths = []
+        for number, each in enumerate([data, *(mutant for _, _, mutant in mutants)]):
+            paths.append(str(Path(folder, f"{number}.yaml")))
+            Path(paths[-1]).write_text(
+                yaml.safe_dump(each | {"name": Path(name).name}, sort_keys=False), encoding="utf-8"
+            )
         loaded = {}
-        for title, model, params, runs in subjects(name, folders, worker):
-            recipe = applying.load_recipe(name, params)
+        for title, model, params, runs in subjects(name, rule, paths[0], folders, worker):
+            recipe = applying.load_recipe(paths[0], params)
             right = outcome(recipe, model, "off", worker)
             if right and not outcome(recipe, model, "rules", worker):
-                refused.append(f"{name} on {title}")
+                refused.append(f"{rule or name} on {title}")
             try:
-                search = Search(model, right or model, runs)
-            except Exception:  # onnxruntime cannot load the original
+                search = Search(model if keeps_results(data) else right, right or model, runs)
+            except Exception:  # onnxruntime cannot load it, or the recipe refuses it
                 continue
-            for number, (kind, change, _) in enumerate(mutants):
-                key = number, repr(recipe.values)
+            for path, (kind, change, _) in zip(paths[1:], mutants, strict=True):
+                key = path, repr(recipe.values)
                 if key not in loaded:
                     try:
-                        loaded[key] = applying.load_recipe(str(Path(folder, f"{number}.yaml")), params)
+                        loaded[key] = applying.load_recipe(path, params)
                     except Error:
                         loaded[key] = None
                 result = loaded[key] and outcome(loaded[key], model, "off", worker)
                 if result and result != right and result.graph != model.graph:
                     is_refused = not outcome(loaded[key], model, "rules", worker)
-                    rows.append((kind, f"{name}: {change}", title, search.finds_fault_in(result), is_refused))
-    print(name, len(rows), "results", file=sys.stderr)
+                    rows.append((kind, f"{name}, {change}", title, search.finds_fault_in(result), is_refused))
+    print(name, rule or "", len(rows), "results", file=sys.stderr)
     return rows, refused
+
+
+def keeps_results(data):
+    """Otherwise a mutant is held against what the bundled recipe gives."""
+    steps = (step.keys() - {"when", "repeat"} for step in data["steps"])
+    return all(keys <= {"rewrite", "fold", "opset", "require"} for keys in steps) and "changes_results" not in str(data)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("recipes", nargs="*", default=list(bundle.recipes()))
+    parser.add_argument("recipes", nargs="*", default=[*bundle.recipes(), *bundle.lowerings()])
+    parser.add_argument("--sample", type=int, default=6, help="mutants for each rule and each definition")
     parser.add_argument("--models", type=Path, action="append", default=[])
     arguments = parser.parse_args()
     with ProcessPoolExecutor(2) as pool:
-        measured = list(pool.map(functools.partial(measure, folders=arguments.models), arguments.recipes))
+        work = functools.partial(measure, folders=tuple(arguments.models), sample=arguments.sample)
+        measured = list(pool.map(work, chosen := list(units(arguments.recipes))))
+    print(sum(len(list(mutations.rules(data))) for _, _, data in chosen), "rules")
     rows, refused = ([item for each in side for item in each] for side in zip(*measured, strict=True))
     wrong = [row for row in rows if row[3]]
     for _, mutant, title, is_wrong, is_refused in rows:

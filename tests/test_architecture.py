@@ -19,7 +19,6 @@ COLLECTION_METHODS = "add append extend insert remove pop clear sort update setd
 MAY_EDIT = (
     "graph/editor/",
     "graph/fragment.py",
-    "graph/serde.py",
     "graph/serialization.py",
     "graph/stash.py",
     "graph/header.py",

@@ -11,7 +11,6 @@ from onnx import (
     FunctionProto,
     GraphProto,
     ModelProto,
-    NodeProto,
     SparseTensorProto,
     TensorProto,
     numpy_helper,
@@ -20,7 +19,7 @@ from onnx import (
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dtypes import Array
 
-PLAIN_ATTRIBUTES = frozenset({AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING})
+_PLAIN_ATTRIBUTES = frozenset({AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING})
 
 
 def from_array(array: Array, name: str | None = None) -> TensorProto:
@@ -41,14 +40,13 @@ class Parts(NamedTuple):
     attributes: list[AttributeProto]  # those that may hold tensors
 
 
-def parts(model: ModelProto, among: Iterable[NodeProto] | None = None) -> Parts:
-    """`among` are some nodes of the main graph, if its others are known to have no attributes."""
+def parts(model: ModelProto) -> Parts:
     scopes: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     attributes = [attribute for function in model.functions for attribute in function.attribute_proto]
     for scope in scopes:  # grows as bodies are found
-        for node in among if among is not None and scope is scopes[0] else scope.node:
+        for node in scope.node:
             for attribute in node.attribute[:]:  # a slice takes half as long as the container's own iterator
-                if attribute.type in PLAIN_ATTRIBUTES:
+                if attribute.type in _PLAIN_ATTRIBUTES:
                     continue
                 if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
                     scopes.append(attribute.g)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxrecipe.errors import InputError, gist
 from onnxrecipe.files import protos, reading
 from onnxrecipe.files.store import Store
-from onnxrecipe.graph import editor, serde, stash, walk
+from onnxrecipe.graph import editor, stash, walk
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.journal import Entry
 from onnxrecipe.graph.model import Cache, Declaration, Model
@@ -48,8 +48,7 @@ def _from_skeleton(
 ) -> Model:
     original, header = proto.SerializeToString(), Header(proto)
     references, annotated = References(proto), stash.hide(parts)
-    flat = serde.from_flat_proto(proto) if len(parts.scopes) == 1 else None
-    model = Model(flat or ir.serde.deserialize_model(proto), header, references, store, original, declared)
+    model = Model(ir.serde.deserialize_model(proto), header, references, store, original, declared)
     references.resolve(model.graph)
     imports = model.graph.opset_imports
     if "ai.onnx" in imports:  # the default domain's other name
@@ -60,8 +59,7 @@ def _from_skeleton(
         for name, weight in graph.initializers.items():
             if name not in annotated and not weight.is_graph_input() and not weight.is_graph_output():
                 weight.type = weight.shape = None  # or onnx-ir would add an annotation for it
-    if flat is None:  # or else its nodes were in order
-        editor.sort(model)
+    editor.sort(model)
     return model
 
 
@@ -70,8 +68,8 @@ def skeleton(model: Model) -> bytes:
     editor.tidy(model)
     cache = _Skeleton.of(model)
     if cache.data is None:
-        proto, parts = serde.to_proto(model.ir)
-        stash.restore(parts)
+        proto = ir.serde.serialize_model(model.ir)
+        stash.restore(protos.parts(proto))
         model.references.restore(proto, model.graph)
         model.header.restore(proto)
         cache.data = proto.SerializeToString()
