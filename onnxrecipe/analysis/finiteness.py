@@ -93,10 +93,21 @@ class _Extents(Cache):
         if value.producer() is not None:
             return None
         if value.graph is not model.graph:
-            return _UNSURE
+            return self._handed_in(value)
         if limits := model.assumptions.of_input(value).limits:
             return _of_array(np.array(limits))
         return Extent(math.inf) if may_be_mask(model, value) else Extent()
+
+    def _handed_in(self, value: ir.Value) -> Extent:
+        """An input of a function or a body may hold what its callers give it, or what it starts as; and more."""
+        self._known[value] = _UNSURE
+        if value.graph is None or not value.is_graph_input():
+            return _UNSURE
+        index, owner = list(value.graph.inputs).index(value), self.model.owners.get(value.graph)
+        givers = [owner] if owner else self.model.callers(value.graph)
+        given = [self.extent(each) for node in givers for each in node.inputs[index : index + 1] if each is not None]
+        peak = max((each.peak for each in given), default=0)
+        return Extent(peak, any(each.may_be_nan for each in given), is_unsure=True)
 
     def _made_by(self, node: ir.Node, value: ir.Value) -> Extent:
         model, op = self.model, node.op_type

@@ -52,8 +52,12 @@ def _needed_equal(inference: Inference, copies: Mapping[Symbolic, str]) -> tuple
             if copies[kept] == copies[other] and kept not in tied and other not in tied:
                 met.add((kept, other))
                 if is_opaque or _needs_equal(inference, node, facts, kept, other):
-                    tied = {each: kept if to == other else to for each, to in tied.items()} | {other: kept}
-                    facts = [fact and fact.substitute(tied) for fact in facts]
+                    same: dict[Symbolic, Dim] = {other: kept}
+                    if node.op_type != "Expand":
+                        tied = {each: kept if to == other else to for each, to in tied.items()} | same
+                    elif facts[0] and other in facts[0].symbols():
+                        same = {kept: other}  # it is there for a size of 1, so a later node has to tell
+                    facts = [fact and fact.substitute(same) for fact in facts]
         if len(copies) - len(tied) == len(set(copies.values())):
             break
         inference.record(node, inference.infer(node, facts))

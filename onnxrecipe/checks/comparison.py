@@ -29,6 +29,8 @@ _NUDGE, _NUDGE_OF_HALVES, _NUDGE_SHARE, _NUDGES = 2.0**-15, 2.0**-5, 1 / 8, 4
 _LARGE_FEED = 1 << 21  # elements; a model of so large an input takes seconds for each run
 _NEAR_TIES = 0.005  # the share of indices and truth values that rounding may flip on tiny or huge noise
 _SHOWN = 8
+_POLES = {("Div", 1), ("Reciprocal", 0), ("Log", 0)}  # ops, each with the input that it cannot take at 0
+_KEEPING_ZERO = {*classes.RESHAPING, "Transpose", "Expand", "Tile", "Cast", "Sqrt", "Pow"}
 
 
 class Outcome(Struct, frozen=True):
@@ -39,6 +41,7 @@ class Outcome(Struct, frozen=True):
     old: Datum
     new: Datum
     difference: Difference
+    differs_at_padding: bool = False
 
     def example(self) -> list[str]:
         """Lines that show the inputs, and the value at which the two results part."""
@@ -94,11 +97,14 @@ class Comparison(Struct):
     def _judged(self, case: Case, expected: Results, actual: Results) -> Iterator[Outcome]:
         slack = None
         for name, tolerance in self.tolerances.items():
-            old, new = expected[name], _where_it_counts(case, expected[name], actual[name])
+            old, new = expected[name], _where_it_counts(expected[name], actual[name])
             if name not in self._known_sizes and _is_float(old):
                 self._known_sizes[name] = float(np.abs(old).max(initial=0, where=np.isfinite(old)))
             tolerance = replace(tolerance, known_size=self._known_sizes.get(name, 0))
             found = compare(old, new, tolerance)
+            if at_padding := bool(case.padded) and not found.same:
+                new = _where_it_counts(old, new, case.padded)
+                found = compare(old, new, tolerance)
             if not found.same and found.at is not None and self.original:
                 if slack is None:
                     slack = _sensitivity(self.original, case, expected, tolerance.usual >= FLOAT16)
@@ -110,16 +116,18 @@ class Comparison(Struct):
                 )
                 if (second_look := compare(old, new, lenient)).same:
                     found = replace(second_look, largest=0 if is_huge else second_look.largest)
-            yield Outcome(case, name, old, actual[name], found)
+            yield Outcome(case, name, old, actual[name], found, at_padding)
 
 
-def _where_it_counts(case: Case, old: Datum, new: Datum) -> Datum:
+def _where_it_counts(old: Datum, new: Datum, padding: Sequence[Array] = ()) -> Datum:
     """`new`, with the old values where any will do: where those are NaN; and any number at a token of padding."""
-    if not (_is_numeric(old) and _is_numeric(new)) or old.shape != new.shape or not (case.padded or _has_nan(old)):
+    if not (_is_numeric(old) and _is_numeric(new)) or old.shape != new.shape or not (padding or _has_nan(old)):
         return new
     padded = np.zeros(old.shape, bool)
-    for places in case.padded:
-        for axis in (axis for axis, size in enumerate(old.shape) if size == len(places)):
+    for places in padding:
+        axes = [axis for axis, size in enumerate(old.shape) if size == len(places)]
+        rows = old.ndim - 2  # of an attention's scores, the columns of padding count
+        for axis in [rows] if rows in axes and rows > 0 else axes:
             padded |= places.reshape([-1] + [1] * (old.ndim - axis - 1))
     return np.where(np.isnan(old) | (padded & np.isfinite(new)), old, new)
 
@@ -178,7 +186,18 @@ def tolerance_for(model: Model, value: ir.Value, usual: float, stated: float | N
     elif node is not None and node.op_type.startswith(("Quantize", "QLinear")):
         dtype = shapes.fact(model, node.outputs[0]).dtype
         step = 1 if dtype and dtype.is_integer() else 0
-    return Tolerance(usual, stated, step=step)
+    return Tolerance(usual, stated, step=step, divides=_divides(value))
+
+
+def _divides(value: ir.Value) -> bool:
+    ring = [value]
+    for each in ring:  # grows
+        for node, index in each.uses():
+            if (node.op_type, index) in _POLES:
+                return True
+            if node.op_type in _KEEPING_ZERO and not index:
+                ring += node.outputs
+    return False
 
 
 def _headed(case: Case, lines: Sequence[str]) -> list[str]:

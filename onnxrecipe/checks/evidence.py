@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 Evidence = Literal["same", "ran", "doubt", "none"]
 WORDS: dict[Evidence, str] = {"same": "verified", "ran": "ran", "doubt": "doubt", "none": "not checked"}
+PADDING = "results at tokens of padding do not count"  # an assumption
 
 
 @dataclass(frozen=True)

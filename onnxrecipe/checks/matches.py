@@ -35,7 +35,7 @@ from onnxrecipe.spec import ops
 
 _MOST_TRACED = 2000  # replacements of one step that are run on the user's inputs
 _MAX_CALL_DEPTH = 20
-_ROUNDS = 3  # of a Loop whose carried values keep changing their shapes
+_ROUNDS = (0, 1, 2, 17)  # of a Loop whose carried values keep changing their shapes
 
 
 class Whole(Protocol):
@@ -96,6 +96,9 @@ class Matches:
             self._differences.append(max(trial.largest for trial in trials))
             self._branches = {each: node for trial in trials for each in trial.branches.possible} | self._branches
             self._taken.update(*(trial.branches.taken for trial in trials))
+            if any(trial.differs_at_padding for trial in trials):  # later nodes may hand that on to real tokens
+                self._assumed[evidence.PADDING] = None
+                self.left.append(_Unrun(node, None))
         elif (failure := self._searched.get(identity)) or identity not in self._searched:
             if isinstance(failure, UnsupportedError):
                 whole.before_unrunnable()
@@ -199,7 +202,7 @@ def _inferences(model: Model, graph: ir.Graph, depth: int = 0) -> Iterator[Infer
     """The shapes in each kind of run of a body or a function."""
     if (owner := model.owners.get(graph)) is not None:
         for outer in _inferences(model, walk.home(owner), depth):
-            yield from itertools.islice(outer.rounds(owner), _ROUNDS) if owner.op_type == "Loop" else [outer]
+            yield from _rounds(outer, owner) if owner.op_type == "Loop" else [outer]
         return
     callers = model.callers(graph) if depth < _MAX_CALL_DEPTH else []
     for caller in callers:
@@ -207,3 +210,11 @@ def _inferences(model: Model, graph: ir.Graph, depth: int = 0) -> Iterator[Infer
             yield outer.inside(caller, outer.inputs_of(caller))
     if not callers:
         yield shapes.inference(model)
+
+
+def _rounds(outer: Inference, loop: ir.Node) -> list[Inference]:
+    count, most = outer.inputs_of(loop)[0], _ROUNDS[-1] + 1
+    if count and count.is_concrete and count.data:
+        most = min(most, max(int(count.data[0]), 1))
+    rounds = list(itertools.islice(outer.rounds(loop), most))
+    return [each for number, each in enumerate(rounds) if number in _ROUNDS or each is rounds[-1]]

@@ -174,6 +174,8 @@ def agreement(pair: Pair, outcomes: Sequence[Outcome]) -> Finding:
     text = (
         f"same results{' on your inputs' if pair.users else ''}, largest difference {comparison.largest(outcomes):.2g}"
     )
-    text += evidence.assuming(domains.assumed(model, model.inputs) if is_seeded else ())
+    assumed = domains.assumed(model, model.inputs) if is_seeded else []
+    assumed += [evidence.PADDING] if any(each.differs_at_padding for each in outcomes) else []
+    text += evidence.assuming(assumed)
     text += " (the model is random; both ran with one seed)" if pair.before.is_random else ""
     return Finding("same", text, on_users_inputs=bool(pair.users))

@@ -18,6 +18,7 @@ MASK = 1e9  # from here on, a value stands for infinity and says nothing of the 
 _MASK_SIZES = 4  # powers of 2 that masks may lie in, as when several are added
 _SMALLEST_SCALE = 1e-6  # below this, values are rounding noise around zero
 _CHANNEL = 16  # values; fewer say too little of their typical size
+_FAR = 0.1  # of its own size: no rounding moves a value that much
 _STEP_SHARE = 0.1  # of the values may be one quantization step off. A wrong zero point or rounding moves half or all.
 
 
@@ -30,6 +31,7 @@ class Tolerance(Struct, frozen=True):
     step: float = 0  # of its quantization
     slack: Array | float = 0  # for rounding, where the original itself is that sensitive
     rare: float = 0  # the share of whole numbers that may differ, as at near ties
+    divides: bool = False  # it is a divisor, or goes into a Log, so even a tiny value has to keep its size
 
 
 class Difference(Struct, frozen=True):
@@ -96,8 +98,13 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
                 return Difference(True, largest, f"{number:,} of {a.size:,} values are one quantization step off")
             at = _position(np.where(wrong, gaps, 0))[: old.ndim]
             return Difference(False, largest, f"{text}, in {number:,} of {a.size:,} values", at)
+    if tolerance.stated is None and not is_whole and tolerance.divides:
+        far = (gaps - tolerance.slack - tolerance.step > _FAR * masks_too) & (masks_too > np.finfo(old.dtype).tiny)
+        if far.any():
+            text = f"{far.sum():,} of {a.size:,} values are far off for their size, which a later division or Log shows"
+            return Difference(False, largest, text, _position(far)[: old.ndim])
     if tolerance.stated is None and not is_whole and largest > _SMALLEST_SCALE:
-        share = min(max(4 * allowed, 0.1), 0.5)
+        share = min(max(4 * allowed, _FAR), 0.5)
         lost = _lost_channels(a, gaps - tolerance.slack - tolerance.step, share, largest)
         return next(lost, Difference(True, largest, text))
     return Difference(True, largest, text) if largest else EQUAL

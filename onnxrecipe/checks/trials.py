@@ -42,6 +42,7 @@ class Trial:
     ) -> None:
         self.inference, self.replacement, model = inference, replacement, inference.model
         self.largest = 0.0  # difference, on inputs of ordinary size
+        self.differs_at_padding = False
         inside = {*replacement.nodes, *replacement.context, *replacement.fragment.nodes, *around}
         is_converted = any(node.version for node in (*replacement.nodes, *replacement.fragment.nodes))
 
@@ -121,6 +122,7 @@ class Trial:
                 raise ChangedError(outcome.difference.text, outcome.example())
             outcomes.append(outcome)
         self.largest = max(self.largest, comparison.largest(outcomes))
+        self.differs_at_padding |= any(each.differs_at_padding for each in outcomes)
         self.branches.note([case.feed for case, _ in runs])
         return not all(map(_is_all_nan, outcomes))
 

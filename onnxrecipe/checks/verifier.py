@@ -123,6 +123,7 @@ class StepCheck:
         self._before: Moment | None = None  # just before its first edit that could not be checked by itself
         self._tracer: Tracer | None = None
         self._peaks: effects.Peaks = None
+        self._assumptions = run.model.assumptions
 
     def peaks(self) -> Mapping[str, float]:
         """How large the float tensors of the main graph get; empty if the model cannot be run, or is not to be."""
@@ -153,6 +154,9 @@ class StepCheck:
     def end(self, effect: Effect) -> None:
         run, is_change = self.run, bool(self.model.journal.since(self._first_edit))
         self.model.journal.observer = None
+        for value in self.model.inputs if self.model.assumptions is not self._assumptions else ():
+            if (assumed := self.model.assumptions.of_input(value)) != self._assumptions.of_input(value):
+                user_data.require_assumed(run.users, str(value.name), assumed)
         if is_change and self._before is not None:
             self._check_whole(effect, self._before)
         is_tested = isinstance(effect, ChangedSizes) and run.options.data.expects_another_size(effect.old_shapes)

@@ -166,7 +166,7 @@ def edit(recipe: Recipe, session: Session) -> Warnings:
     float_layers = quantization.float_layers(model) if quantization.has_quantized_activations(model) else None
     session.run(recipe.entries)
     editor.drop_imports(model, editor.unused_domains(model) - never_used)
-    warnings = [*recipe.warnings, *(warning for log in session.logs.values() for warning in log.warnings)]
+    warnings = [*recipe.warnings, *session.warnings]
     if (opset := model.opset() or 0) > ops.latest_opset():
         warnings.append(
             f"the model has opset {opset}, and onnx {onnx.__version__} knows only up to {ops.latest_opset()}, so its "

@@ -57,14 +57,22 @@ class Session:
         return any(result.changed for result in self.results.values())
 
     @property
+    def warnings(self) -> list[str]:
+        return [warning for log in self.logs.values() for warning in log.warnings]
+
+    @property
     def document(self) -> Json:
         """What an export made."""
         return next((log.document for log in self.logs.values() if log.exported), None)
 
     def run(self, entries: Sequence[Entry]) -> None:
         with np.errstate(all="ignore"):  # in code, 1 / 0 is inf without a warning
-            for entry in entries:
-                self._run_entry(entry)
+            try:
+                for entry in entries:
+                    self._run_entry(entry)
+            except FitError as error:  # an earlier step that has missed its aim is often the cause
+                error.details += [f"warning: {each}" for each in self.warnings]
+                raise
 
     def _run_entry(self, entry: Entry) -> None:
         outer, self._policy = self._policy, self._policy | Policy(entry.strict, entry.accept_doubts)

@@ -8,11 +8,13 @@ from functools import cache
 from typing import Literal
 
 import msgspec
+import numpy as np
 import onnx_ir as ir
 import yaml
 from msgspec import Struct
 
 from onnxrecipe import bundle
+from onnxrecipe.spec.dtypes import Array
 
 
 class OfInput(Struct, frozen=True):
@@ -24,6 +26,11 @@ class OfInput(Struct, frozen=True):
 
     def suits(self, dtype: ir.DataType | None) -> bool:
         return self.types == "any" or (dtype is not None and dtype.is_floating_point() == (self.types == "float"))
+
+    def admits(self, array: Array) -> bool:
+        if self.padding or self.values:
+            return bool(np.isin(array, np.array(self.values or (0, 1)).astype(array.dtype)).all())
+        return not self.range or bool(((array >= self.range[0]) & (array <= self.range[1])).all())
 
     @property
     def limits(self) -> tuple[float, float] | None:
@@ -38,6 +45,9 @@ class OfInput(Struct, frozen=True):
         if self.values:
             return f"is {' or '.join(f'{each:g}' for each in self.values)}"
         return f"lies within {self.range[0]:g}..{self.range[1]:g}" if self.range else ""
+
+
+_NOTHING = OfInput()
 
 
 class OfDim(Struct, frozen=True):
@@ -76,10 +86,14 @@ class Assumptions(Struct, frozen=True):
 
     def plus(self, entries: Entries, inputs: Sequence[ir.Value]) -> Assumptions:
         found = {value: each for value in inputs if (each := entries.of_input(value))}
+        for value, each in found.items():
+            if each.usual and not each.limits:  # it adds to what is known
+                found[value] = msgspec.structs.replace(self.of_input(value), usual=each.usual)
         return Assumptions({**self.inputs, **found}, (entries, *self.stated))
 
     def of_input(self, value: ir.Value) -> OfInput:
-        return self.inputs.get(value) or habits().of_input(value) or OfInput()
+        known = self.inputs.get(value, _NOTHING)
+        return known if known is not _NOTHING else habits().of_input(value) or _NOTHING
 
     def of_dim(self, name: str) -> OfDim:
         """What is stated of it. Each key comes from the latest entry that has it."""

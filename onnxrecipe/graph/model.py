@@ -54,7 +54,7 @@ class Model:
         self.owners: Mapping[ir.Graph, ir.Node] = self.index.owners  # the If or Loop that holds each body
         self.journal = Journal()
         self.caches: dict[type[Cache], Cache] = {}
-        self.assumptions = Assumptions()
+        self.assumptions = Assumptions({each: Assumptions().of_input(each) for each in self.inputs})
 
     def assume(self, assumptions: Assumptions) -> None:
         """This is no edit, but what was worked out so far may not hold any more."""

@@ -54,10 +54,11 @@ def of(value: ir.Value, inference: Inference, assuming: bool = False) -> Domain:
 
 def _extremes(value: ir.Value, dtype: ir.DataType, inference: Inference) -> tuple[float, ...]:
     model = inference.model
-    if value.graph is model.graph and value.is_graph_input() and finiteness.may_be_mask(model, value):
-        return -math.inf, float(dtype.min)
     extent = finiteness.extent(model, value)
+    huge: tuple[float, ...]
     huge = () if extent.peak < MASKING else (-extent.peak,) if extent.peak < math.inf else (-math.inf, math.inf)
+    if value.graph is model.graph and value.is_graph_input() and finiteness.may_be_mask(model, value):
+        huge = -math.inf, float(dtype.min), *(huge[1:] if extent.may_be_nan else ())
     return (*huge, math.nan) if extent.may_be_nan else huge
 
 
@@ -128,5 +129,7 @@ def assumed(model: Model, inputs: Sequence[ir.Value], dims: Collection[object] |
     """In words, what narrows the cases for these inputs and the names of these dims; by default, of all."""
     texts = [(f'"{value.name}"', model.assumptions.of_input(value).text) for value in inputs]
     names = (name for name in input_dims.names(model) if dims is None or name in dims)
-    texts += [(name, model.assumptions.of_dim(name).text) for name in names]
+    for name in names:
+        is_reused = len(input_dims.positions(model, name)) > 1 and input_dims.is_shared(model, name)
+        texts += [(name, model.assumptions.of_dim(name).text), (name, "is one size throughout" if is_reused else "")]
     return [f"{name} {text}" for name, text in texts if text]

@@ -79,6 +79,9 @@ class Aim(Struct, frozen=True):
             again = range(1, _REPEATS if smallest < _SMALL_INPUT else 1)
             styles = [*ordinary, values.ZEROS, *values.around(numbers, smallest)]
             styles += [replace(each, seed=each.seed + 16 * turn) for turn in again for each in (start.style, *ordinary)]
+            if not are_floats:  # a token's number, such as 50256, would drown all else among the floats
+                around = itertools.islice(values.around(numbers, smallest), _REPEATS)
+                styles += [replace(each, floats=values.MIXED.floats, reach=values.USUAL_REACH) for each in around]
             styles += values.scaled(numbers, _SCALES[:1] if is_limited else _SCALES)
         yield from styles
         if start.style is not values.MIXED:  # the whole numbers have to be tame, and the floats need not

@@ -160,7 +160,7 @@ class Sizer:
         later += [start | {each: size} for each in apart for size in (self._units[each][0], self._next(start, each))]
         limits = [*boundaries, *(dim.max or 0 for dim in self.assumed.values())]
         for limit in sorted({abs(each) for each in limits if _SMALL <= abs(each) <= _LARGEST_BOUNDARY}):
-            for each, turn in itertools.product(apart, (limit, limit + 1)):
+            for each, turn in itertools.product(apart, (limit, limit + 2)):  # so that the last index is beyond it too
                 later.append(modest | {each: self._units[each][0] + self._units[each][1] * (turn - 1)})
 
         def related(plans: Iterable[Sizes]) -> list[Sizes]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from onnxrecipe.errors import FitError, InputError, gist, some
+from onnxrecipe.graph.assumptions import OfInput
 from onnxrecipe.inputs.array_files import Arrays
 from onnxrecipe.inputs.values import Case
 from onnxrecipe.spec import dims, literals
@@ -72,6 +73,12 @@ def fitting(cases: Sequence[Case], inputs: Mapping[str, Fact], old_names: Mappin
     known = (case for case in cases if all(old_names.get(name) in case.feed for name in inputs))
     renamed = (replace(case, feed={name: case.feed[old_names[name]] for name in inputs}) for case in known)
     return [case for case in renamed if all(_fits(case.feed[name], fact) for name, fact in inputs.items())]
+
+
+def require_assumed(cases: Sequence[Case], name: str, assumed: OfInput) -> None:
+    for case in cases:
+        if not assumed.admits(case.feed[name]):
+            raise FitError(f'the recipe assumes that "{name}" {assumed.text}, and in {case.text} that is not so')
 
 
 def _fits(array: Array, fact: Fact) -> bool:

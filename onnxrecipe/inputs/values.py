@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -126,8 +127,10 @@ def around(boundaries: Collection[float], smallest_input: int) -> Iterator[Style
     integers = np.array(list(dict.fromkeys(np.trunc(np.clip(floats, -(2.0**62), 2.0**62)))))
 
     def pick(pool: Array, start: int, noise: Array, position: int) -> Array:
-        turns = (start + np.arange(noise.size)) * (position + 1) + position
-        return pool[(turns if noise.size <= len(pool) else _spread(noise, 0, len(pool) - 1)) % len(pool)]
+        step = next(each for each in itertools.count(position + 1) if math.gcd(each, len(pool)) == 1)
+        turns = (start + np.arange(noise.size)) * step + position
+        turns[len(pool) :] = _spread(noise[len(pool) :], 0, len(pool) - 1)
+        return pool[turns % len(pool)]
 
     reach, size = float(np.abs(floats).max()), max(smallest_input, 1)
     for start in range(0, len(floats), size)[:_MOST_ROUNDS]:

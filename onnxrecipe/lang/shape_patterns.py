@@ -31,6 +31,8 @@ def resolve(
 
     def dim(part: ast.expr) -> DimPattern:
         match part:
+            case ast.Constant(value=size) if not isinstance(size, int | str):
+                raise source.error(part, "this is no dim. `_` stands for any one, and `*_` for any number", _FORM)
             case ast.Starred(value=ast.Name(id=name)) if captures(part.value):
                 return DimPattern(name, is_starred=True)
             case ast.Starred():

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 import msgspec
+import onnx_ir as ir
 
 from onnxrecipe.analysis import input_dims
-from onnxrecipe.errors import one_of
+from onnxrecipe.errors import FitError, one_of
 from onnxrecipe.graph.assumptions import Entries, OfInput, patterns_for
 from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
+from onnxrecipe.spec import dtypes
 
 
 def load(item: Item, context: Context) -> Step:
@@ -32,11 +36,27 @@ class Assume(Step, frozen=True):
     entries: Entries
 
     def run(self, model: Model, log: Log) -> Effect:
-        inputs, dims = [str(value.name) for value in model.inputs], input_dims.names(model)
-        for role, patterns, names in ("input", self.entries.inputs, inputs), ("dim", self.entries.dims, dims):
+        entries, dims = self.entries, input_dims.names(model)
+        inputs = [str(value.name) for value in model.inputs]
+        for role, patterns, names in ("input", entries.inputs, inputs), ("dim", entries.dims, dims):
             used = {pattern for name in names for pattern in patterns_for(name, list(patterns))}
             for pattern in (each for each in patterns if each not in used and each != "*"):
                 log.warnings.append(f'`assume` finds no {role} "{pattern}". {one_of(pattern, names)}'.strip())
-        if self.entries not in model.assumptions.stated[:1]:  # as in a later round of a repeating step
-            model.assume(model.assumptions.plus(self.entries, model.inputs))
+        if entries not in model.assumptions.stated[:1]:  # as in a later round of a repeating step
+            model.assume(model.assumptions.plus(entries, model.inputs))
+        for value in model.inputs:
+            if (entry := entries.of_input(value)) and value.dtype and not _is_possible(entry, value.dtype):
+                raise FitError(f'"{value.name}" is of type {dtypes.name(value.dtype)}, so it never {entry.text}')
+        for name in dims:
+            if (dim := model.assumptions.of_dim(name)).max is not None and dim.max < (dim.min or 0):
+                raise FitError(f"with the earlier `assume`, {name} {dim.text}, which cannot be")
         return KeptResults()
+
+
+def _is_possible(entry: OfInput, dtype: ir.DataType) -> bool:
+    if not dtype.is_integer():
+        return True
+    least, most = int(dtype.min), int(dtype.max)
+    low, high = entry.range or (least, most)
+    has_number = low <= most and math.ceil(max(low, least)) <= high
+    return has_number and all(least <= each <= most and each == int(each) for each in entry.values)

@@ -11,7 +11,8 @@ steps:
           - {types: float, usual: [0, 1]}
         input_mask: *tokens_or_padding
         "input_mask:0": *tokens_or_padding
-        mask: *tokens_or_padding
+        global_attention_mask: {types: whole, values: [0, 1]}   # here, 0 is a token too
+        mask: {usual: [0, 1]}           # an image's may go up to 255
       dims:
         "*+*": {min: 1}                 # a sum, such as past_length + 1
         "*past*": &cache {min: 0, shared: true}

@@ -125,7 +125,7 @@ def test_padding_in_front_is_tried_unless_it_is_ruled_out(name):
 def test_any_number_will_do_for_a_token_of_padding_in_front():
     model = graph(POSITIONS.replace("MASK", "attention_mask").replace("Mul(p, attention_mask)", "Max(p, p)"))
     steps = rule("y = Max(Sub(CumSum(m, 1), 1), _)", "y = Max(Sub(CumSum(m, 1), 1), 0)", shared="allow")
-    assert line(steps, model).endswith('assuming that "attention_mask" is a mask of 0 and 1')
+    assert line(steps, model).endswith("is a mask of 0 and 1 and results at tokens of padding do not count")
 
 
 def test_a_row_of_padding_only_is_tried():
@@ -221,3 +221,92 @@ def test_lengths_that_contradict_each_other_are_not_fed():
     g (float[1,1,96] x, float[1,2,3,16] k, float[1,2,3,16] v, int32[1] last, int32 total) => (float[1,1,32] y) {
       y, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(x, , , k, v, last, total) }""")
     assert bundled("expand_microsoft_ops", model).checks[0].verified
+
+
+@pytest.mark.parametrize(
+    ("nodes", "match", "replace"),
+    [
+        ("n = ReduceL2 <axes = [1]> (x) c = Max(n, e) y = Div(x, c)", "y = Max(n, e)", "y = n"),
+        ("p = Mul(x, x) c = Add(p, e) y = Log(c)", "y = Add(p, e)", "y = p"),
+        ("p = Mul(x, x) c = Add(p, e) s = Sqrt(c) y = Div(x, s)", "y = Add(p, e)", "y = Add(p, 1e-5)"),
+    ],
+)
+def test_an_epsilon_counts_before_a_division_or_a_log(nodes, match, replace):
+    model = graph(f"g (float[N,4] x) => (float[N,4] y) <float e = {{1e-6}}> {{ {nodes} }}")
+    assert is_refused(rule(match, replace, where="is_const(e)"), model)
+
+
+def test_an_input_that_is_tested_for_nan_gets_some():
+    model = graph("g (float[N,4] x) => (float[N,4] y) <float z = {0}> { k = IsNaN(x) y = Where(k, z, x) }")
+    assert is_refused(rule("y = Where(IsNaN(x), 0, x)", "y = Identity(x)"), model)
+
+
+def test_what_differs_at_padding_must_not_reach_other_results():
+    model = graph("""g (float[B,T] h, int64[B,T] attention_mask) => (float[B,1] y) <int64 one = {1}, int64 z = {0}, float f = {0}> {
+        c = CumSum(attention_mask, one) k = Greater(c, z) p = Where(k, h, f) y = ReduceMean <axes = [1]> (p) }""")
+    assert is_refused(rule("y = Where(Greater(CumSum(m, 1), 0), h, 0)", "y = Identity(h)"), model)
+
+
+def test_the_keys_of_padding_count():
+    model = graph("""g (float[B,T,T] s, int64[B,T] attention_mask) => (float[B,T,T] y)
+        <int64[1] axes = {1}, float one = {1}, float low = {-10000}> {
+        u = Unsqueeze(attention_mask, axes) m = Cast <to = 1> (u) n = Sub(one, m) k = Mul(n, low) a = Add(s, k) y = Softmax(a) }""")
+    steps = assume("{inputs: {attention_mask: {padding: left}}}") + rule("y = Add(s, Mul(n, c))", "y = s")
+    assert is_refused(steps, model)
+
+
+def test_positions_are_tried_beyond_a_constant():
+    model = graph("""g (float[1,T] x) => (float[1,T] y) <int64 z = {0}, int64 one = {1}, int64 last = {511}> {
+        n = Shape <start = 1> (x) t = Squeeze(n) p = Range(z, t, one) c = Min(p, last) e = Cast <to = 1> (c) y = Add(x, e) }""")
+    assert is_refused(rule("y = Min(p, 511)", "y = p"), model)
+
+
+def test_a_token_that_the_graph_compares_with_is_fed():
+    model = graph("""g (int64[B,T] ids, float[B,T] h) => (float[B,T] y) <int64 pad = {50256}, float low = {-10000}> {
+        q = Equal(ids, pad) m = Cast <to = 1> (q) k = Mul(m, low) a = Add(h, k) y = Softmax(a) }""")
+    assert is_refused(rule("y = Softmax(Add(h, Mul(m, c)))", "y = Softmax(h)", where="is_const(c)"), model)
+
+
+def test_a_loop_gets_the_infinity_that_it_starts_with():
+    model = graph("""g (float[4] x) => (float[4] y) <int64 n = {3}, bool t = {1}, float[4] s = {-inf, -inf, -inf, -inf}> {
+        y = Loop(n, t, s) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] o) { d = Identity(c) o = Max(v, x) }> }""")
+    assert is_refused(rule("y = Max(a, b)", "y = Mul(Add(Add(a, b), Abs(Sub(a, b))), 0.5)"), model)
+
+
+def test_a_late_round_of_a_loop_is_tried():
+    model = graph("""g (float[1,4] x) => (float[?,4] y)
+        <int64 n = {20}, bool t = {1}, int64[1] from = {-8}, int64[1] to = {999}, int64[1] axes = {0}> {
+        y = Loop(n, t, x) <body = b (int64 i, bool c, float[?,4] v) => (bool d, float[?,4] o) {
+            d = Identity(c) w = Slice(v, from, to, axes) m = ReduceMean <axes = [0]> (w) o = Concat <axis = 0> (v, m) }> }""")
+    assert is_refused(rule("y = Slice(v, *_)", "y = v"), model)
+
+
+def test_an_expand_does_not_make_two_dims_of_one_name_equal():
+    model = graph(
+        "g (float[batch,4] a, float[batch,4] x) => (float[?,4] y) { s = Shape(x) e = Expand(a, s) y = Relu(e) }"
+    )
+    assert "Expand" in ops(bundled("simplify", model).model)
+
+
+WHOLE = graph("g (uint8[N,4] x) => (uint8[N,4] y) { y = Abs(x) }")
+
+
+@pytest.mark.parametrize("entry", ["range: [0.2, 0.8]", "range: [-9, -1]", "values: [256]", "values: [0, -.inf]"])
+def test_an_assumption_that_the_type_rules_out_is_refused(entry):
+    assert '"x" is of type uint8, so it never' in refusal(assume(f"{{inputs: {{x: {{{entry}}}}}}}"), WHOLE)
+
+
+def test_assumptions_that_contradict_each_other_are_refused():
+    assert "at least 4 and at most 1" in refusal(
+        assume("{dims: {N: {min: 4}}}") + assume("{dims: {N: {max: 1}}}"), WHOLE
+    )
+
+
+def test_inputs_that_break_an_assumption_are_named():
+    message = refusal(RANGE + DROP_CLIP, SCALED, verify="rules", inputs={"images": -np.ones((1, 8), np.float32)})
+    assert 'assumes that "images" lies within 0..255' in message
+
+
+def test_a_refusal_tells_of_an_assumption_that_found_nothing():
+    steps = assume("{inputs: {imgs: {range: [0, 255]}}}") + DROP_CLIP
+    assert '`assume` finds no input "imgs"' in refusal(steps, SCALED, verify="rules")
