@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from onnxrecipe.errors import Error, FitError, InputError
 
 if TYPE_CHECKING:
-    from onnxrecipe.commands.api import apply, diff, inspect, test, verify
+    from onnxrecipe.commands.api import apply, diff, inspect, probe, test, verify
     from onnxrecipe.commands.applying import Result
     from onnxrecipe.commands.diffing import Diff
+    from onnxrecipe.commands.examining import Examination
     from onnxrecipe.commands.inspecting import Inspection
+    from onnxrecipe.commands.probing import Probe
     from onnxrecipe.commands.testing import TestRun
     from onnxrecipe.commands.verifying import Comparison
 
@@ -16,14 +18,17 @@ __all__ = [
     "Comparison",
     "Diff",
     "Error",
+    "Examination",
     "FitError",
     "InputError",
     "Inspection",
+    "Probe",
     "Result",
     "TestRun",
     "apply",
     "diff",
     "inspect",
+    "probe",
     "test",
     "verify",
 ]

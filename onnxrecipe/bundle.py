@@ -13,6 +13,7 @@ LOWERINGS = RECIPES / "lowerings"
 CATALOGUE = RECIPES / "catalogue.toml"
 REMEDIES = RECIPES / "remedies.toml"
 HABITS = RECIPES / "assumptions" / "habits.yaml"
+RUNTIMES = _ROOT / "runtimes"
 SCHEMA = _ROOT / "schemas" / "recipe.schema.json"
 
 
@@ -28,6 +29,11 @@ def definitions() -> dict[str, Path]:
 def lowerings() -> dict[str, Path]:
     """The topics of the library that targets use."""
     return {f"{LOWERINGS.name}/{path.stem}": path for path in sorted(LOWERINGS.glob("*.yaml"))}
+
+
+def runtimes() -> dict[str, Path]:
+    """A script that is named as its runtime would hide that from its own `import`."""
+    return {path.stem.removeprefix("run_"): path for path in sorted(RUNTIMES.glob("run_*.py"))}
 
 
 @cache

@@ -31,8 +31,10 @@ UNROLLED_ROUNDS = 2_000
 LOWERING_DEPTH = 64  # rules that lower what the one before has built
 LOWERING_TRIES = 4_000  # replacements that are built in search of a way for one node
 
-RUNTIME_SECONDS = 300  # for one model in onnxruntime
+RUNTIME_SECONDS = 300  # for one model in onnxruntime, and by default in the user's runtime
 FEED_ELEMENTS = 200_000_000
+PROBED_LIMITS = 200  # that `probe` learns from one model
+LIMIT_NODES = 16  # in the pattern of one of those
 
 REPOSITORY_FILES = 20_000  # at one commit
 REPOSITORY_BYTES = 1_000_000_000

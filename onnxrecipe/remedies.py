@@ -6,18 +6,28 @@ import json
 import shlex
 import tomllib
 from collections.abc import Sequence
+from typing import Any
 
 from onnxrecipe import bundle
 
 
 def recipe_first(kind: str, names: Sequence[str] = ()) -> str:
     """The bundled recipe for that kind of trouble."""
-    remedy = tomllib.loads(bundle.REMEDIES.read_text(encoding="utf-8"))[kind]
+    remedy = _remedies()[kind]
     command, step = f"onnxrecipe apply {remedy['recipe']} MODEL", remedy["recipe"]
     if names:
         command += f" {_setting(remedy['param'], names)}"
         step = f"{{recipe: {step}, with: {{{remedy['param']}: {_listed(names)}}}}}"
     return f"first run `{command}`, or put `use: {step}` before this step"
+
+
+def preparations() -> list[str]:
+    """The bundled recipes that bring a model into a form which more runtimes take, in the order to run them."""
+    return list(_remedies()["preparations"])
+
+
+def _remedies() -> dict[str, Any]:
+    return tomllib.loads(bundle.REMEDIES.read_text(encoding="utf-8"))
 
 
 def listing(key: str, names: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from onnxrecipe.cli import deferred, models, recipes
+from onnxrecipe.cli import deferred, models, recipes, runtimes
 from onnxrecipe.errors import Error, InputError
 from onnxrecipe.report import terminal
 
@@ -32,6 +32,7 @@ app.command("list")(recipes.list_)
 app.command()(models.inspect)
 app.command()(models.diff)
 app.command()(models.verify)
+app.command()(runtimes.probe)
 
 
 def _show_version(wanted: bool) -> None:

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from onnxrecipe.cli import runtimes
 from onnxrecipe.errors import InputError, guarded
+from onnxrecipe.execution.process import Worker
 from onnxrecipe.report import terminal
 
 
@@ -66,7 +68,7 @@ def diff(
 
 def verify(
     a: Path,
-    b: Path,
+    b: Annotated[Path | None, typer.Argument(help="The other model, unless there is a --runtime.")] = None,
     inputs: Annotated[
         list[Path] | None,
         typer.Option(metavar="PATH", help="Inputs: .npz, .npy, .pb or a test_data_set folder. Default: seeded values."),
@@ -75,13 +77,40 @@ def verify(
     layers: Annotated[
         bool, typer.Option("--layers", help="Show the error, cosine and signal-to-noise ratio of every shared tensor.")
     ] = False,
+    runtime: runtimes.Runtime = None,
+    each_node: Annotated[bool, typer.Option("--each-node", help="Also test each distinct node alone there.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="PIECE.onnx", help="Write the nodes that fail there, with their inputs.")
+    ] = None,
+    runtime_python: runtimes.Python = None,
+    runtime_tolerance: runtimes.Tolerance = None,
+    runtime_timeout: runtimes.Timeout = None,
 ) -> None:
-    """Compare two models by their results. Exits 1 if they differ."""
-    from onnxrecipe.commands import verifying
+    """Compare two models by their results, or one with what a runtime makes of it. Exits 1 if they differ."""
+    if (b is None) == (runtime is None):
+        raise InputError("verify takes two models, or one model and --runtime")
+    if (runtime and layers) or (b and (each_node or save)):
+        raise InputError("--layers is for two models, and --each-node and --save are for a --runtime")
+    from onnxrecipe.commands import examining, verifying
     from onnxrecipe.inputs import array_files, user_data
     from onnxrecipe.report import text
 
-    with guarded(f"{a} or {b}"):
-        comparison = verifying.verify(a, b, user_data.UserData(array_files.read_all(inputs)), tolerance, layers)
-    text.compared(comparison)
-    raise typer.Exit(int(not comparison.same))
+    data = user_data.UserData(array_files.read_all(inputs))
+    if b is not None:
+        with guarded(f"{a} or {b}"):
+            comparison = verifying.verify(a, b, data, tolerance, layers)
+        text.compared(comparison)
+        raise typer.Exit(int(not comparison.same))
+    allowed = tolerance if runtime_tolerance is None else runtime_tolerance
+    with (
+        Worker() as worker,
+        terminal.progress(a.name) as progress,
+        runtimes.examiner(
+            worker, terminal.counting(progress), runtime, runtime_python, allowed, runtime_timeout
+        ) as examiner,
+        guarded(a),
+    ):
+        assert examiner is not None
+        found = examining.verify(a, examiner, data, each_node, save)
+    text.examined(found)
+    raise typer.Exit(int(not found))

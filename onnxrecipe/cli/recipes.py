@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from onnxrecipe import bundle
+from onnxrecipe.cli import runtimes
 from onnxrecipe.errors import Error, InputError, count, guarded
 from onnxrecipe.execution.process import Worker
 from onnxrecipe.report import terminal
@@ -87,6 +88,10 @@ def apply(
     force: Annotated[
         bool, typer.Option("--force", help="Replace an output that is read-only, or a model that no recipe has made.")
     ] = False,
+    runtime: runtimes.Runtime = None,
+    runtime_python: runtimes.Python = None,
+    runtime_tolerance: runtimes.Tolerance = None,
+    runtime_timeout: runtimes.Timeout = None,
 ) -> None:
     """Apply a recipe to models."""
     if others := [str(model) for model in models if str(model) in bundle.recipes() and not model.exists()]:
@@ -109,12 +114,17 @@ def apply(
             from onnxrecipe.report import files
 
             files.check_destination(report, {*loaded.files, *models, *targets, *data.files})
+        of_runtime = runtime, runtime_python, runtime_tolerance, runtime_timeout
         outcomes: list[tuple[Path, applying.Result | Error]] = []
         for model, target in zip(models, targets, strict=True):
             if outcomes:
                 gc.collect()
             try:
-                with terminal.progress(model.name) as progress, guarded(model):
+                with (
+                    terminal.progress(model.name) as progress,
+                    runtimes.examiner(worker, terminal.counting(progress), *of_runtime) as examiner,
+                    guarded(model),
+                ):
                     result = applying.run(
                         loaded,
                         model,
@@ -124,6 +134,7 @@ def apply(
                         other_inputs=models,
                         only_check=check,
                         force=force,
+                        examiner=examiner,
                         progress=progress,
                     )
             except Error as error:

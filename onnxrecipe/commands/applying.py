@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -32,6 +32,9 @@ from onnxrecipe.recipe.plan import Recipe, final_export
 from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.spec import ops
 from onnxrecipe.steps import STEPS
+
+if TYPE_CHECKING:
+    from onnxrecipe.diagnosis.examiner import Examiner
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
 
@@ -112,6 +115,7 @@ def run(
     other_inputs: Sequence[Path] = (),
     only_check: bool = False,
     force: bool = False,
+    examiner: Examiner | None = None,
     progress: Progress = lambda what, share: None,
 ) -> Result:
     """With `only_check`, the `target` has to hold the result already, and nothing is written."""
@@ -125,18 +129,27 @@ def run(
         verifier = Verifier(model, worker, replace(options, policy=options.policy | Policy(recipe.strict)))
         session = Session(model, verifier, on_step=lambda name: progress(name, None))
         warnings = edit(recipe, session)
-    files = []
+    files, checks = [], session.verifier.checks
+    path = target or Path(f"model.{_format(recipe) or 'onnx'}")
+    document = _document(recipe, session, path) if destination or examiner else None
+    if examiner:
+        from onnxrecipe.commands import examining  # few runs need it
+
+        pieces = Destination(path, inputs, force).files(model, document)
+        with at(session.last_change):
+            users = [case.feed for case in verifier.users]
+            checks.append(examining.require_right(examiner, model, pieces, users, is_model=document is None))
+        warnings.of_recipe.extend(examiner.warnings)
     if destination and only_check:
-        destination.require_current(model, _document(recipe, session, destination.path))
+        destination.require_current(model, document)
     elif destination:
         mode = writing.mode_for({*model.store.files, *recipe.data_files})
-        document = _document(recipe, session, destination.path)
         files = destination.write(model, document, mode, lambda done, total: progress("writing", done / total))
     return Result(
         output=None if only_check else target,
         changed=session.changed,
         steps=list(session.results.values()),
-        checks=session.verifier.checks,
+        checks=checks,
         warnings=[*warnings.of_recipe, *warnings.of_input],
         document=session.document,
         _files=files,

@@ -29,6 +29,13 @@ class Destination(Struct, frozen=True):
         if not self.force and self.path.exists() and not self.path.stat().st_mode & stat.S_IWUSR:
             raise InputError(f"the output {self.path} is read-only", hint=_FORCE)
 
+    def files(self, model: Model, document: bytes | None) -> Mapping[Path, writing.Pieces]:
+        """As `write` makes them where nothing is in their way."""
+        data = self.path.with_name(f"{self.path.name}.data")
+        return self._document(document) or writing.model_files(
+            serialization.skeleton(model), model.store, self.path, data
+        )
+
     def write(self, model: Model, document: bytes | None, mode: int, progress: writing.OnBytes) -> list[Path]:
         """Writes the document of an export, or else the model. Returns the files."""
         self.require_writable()

@@ -42,6 +42,10 @@ class UnsupportedError(FinalError):
     """The engine lacks an op, a type or an opset. That is no fault of the model."""
 
 
+class CrashError(FinalError):
+    """A user's runtime has died of it."""
+
+
 class TimeLimitError(FinalError):
     pass
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -21,6 +22,12 @@ _IN_MEMORY = 16 << 20  # bytes of weights; more are read from files
 class Program(Struct, frozen=True, eq=False):
     skeleton: onnx.ModelProto
     store: Store
+    written: Mapping[Path, writing.Pieces] = {}  # the very files that stand for it, if there are some
+
+    def files(self) -> Mapping[Path, writing.Pieces]:
+        """As a user would get them. The last is the model."""
+        skeleton, path = self.skeleton.SerializeToString(), Path("model.onnx")
+        return self.written or writing.model_files(skeleton, self.store, path, Path("model.onnx.data"))
 
     def lightened(self) -> tuple[Program, dict[str, Stored]]:
         """Large weights that lie in the user's files become inputs, so that they are not copied. And where they lie."""

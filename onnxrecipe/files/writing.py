@@ -85,7 +85,7 @@ def write(files: Mapping[Path, Pieces], progress: OnBytes | None = None, mode: i
         with drafts.Draft(last.parent) as draft:
             for path, pieces in files.items():
                 with open(draft.path_for(path), "xb", opener=partial(os.open, mode=allowed)) as file:
-                    for chunk in _chunks(pieces):
+                    for chunk in chunks(pieces):
                         done += file.write(chunk)
                         if progress:
                             progress(done, total)
@@ -106,11 +106,11 @@ def is_written(path: Path, pieces: Pieces) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return all(file.read(len(chunk)) == chunk for chunk in _chunks(pieces)) and not file.read(1)
+            return all(file.read(len(chunk)) == chunk for chunk in chunks(pieces)) and not file.read(1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _chunks(pieces: Pieces) -> Iterator[bytes]:
+def chunks(pieces: Pieces) -> Iterator[bytes]:
     for piece in pieces:
         yield from piece.chunks() if isinstance(piece, Blob) else [piece]

@@ -37,10 +37,10 @@ def load(
         raise InputError(f"{reading.title(source)} is not a valid ONNX model: {gist(cause)}") from None
 
 
-def reopen(model: Model, earlier: bytes) -> Model:
+def reopen(model: Model, earlier: bytes, store: Store | None = None) -> Model:
     """A new model from a skeleton that this one had."""
     proto = onnx.ModelProto.FromString(earlier)
-    return _from_skeleton(proto, protos.parts(proto), model.store, model.declared)
+    return _from_skeleton(proto, protos.parts(proto), store or model.store, model.declared)
 
 
 def _from_skeleton(

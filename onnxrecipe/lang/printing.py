@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import keyword
 import math
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -30,8 +31,13 @@ def neighbourhood(model: Model, centre: ir.Node, depth: int) -> str:
                 : limits.PATTERN_NODES // 2 - len(chosen)
             ]
             chosen |= dict.fromkeys(ring)
+    return pattern(model, [node for node in model.nodes() if node in chosen])
+
+
+def pattern(model: Model, nodes: Iterable[ir.Node]) -> str:
+    """Each line ends in the node's name and what it gives."""
     printer = _Printer(model)
-    lines = [printer.line(node) for node in model.nodes() if node in chosen]
+    lines = [printer.line(node) for node in nodes]
     width = min(max(len(code) for code, _ in lines), 80)
     return "\n".join(f"{code:{width}}  # {comment}" for code, comment in lines)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from onnxrecipe import limits, remedies
 from onnxrecipe.analysis import constants, shapes
@@ -23,6 +24,7 @@ from onnxrecipe.lowering.planning import Planner, Route
 from onnxrecipe.lowering.report import FitReport, Group, MisfitError, Use, grouped
 from onnxrecipe.lowering.target import Cause, Judge, Offer, Target
 from onnxrecipe.rewrite.picture import picture
+from onnxrecipe.spec import ops
 from onnxrecipe.spec.kinds import is_node
 from onnxrecipe.transforms import duplicates, folding, inlining
 from onnxrecipe.transforms.opset import conversion, definitions, respelling
@@ -190,7 +192,7 @@ class Lowering:
         neighbours = (*node.inputs, *node.successors(), measures.signature(model, node), cause.place)
         if node.graph is None or self._stuck.get(node) == neighbours:
             return ()
-        if (route := planner.route(node, cause)) is None:
+        if (route := planner.route(node, cause) or _route_for_another(planner, cause)) is None:
             self._stuck[node] = neighbours
             return ()
         new = self._carry_out(route)
@@ -289,3 +291,15 @@ class Lowering:
         if self.target.only_records:
             return "Add entries to the table, or replace these nodes in a step before it."
         return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."
+
+
+def _route_for_another(planner: Planner, cause: Cause) -> Route | None:
+    """An avoided pattern is gone too once one of its other nodes is made of other ops."""
+    judge = planner.judge
+    for node in (each for each in cause.others if each.graph is not None):
+        denied = {**judge.target.denied, ops.key_of(node): cause._replace(others=())}
+        stricter = Planner(Judge(judge.model, replace(judge.target, denied=denied)), planner.tiers)
+        stricter.lineages = planner.lineages
+        if route := stricter.route(node, cause):
+            return route
+    return None

@@ -274,7 +274,7 @@ class _Search:
             elif not (cause := self.judge.cause(new, inner.originals)):
                 fitting.add(new)
                 needed.update(walk.reads(new))
-            elif route := self._first(new, cause, inner):
+            elif not self._is_no_progress(replacement, new, cause, move) and (route := self._first(new, cause, inner)):
                 needed.update(route.reads)
                 routes.append(route)
             else:
@@ -292,6 +292,12 @@ class _Search:
             1 + sum(route.rank.changes for route in routes),
         )
         return Route(candidate, rank, setting.lineage, frozenset(needed), frozenset(fitting), approximation)
+
+    def _is_no_progress(self, replacement: Replacement, new: ir.Node, cause: Cause, move: Move) -> bool:
+        """Whether a rule for one node has built that very node again, with the same fault."""
+        old, *others = replacement.nodes
+        is_alike = not others and measures.signature(self.model, old) == measures.signature(self.model, new)
+        return is_alike and cause.place == move.condition
 
     def _require_sound(self, node: ir.Node, graph: ir.Graph) -> None:
         """A rule need not know each type that the model's opset denies an op. A new body has to fit as it is built."""

@@ -17,11 +17,12 @@ from onnxrecipe.lang.env import AbsentError, Budget, Env
 from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lang.tree import Guard, Let, Symbol
 from onnxrecipe.lang.values import NodeView, View
+from onnxrecipe.lowering.avoiding import ATTR, NODE, Avoided
 from onnxrecipe.rewrite.rule import Rule
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.ops import OpKey
 
-NODE, ATTR, TENSOR = Symbol("node"), Symbol("attr"), Symbol("x")
+TENSOR = Symbol("x")
 
 
 class Cause(NamedTuple):
@@ -31,6 +32,7 @@ class Cause(NamedTuple):
     reason: str
     tensor: ir.Value | None = None  # the one that fails `tensors`
     is_mistake: bool = False  # the table's own code has failed
+    others: Sequence[ir.Node] = ()  # the rest of an avoided pattern
 
 
 NO_ENTRY = Cause(None, "the table has no entry for this op")
@@ -75,6 +77,8 @@ class Offer(NamedTuple):
 
 class Target(Struct, frozen=True):
     ops: Mapping[OpKey, Sequence[Row]] | None = None  # None for any op
+    denied: Mapping[OpKey, Cause] = {}
+    avoid: Sequence[Avoided] = ()
     tensors: tuple[Guard, ...] = ()
     least_opset: int | None = None
     most_opset: int | None = None
@@ -109,6 +113,8 @@ class Judge:
         model, target = self.model, self.target
         if target.only_records and (not node.outputs or constants.is_const(model, node.outputs[0])):
             return None
+        if cause := target.denied.get(ops.key_of(node)):
+            return cause
         if target.ops is not None:
             view = target.view(model, node)
             env = Env(model, {NODE: view, ATTR: view.field("attr")}, Budget())
@@ -123,6 +129,9 @@ class Judge:
                 cause = self.of_tensor(originals.get(value, value) if originals else value)
                 if cause:
                     return cause
+        for avoided in target.avoid:
+            if nodes := avoided.nodes_at(model, node):
+                return Cause(avoided.place, avoided.because, others=nodes[1:])
         return None
 
     def of_tensor(self, value: ir.Value) -> Cause | None:

@@ -152,6 +152,10 @@ class Loader:
             )
         return self._compile(_UNSAVED, _of_this_version(document.of_data(reference)), given, True, Mistakes())
 
+    def load_text(self, text: str, path: Path) -> Recipe:
+        """As if it were saved there."""
+        return self._compile(path, document.parse(text, str(path)), {}, True, Mistakes())
+
     def load_file(self, path: Path, given: Mapping[str, object] | None, with_steps: bool) -> Recipe:
         key, may_be_shared = (path.resolve(), with_steps), not with_steps and not given
         if may_be_shared and key[0] in self._imported:

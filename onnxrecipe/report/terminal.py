@@ -6,6 +6,7 @@ import errno
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from onnxrecipe.errors import Error
 
 # Control characters, and those that reverse or break a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_QUIET_SECONDS = 20
 
 
 def safe(text: str) -> str:
@@ -85,3 +87,17 @@ def progress(title: str) -> Iterator[Callable[[str, float | None], None]]:
         yield lambda what, share: bar.update(
             task, description=safe(f"{title}: {what}"), total=None if share is None else 1, completed=share
         )
+
+
+def counting(show: Callable[[str, float | None], None]) -> Callable[[str], None]:
+    """For the calls of a runtime, which may be slow. A log, which has no such line, gets one now and then."""
+    last = time.monotonic()
+
+    def on_call(text: str) -> None:
+        nonlocal last
+        show(text, None)
+        if not sys.stderr.isatty() and time.monotonic() - last > _QUIET_SECONDS:
+            say(f"the runtime is at {text}", err=True)
+            last = time.monotonic()
+
+    return on_call

@@ -15,6 +15,8 @@ if TYPE_CHECKING:  # so that one command does not import all the others
     from onnxrecipe.commands import inspecting
     from onnxrecipe.commands.applying import Result
     from onnxrecipe.commands.diffing import Diff
+    from onnxrecipe.commands.examining import Examination
+    from onnxrecipe.commands.probing import Probe
     from onnxrecipe.commands.session import Session, StepResult
     from onnxrecipe.commands.testing import Verdict
     from onnxrecipe.commands.verifying import Compared, Comparison
@@ -227,3 +229,30 @@ def compared(comparison: Comparison) -> None:
     if comparison.divergence:
         say(f"the first tensor that differs is {comparison.divergence}")
     say("the results are the same" if comparison.same else "the results differ")
+
+
+def examined(found: Examination) -> None:
+    if found.check:
+        say(found.check.line, _COLOURS[found.check.evidence])
+    for fault in found.faults:
+        say(fault.title, "red")
+        for line in fault.lines:
+            say(f"  {line}")
+        if fault.files:
+            say(f"  wrote {', '.join(map(str, fault.files))}")
+    for warning in found.warnings:
+        say(f"warning: {warning}", "yellow")
+    say(f"{count(len(found.faults), 'fault') if found.faults else 'no fault'} found, in {count(found.calls, 'call')}")
+
+
+def probed(found: Probe, models: Sequence[str]) -> None:
+    for model in models:
+        say(
+            f"{model}: {'not mended' if model in found.left else found.checks[model]}",
+            "red" if model in found.left else "green",
+        )
+        for line in found.left.get(model, ()):
+            say(f"  {line}")
+    for warning in found.warnings:
+        say(f"warning: {warning}", "yellow")
+    say(f"wrote {found.output}, with {count(found.limits, 'limit')}, after {count(found.calls, 'call')}")

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from onnxrecipe import bundle
-from onnxrecipe.errors import Mistakes
+from onnxrecipe.errors import Mistakes, gist
 from onnxrecipe.graph.effects import Effect
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.lang.values import NODE_FIELDS
+from onnxrecipe.lowering.avoiding import ATTR, NODE, Avoided
 from onnxrecipe.lowering.driver import Lowering
-from onnxrecipe.lowering.target import ATTR, NODE, TENSOR, Offer, Row, Target
+from onnxrecipe.lowering.target import TENSOR, Cause, Offer, Row, Target
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
@@ -40,11 +41,13 @@ def load(item: Item, context: Context) -> Sequence[Part]:
             scope = context.scope.plus([TENSOR], fields=())
             target = replace(target, tensors=parts.guards(item.listed("tensors"), scope))
     if table := item.get("ops"):
-        inherited = (base.target.ops or {}) if base else None
-        target = replace(target, ops=_ops(table, context.scope, inherited, mistakes))
+        target = _with_ops(target, table, context.scope, base is not None, mistakes)
+    if "avoid" in given:
+        own = [avoided(each, context.scope, mistakes) for each in item.listed("avoid")]
+        target = replace(target, avoid=[*target.avoid, *filter(None, own)] if item.get("avoid") else ())
     mistakes.raise_all()
-    if base is None and not any(map(item.get, ("ops", "opset", "tensors"))):
-        raise item.error("`target` needs `ops`, `opset`, `tensors` or `extends`")
+    if base is None and not any(map(item.get, ("ops", "avoid", "opset", "tensors"))):
+        raise item.error("`target` needs `ops`, `avoid`, `opset`, `tensors` or `extends`")
     keeps = item.option("otherwise", "keep" if target.keeps_misfits else "refuse") == "keep"
     target = replace(target, approximate=item.option("approximate", target.approximate), keeps_misfits=keeps)
     return [*earlier, Lower(target)]
@@ -80,29 +83,46 @@ def _opsets(item: Item) -> tuple[int | None, int | None]:
     return least, most
 
 
-def _ops(
-    table: Item, scope: Scope, base: Mapping[OpKey, Sequence[Row]] | None, mistakes: Mistakes
-) -> dict[OpKey, Sequence[Row]]:
-    """An op with nothing after its colon is accepted in any form. A written `null` takes it out of the base."""
-    rows = dict(base or {})
+def avoided(item: Item, scope: Scope, mistakes: Mistakes) -> Avoided | None:
+    """None if the pattern has a mistake."""
+    query, _ = parts.query(item, scope.plus([NODE], NODE_FIELDS).plus([ATTR]), mistakes)
+    pattern = gist("; ".join(item["match"].text.strip().splitlines()))
+    because = gist(item.name("because") or "is to be avoided")
+    return Avoided(item.place, query, f"`{pattern}` {because}") if query else None
+
+
+def _with_ops(target: Target, table: Item, scope: Scope, extends: bool, mistakes: Mistakes) -> Target:
+    """An op with nothing after its colon is accepted in any form. A written `null` takes it out."""
+    rows, denied = dict(target.ops or {}), dict(target.denied)
     if isinstance(table.value, list):
         entries = [(each.text, Item(None, each.place)) for each in table.value]
     else:
         entries = list(table.entries().items())
+    nulls = {name for name, item in entries if item.value is None and item.text}
+    only_denies = bool(nulls) and len(nulls) == len(entries)
     for name, item in sorted(entries, key=lambda entry: entry[0] not in classes.TABLE):  # an op's own entry wins
         with mistakes.catch():
             keys = scope.ops(name, item.key_place or item.place)
-            if item.value is None and item.text and base is not None:
-                if not [rows.pop(key) for key in keys if key in rows]:
-                    hint = f"To accept it, write nothing after `{name}:`."
-                    raise item.error(f"`null` takes an op out, and the extended target does not list {name}", hint)
-                continue
-            inner = scope.plus([NODE], NODE_FIELDS).plus([ATTR], scope.keywords(keys))
-            for key in keys:
-                old = (base or {}).get(key, ())
-                inherited = old[0] if len(old) == 1 and isinstance(item.value, dict) else None
-                starts = ((replace(inherited or Row(each.place), place=each.place), each) for each in item.listed())
-                rows[key] = [tables.with_conditions(row, each, inner, mistakes)[0] for row, each in starts]
+            if name not in nulls or not (extends or only_denies):
+                rows |= {key: _rows(item, (target.ops or {}).get(key, ()), keys, scope, mistakes) for key in keys}
+                denied = {key: cause for key, cause in denied.items() if key not in keys}
+            elif target.ops is None:
+                denied |= dict.fromkeys(keys, Cause(item.key_place, "the table rules this op out"))
+            elif not [rows.pop(key) for key in keys if key in rows]:
+                hint = f"To accept it, write nothing after `{name}:`."
+                raise item.error(f"`null` takes an op out, and the extended target does not list {name}", hint)
+    return replace(target, ops=None if target.ops is None and only_denies else rows, denied=denied)
+
+
+def _rows(item: Item, base: Sequence[Row], keys: Sequence[OpKey], scope: Scope, mistakes: Mistakes) -> list[Row]:
+    """An empty entry in a list stands for those of the base."""
+    scope = scope.plus([NODE], NODE_FIELDS).plus([ATTR], scope.keywords(keys))
+    inherited = base[0] if len(base) == 1 and isinstance(item.value, dict) else None
+    rows: list[Row] = []
+    for each in item.listed():
+        start = replace(inherited or Row(each.place), place=each.place)
+        is_rest = base and isinstance(item.value, list) and not each.entries()
+        rows += base if is_rest else [tables.with_conditions(start, each, scope, mistakes)[0]]
     return rows
 
 

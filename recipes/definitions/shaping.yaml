@@ -17,6 +17,16 @@ define: |
       """The shape of x, as it broadcasts among tensors of rank n."""
       return [1] * (n - rank(x)) + shape(x)
 
+  def stretched(xs):
+      """The axes along which some of these operands are broadcast, counted both from the front and from the back."""
+      n = max([rank(x) for x in xs])
+      axes = [i for i in range(n) if not all([same(aligned(x, n)[i], aligned(xs[0], n)[i]) for x in xs])]
+      return axes + [i - n for i in axes]
+
+  def computed(xs):
+      """Those of the tensors that are no constants."""
+      return [x for x in xs if not is_const(x)]
+
   def are_aligned(xs):
       """Whether an op lines up these operands from the back. Before opset 7, it may line them up at any axis."""
       return opset() >= 7 or all([same(shape(x), shape(xs[0])) for x in xs])

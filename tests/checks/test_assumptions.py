@@ -242,7 +242,8 @@ def test_an_input_that_is_tested_for_nan_gets_some():
 
 
 def test_what_differs_at_padding_must_not_reach_other_results():
-    model = graph("""g (float[B,T] h, int64[B,T] attention_mask) => (float[B,1] y) <int64 one = {1}, int64 z = {0}, float f = {0}> {
+    model = graph("""g (float[B,T] h, int64[B,T] attention_mask) => (float[B,1] y)
+        <int64 one = {1}, int64 z = {0}, float f = {0}> {
         c = CumSum(attention_mask, one) k = Greater(c, z) p = Where(k, h, f) y = ReduceMean <axes = [1]> (p) }""")
     assert is_refused(rule("y = Where(Greater(CumSum(m, 1), 0), h, 0)", "y = Identity(h)"), model)
 
@@ -250,14 +251,16 @@ def test_what_differs_at_padding_must_not_reach_other_results():
 def test_the_keys_of_padding_count():
     model = graph("""g (float[B,T,T] s, int64[B,T] attention_mask) => (float[B,T,T] y)
         <int64[1] axes = {1}, float one = {1}, float low = {-10000}> {
-        u = Unsqueeze(attention_mask, axes) m = Cast <to = 1> (u) n = Sub(one, m) k = Mul(n, low) a = Add(s, k) y = Softmax(a) }""")
+        u = Unsqueeze(attention_mask, axes) m = Cast <to = 1> (u) n = Sub(one, m)
+        k = Mul(n, low) a = Add(s, k) y = Softmax(a) }""")
     steps = assume("{inputs: {attention_mask: {padding: left}}}") + rule("y = Add(s, Mul(n, c))", "y = s")
     assert is_refused(steps, model)
 
 
 def test_positions_are_tried_beyond_a_constant():
     model = graph("""g (float[1,T] x) => (float[1,T] y) <int64 z = {0}, int64 one = {1}, int64 last = {511}> {
-        n = Shape <start = 1> (x) t = Squeeze(n) p = Range(z, t, one) c = Min(p, last) e = Cast <to = 1> (c) y = Add(x, e) }""")
+        n = Shape <start = 1> (x) t = Squeeze(n) p = Range(z, t, one)
+        c = Min(p, last) e = Cast <to = 1> (c) y = Add(x, e) }""")
     assert is_refused(rule("y = Min(p, 511)", "y = p"), model)
 
 
@@ -268,8 +271,10 @@ def test_a_token_that_the_graph_compares_with_is_fed():
 
 
 def test_a_loop_gets_the_infinity_that_it_starts_with():
-    model = graph("""g (float[4] x) => (float[4] y) <int64 n = {3}, bool t = {1}, float[4] s = {-inf, -inf, -inf, -inf}> {
-        y = Loop(n, t, s) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] o) { d = Identity(c) o = Max(v, x) }> }""")
+    model = graph("""g (float[4] x) => (float[4] y)
+        <int64 n = {3}, bool t = {1}, float[4] s = {-inf, -inf, -inf, -inf}> {
+        y = Loop(n, t, s) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] o) {
+            d = Identity(c) o = Max(v, x) }> }""")
     assert is_refused(rule("y = Max(a, b)", "y = Mul(Add(Add(a, b), Abs(Sub(a, b))), 0.5)"), model)
 
 
@@ -277,7 +282,8 @@ def test_a_late_round_of_a_loop_is_tried():
     model = graph("""g (float[1,4] x) => (float[?,4] y)
         <int64 n = {20}, bool t = {1}, int64[1] from = {-8}, int64[1] to = {999}, int64[1] axes = {0}> {
         y = Loop(n, t, x) <body = b (int64 i, bool c, float[?,4] v) => (bool d, float[?,4] o) {
-            d = Identity(c) w = Slice(v, from, to, axes) m = ReduceMean <axes = [0]> (w) o = Concat <axis = 0> (v, m) }> }""")
+            d = Identity(c) w = Slice(v, from, to, axes)
+            m = ReduceMean <axes = [0]> (w) o = Concat <axis = 0> (v, m) }> }""")
     assert is_refused(rule("y = Slice(v, *_)", "y = v"), model)
 
 

@@ -18,7 +18,8 @@ from onnxrecipe.lang import evaluation
 from onnxrecipe.lang.env import Budget, Env
 from onnxrecipe.lang.tree import Expression
 from onnxrecipe.lang.values import NODE_FIELDS, NodeView, Value, View, show
-from onnxrecipe.lowering.target import ATTR, NODE, Cause, choose
+from onnxrecipe.lowering.avoiding import ATTR, NODE
+from onnxrecipe.lowering.target import Cause, choose
 from onnxrecipe.recipe.document import Json
 from onnxrecipe.spec import dims, ops
 from onnxrecipe.spec.kinds import is_attribute, is_node, is_tensor

@@ -15,7 +15,7 @@ from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Expression, Let, Symbol
 from onnxrecipe.lang.values import NODE_FIELDS
 from onnxrecipe.lowering import target
-from onnxrecipe.lowering.target import ATTR, NODE
+from onnxrecipe.lowering.avoiding import ATTR, NODE
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.spec.kinds import is_tensor

@@ -1,0 +1,203 @@
+"""`--runtime`: is a model right in the user's runtime? If not, which nodes show that?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+from msgspec import Struct
+
+from onnxrecipe.checks.evidence import Check, Finding
+from onnxrecipe.diagnosis import shrinking, specimens
+from onnxrecipe.diagnosis.examiner import Examiner, FlakyError
+from onnxrecipe.diagnosis.shrinking import Shrinker
+from onnxrecipe.diagnosis.specimens import Specimen
+from onnxrecipe.diagnosis.verdicts import PHRASES, Kind, Verdict
+from onnxrecipe.errors import FitError, InputError, UndecidedError, count, some
+from onnxrecipe.execution import runtimes
+from onnxrecipe.execution.engines import Feed
+from onnxrecipe.execution.process import Worker
+from onnxrecipe.execution.subjects import Subject
+from onnxrecipe.files import writing
+from onnxrecipe.files.store import Blob
+from onnxrecipe.graph import serialization, walk
+from onnxrecipe.graph.model import Model
+from onnxrecipe.inputs.user_data import UserData
+from onnxrecipe.lang import printing
+from onnxrecipe.limits import LIMIT_NODES
+
+_SAVED = (".onnx", ".npz", ".expected.npz")
+
+
+class Choice(Struct, frozen=True):
+    """What the user has said of a runtime."""
+
+    runtime: str | runtimes.Function
+    python: Path | None = None
+    tolerance: float | None = None
+    seconds: float | None = None
+
+    @contextmanager
+    def examiner(self, worker: Worker, on_call: Callable[[str], None]) -> Iterator[Examiner]:
+        with runtimes.of(self.runtime, self.python, self.seconds) as runtime:
+            yield Examiner(runtime, worker.engines, self.tolerance, lambda number: on_call(f"call {number:,}"))
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The fewest nodes on which a runtime fails."""
+
+    kind: Kind
+    message: str  # how the results differ, or the end of what the runtime has printed
+    nodes: list[str]
+    pattern: str  # empty if there are too many
+    inputs: list[str]  # of those nodes, with their types
+    files: list[Path] = field(default_factory=list)  # that it was saved as
+
+    @property
+    def title(self) -> str:
+        what = f"node {self.nodes[0]}" if len(self.nodes) == 1 else f"a part of {count(len(self.nodes), 'node')}"
+        return f"{what} {PHRASES[self.kind]}"
+
+    @property
+    def lines(self) -> list[str]:
+        said = (
+            self.message.splitlines() if self.kind == "wrong" else [f"> {line}" for line in self.message.splitlines()]
+        )
+        if self.pattern:
+            return [*self.pattern.splitlines(), f"on {some(self.inputs) or 'no input'}", *said]
+        rounding = " If it is rounding, --runtime-tolerance allows for that." if self.kind == "wrong" else ""
+        return [f"No few of them show it: {some(self.nodes)}.{rounding}", *said]
+
+
+@dataclass(frozen=True)
+class Examination:
+    """What `verify` found in a runtime. It counts as true if there is no fault."""
+
+    check: Check | None  # None if the whole model fails
+    faults: list[Fault]
+    calls: int
+    warnings: list[str]
+
+    @property
+    def same(self) -> bool:
+        return not self.faults
+
+    def __bool__(self) -> bool:
+        return self.same
+
+
+def described(fault: shrinking.Fault) -> Fault:
+    piece = fault.piece
+    pattern = printing.pattern(piece.model, piece.model.graph) if len(piece.nodes) <= LIMIT_NODES else ""
+    inputs = [str(fact) for fact in piece.subject.inputs.values()]
+    return Fault(fault.verdict.kind, fault.verdict.text, list(map(walk.title, piece.nodes)), pattern, inputs)
+
+
+def feeds_for(model: Model, users: Sequence[Feed], examiner: Examiner) -> Sequence[Feed]:
+    try:
+        return users or specimens.seeded_feeds(model, examiner.engines)
+    except UndecidedError as error:
+        raise FitError(f"there is nothing to feed the runtime: {error.message}", hint="Pass --inputs.") from None
+
+
+def _diagnosed(examiner: Examiner, cases: Sequence[Specimen], shrinks: bool) -> Verdict | shrinking.Fault:
+    while True:  # twice at most: a runtime is found to be flaky only once
+        with suppress(FlakyError):
+            verdicts = []
+            for case in cases:
+                if (verdict := examiner.ask(case, is_whole=True)).fails:
+                    if shrinks:
+                        return Shrinker(examiner).shrink(case, verdict)
+                    examiner.confirm(case)
+                    return verdict
+                verdicts.append(verdict)
+            return next((each for each in verdicts if each.kind == "right"), verdicts[0])
+
+
+def _check(examiner: Examiner, verdict: Verdict, on_users_inputs: bool) -> Check:
+    text = f"{verdict.text}{', on your inputs' if on_users_inputs and verdict.kind == 'right' else ''}"
+    return Finding("same" if verdict.kind == "right" else "ran", text).about(f"in {examiner.runtime.name}")
+
+
+def require_right(
+    examiner: Examiner, model: Model, files: Mapping[Path, writing.Pieces], users: Sequence[Feed], is_model: bool
+) -> Check:
+    """`files` are what `apply` would write: the model, or an export of it."""
+    feeds = feeds_for(model, users, examiner)
+    cases = [Specimen(model, feed, examiner.engines, files) for feed in (feeds if users else feeds[:1])]
+    found = _diagnosed(examiner, cases, shrinks=is_model)
+    name = examiner.runtime.name
+    if isinstance(found, shrinking.Fault):
+        fault, hint = described(found), "`onnxrecipe probe` writes a target that avoids what a runtime gets wrong."
+        raise FitError(f"in {name}, {fault.title}", details=[*fault.lines, *examiner.warnings], hint=hint)
+    if found.fails:
+        raise FitError(f"in {name}, the export {PHRASES[found.kind]}", details=found.text.splitlines())
+    return _check(examiner, found, bool(users))
+
+
+def verify(
+    source: Path | onnx.ModelProto, examiner: Examiner, data: UserData, each_node: bool, save: Path | None
+) -> Examination:
+    model = serialization.load(source)
+    inputs = {*model.store.files, *data.files}
+    for path in _paths(save, 1) if save else ():
+        writing.check_destination(path, inputs)
+    users = [case.feed for case in data.cases(Subject(model, ()).inputs)]
+    feeds = feeds_for(model, users, examiner)
+    cases = [Specimen(model, feed, examiner.engines, _own_file(model)) for feed in (feeds if users else feeds[:1])]
+    found = _diagnosed(examiner, cases, shrinks=True)
+    faults = [found] if isinstance(found, shrinking.Fault) else []
+    faults += _faults_of_nodes(examiner, cases[0], faults) if each_node else ()
+    public = list(map(described, faults))
+    for number, (fault, shown) in enumerate(zip(faults, public, strict=True), 1) if save else ():
+        shown.files.extend(_save(fault.piece, _paths(save or Path(), number), inputs))
+    check = _check(examiner, found, bool(users)) if isinstance(found, Verdict) else None
+    return Examination(check, public, examiner.calls, examiner.warnings)
+
+
+def _own_file(model: Model) -> Mapping[Path, writing.Pieces]:
+    """If it is one file, the runtime gets that as it is."""
+    if model.store.has_external or not model.store.files:
+        return {}
+    [file] = map(model.store.input_file, model.store.files)
+    return {Path(file.path.stem + ".onnx"): [Blob(file, 0, file.size)]}
+
+
+def _faults_of_nodes(examiner: Examiner, whole: Specimen, known: Sequence[shrinking.Fault]) -> list[shrinking.Fault]:
+    """A later node may hide what one gets wrong. Nodes that look the same are asked about once."""
+    distinct = {
+        shrinking.look_of(whole.model, node): node for node in reversed(whole.nodes) if not whole.is_fixed(node)
+    }
+    for fault in (each for each in known if len(each.nodes) == 1):
+        distinct.pop(shrinking.look_of(whole.model, fault.nodes[0]), None)
+    nodes, faults = list(distinct.values())[::-1], []
+    for node in nodes:
+        with suppress(UndecidedError):
+            found = _diagnosed(examiner, [whole.part([node])], shrinks=True)
+            faults += [found] if isinstance(found, shrinking.Fault) else []
+    return faults
+
+
+def _paths(save: Path, number: int) -> list[Path]:
+    stem = save / "piece" if save.is_dir() else save.with_suffix("") if save.suffix.lower() == ".onnx" else save
+    return [stem.with_name(f"{stem.name}{f'.{number}' if number > 1 else ''}{ending}") for ending in _SAVED]
+
+
+def _save(piece: Specimen, paths: Sequence[Path], inputs: set[Path]) -> list[Path]:
+    """The model, its inputs, and those with the right outputs, as `--expect` takes them."""
+    model, given, expected = paths
+    files: dict[Path, writing.Pieces] = {given: [runtimes.as_npz(piece.feed)]}
+    if isinstance(piece.expected, Mapping):
+        files[expected] = [runtimes.as_npz({**piece.feed, **piece.expected})]
+    skeleton = serialization.skeleton(piece.model)
+    files |= writing.model_files(skeleton, piece.model.store, model, model.with_name(f"{model.name}.data"))
+    for path, pieces in files.items():
+        writing.check_destination(path, inputs)
+        if path.exists() and not writing.is_written(path, pieces):
+            raise InputError(f"{path} is there already, and holds something else", hint="Give --save another name.")
+    writing.write(files, mode=writing.mode_for(inputs))
+    return sorted(files, key=lambda path: path != model)

@@ -1,0 +1,324 @@
+"""`probe`: shrinks a failure, adds a limit, lowers and asks again, until the models are right in the runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from msgspec.structs import replace
+
+from onnxrecipe import bundle, limits, remedies
+from onnxrecipe.checks.report import Policy
+from onnxrecipe.checks.verifier import Options, Verifier
+from onnxrecipe.commands import applying, examining
+from onnxrecipe.commands.session import Session
+from onnxrecipe.diagnosis import shrinking
+from onnxrecipe.diagnosis.examiner import Examiner, FlakyError
+from onnxrecipe.diagnosis.shrinking import Fault, Shrinker
+from onnxrecipe.diagnosis.specimens import Specimen
+from onnxrecipe.diagnosis.verdicts import PHRASES
+from onnxrecipe.errors import FitError, InputError, UndecidedError
+from onnxrecipe.execution.process import Worker
+from onnxrecipe.execution.subjects import Subject
+from onnxrecipe.files import writing
+from onnxrecipe.graph import serialization
+from onnxrecipe.graph.model import Model
+from onnxrecipe.inputs.user_data import UserData
+from onnxrecipe.lowering.target import Judge
+from onnxrecipe.probing import conditions, studies, tables
+from onnxrecipe.probing.studies import Study
+from onnxrecipe.probing.tables import Table
+from onnxrecipe.recipe.loader import Loader
+from onnxrecipe.recipe.plan import Recipe
+from onnxrecipe.steps import STEPS
+
+Source = Path | onnx.ModelProto
+
+_OLD_OPSET, _NEW_OPSET = 11, 13  # between them, many ops changed their spelling
+_OTHER_OPSETS = (_OLD_OPSET, _NEW_OPSET, 17, 9, 7)  # for a runtime that takes no model at all in some opset
+_MOST_SPARED = 8  # kinds of node that nothing lowers, to ask about in one round
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What `probe` found. It counts as true if the recipe makes every model right."""
+
+    output: Path
+    limits: int  # that the recipe has
+    left: Mapping[str, Sequence[str]]  # by model: why it is not right yet
+    checks: Mapping[str, str]  # for each of the others: what the runtime has shown
+    calls: int
+    warnings: Sequence[str]
+
+    def __bool__(self) -> bool:
+        return not self.left
+
+
+def probe(
+    sources: Sequence[Source],
+    output: Path,
+    extends: str | None,
+    data: UserData,
+    examiner: Examiner,
+    worker: Worker,
+    *,
+    force: bool = False,
+    tell: Callable[[str], None] = lambda line: None,
+) -> Probe:
+    titles = [str(each) if isinstance(each, Path) else f"model {number}" for number, each in enumerate(sources, 1)]
+    models = [serialization.load(source) for source in sources]
+    inputs = {*data.files, *(file for model in models for file in model.store.files)}
+    if extends is not None:
+        inputs |= applying.load_recipe(extends, {}).files
+    writing.check_destination(output, inputs)
+    prober = _Prober(_first_table(output, extends, examiner, force), output, data, examiner, worker, tell)
+    journal = output.with_name(f".{output.name}.answers")
+    examiner.keep_answers_in(journal)
+    by_size = sorted(zip(titles, sources, models, strict=True), key=lambda each: each[2].node_count())
+    try:
+        left = prober.run({title: source for title, source, _ in by_size})
+    except InputError:  # a broken command's answers are worth nothing
+        journal.unlink(missing_ok=True)
+        raise
+    journal.unlink(missing_ok=True)
+    checks = {title: examiner.ask(each).text for title, each in prober.lowered.items() if title not in left}
+    return Probe(output, len(prober.table().avoid), left, checks, examiner.calls, examiner.warnings)
+
+
+def _first_table(output: Path, extends: str | None, examiner: Examiner, force: bool) -> Table:
+    """An earlier probe's, if nobody has edited that."""
+    if output.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"probe writes a recipe, so the output is a .yaml file, not {output}")
+    if extends is not None and extends not in bundle.names():
+        extends = f"./{Path(os.path.relpath(extends, output.parent)).as_posix()}".replace("./../", "../", 1)
+    table = Table(f"What `onnxrecipe probe` has found of {examiner.runtime.name}.", extends)
+    if force or not output.exists():
+        return table
+    earlier = Table.read(output.read_text(encoding="utf-8-sig", errors="replace"))
+    if earlier is None or (earlier.description, earlier.extends) != (table.description, table.extends):
+        hint = f"To add to it, pass --extends {output} and another output. To replace it, pass --force."
+        raise InputError(f"{output} was edited, or is not from a probe of this runtime", hint=hint)
+    return earlier
+
+
+class _Prober:
+    def __init__(
+        self, table: Table, path: Path, data: UserData, examiner: Examiner, worker: Worker, tell: Callable[[str], None]
+    ) -> None:
+        self._base, self.path, self.data, self.examiner, self.worker, self._tell = (
+            table,
+            path,
+            data,
+            examiner,
+            worker,
+            tell,
+        )
+        self._shrinker = Shrinker(examiner)
+        self._studies: dict[Study, tables.Data] = {}  # each with its test
+        self._studied: set[str] = set()  # the digests of pieces
+        self._given_up: set[str] = set()  # the titles of limits
+        self.lowered: dict[str, Specimen] = {}  # by title: each model as it was last asked about
+
+    def run(self, sources: Mapping[str, Source]) -> dict[str, Sequence[str]]:
+        """A limit that one model teaches changes what becomes of the others, so this goes on until none is new."""
+        left: dict[str, Sequence[str]] = {}
+        settled: dict[str, str] = {}  # the recipe under which each model was last seen to the end
+        while waiting := [title for title in sources if settled.get(title) != self.table().text()]:
+            for title in waiting:
+                try:
+                    left[title] = self._mend(title, sources[title])
+                except FlakyError:
+                    self._tell(self.examiner.temper.value)
+                    self._studies, self._studied, settled = {}, set(), {}
+                    break
+                except FitError as error:
+                    left[title] = error.lines()
+                settled[title] = self.table().text()
+        self._studies = {study: self._test(study) for study in self._studies}
+        self._save()
+        return {title: why for title, source in sources.items() if (why := left[title] or self._refusal(source))}
+
+    def table(self) -> Table:
+        avoid = [*self._base.avoid, *(study.limit.entry() for study in self._studies)]
+        return replace(self._base, avoid=avoid, tests=[*self._base.tests, *self._studies.values()])
+
+    def _save(self) -> None:
+        writing.write({self.path: [self.table().text().encode()]})
+
+    def _learned(self, line: str) -> None:
+        self._save()
+        self._tell(f"after {self.examiner.calls:,} calls: {line}")
+
+    def _recipe(self, **keys: object) -> Recipe:
+        return Loader(STEPS).load_text(replace(self.table(), tests=[]).text(**keys), self.path)
+
+    def _refusal(self, source: Source) -> Sequence[str]:
+        """So far, the rules were taken on trust."""
+        try:
+            applying.run(self._recipe(), source, None, Options(), self.worker)
+        except FitError as error:
+            return error.lines()
+        return ()
+
+    def _edit(self, model: Model, recipe: Recipe) -> bool:
+        session = Session(model, Verifier(model, self.worker, Options("off", Policy(accept_doubts=True))))
+        session.run(recipe.entries)
+        return session.changed
+
+    def _lower(self, source: Source) -> tuple[list[Specimen], list[ir.Node]]:
+        """The result with each of its inputs, and its nodes that do not fit."""
+        recipe = self._recipe(otherwise="keep")
+        model = serialization.load(source, recipe.ops)
+        self._edit(model, recipe)
+        model = serialization.reopen(model, serialization.skeleton(model))
+        users = []
+        with suppress(InputError):  # they are for another of the models
+            users = [case.feed for case in self.data.cases(Subject(model, ()).inputs)]
+        cases = [
+            Specimen(model, feed, self.examiner.engines) for feed in examining.feeds_for(model, users, self.examiner)
+        ]
+        return cases, list(Judge(model, tables.target_of(recipe)).misfits())
+
+    def _mend(self, title: str, source: Source) -> Sequence[str]:
+        """Returns what is left."""
+        unexplained: list[str] = []
+        passed_over: set[str | None] = set()  # the results of the nodes that show it
+        has_failed = False
+        for _ in range(limits.PROBED_LIMITS):
+            cases, misfits = self._lower(source)
+            asked = cases if has_failed or self.data.inputs else cases[:1]
+            whole = next((case for case in asked if self.examiner.ask(case, is_whole=True).fails), cases[0])
+            self.lowered[title], verdict = whole, self.examiner.ask(whole, is_whole=True)
+            has_failed |= verdict.fails
+            if misfits and self._spare(whole, misfits, is_right=not verdict.fails):
+                continue
+            if not verdict.fails:
+                self._shrinker.clear(whole, whole.nodes)
+                return ()
+            stuck = set(map(whole.model.outermost, misfits))
+            rest = [node for node in whole.nodes if node not in stuck and node.outputs[0].name not in passed_over]
+            needed = whole.with_sources([node for node in rest if not whole.is_fixed(node)], set(rest))
+            if not needed:
+                break
+            suspect = whole if len(rest) == len(whole.nodes) else whole.part(needed)
+            if not (verdict := self.examiner.ask(suspect, is_whole=True)).fails:
+                break
+            fault = self._shrinker.shrink(suspect, verdict)
+            if not self._learn_from(fault, source):
+                shown = examining.described(fault)
+                unexplained += [f"{shown.title}, and no limit mends that", *(f"  {line}" for line in shown.lines)]
+                passed_over.update(node.outputs[0].name for node in fault.nodes)
+        return (self._refusal(source) if misfits else ()) or unexplained or [f"it {PHRASES.get(verdict.kind, 'fails')}"]
+
+    def _learn_from(self, fault: Fault, source: Source) -> bool:
+        piece = fault.piece
+        if piece.digest in self._studied:
+            return False
+        self._studied.add(piece.digest)
+        if self._adopt_preparations(piece) or self._adopt_opset(piece, source):
+            self._studies = {study: test for study, test in self._studies.items() if self._still_fails(study.piece)}
+            self._save()
+            return True
+        if len(piece.nodes) > limits.LIMIT_NODES or not conditions.is_connected(piece):
+            return False
+        try:
+            new = studies.of(self.examiner, piece, fault.verdict, list(self.lowered.values()))
+        except UndecidedError:
+            return False
+        limit = new.limit
+        if any(limit.covers(each.limit) and each.limit.covers(limit) for each in self._studies):
+            return False
+        self._studies = {study: test for study, test in self._studies.items() if not limit.covers(study.limit)}
+        self._studies[new] = {}
+        self._studies[new] = self._test(new)
+        self._learned(f"{limit.title} {PHRASES[fault.verdict.kind]}")
+        return True
+
+    def _spare(self, whole: Specimen, misfits: Sequence[ir.Node], is_right: bool) -> bool:
+        """A limit reaches too far if it bars a node that works, and that no rule does away with."""
+        distinct = {shrinking.look_of(whole.model, node): node for node in misfits if node.graph is whole.model.graph}
+        for study in self._studies:
+            barred = [node for node in distinct.values() if study.bars(whole.model, node)][:_MOST_SPARED]
+            if any(study.spare(whole, node, is_right) for node in barred):
+                self._learned(f"narrowed to {study.limit.title}")
+                return True
+            if barred and is_right and study.limit.title not in self._given_up:
+                self._given_up.add(study.limit.title)
+                self._studied.discard(study.piece.digest)
+                del self._studies[study]
+                self._learned(f"dropped {study.limit.title}, since a model is right with it")
+                return True
+        return False
+
+    def _test(self, study: Study) -> tables.Data:
+        try:
+            self._edit(study.piece.copy(), self._recipe())
+        except FitError:
+            return study.limit.test() | {"expect": {"refused": True}}
+        return study.limit.test()
+
+    # Changes to the whole file. One is adopted only if it mends the piece.
+
+    def _changed(self, piece: Specimen, steps: Sequence[object]) -> Specimen:
+        """The piece itself, if the steps do not change it."""
+        model = piece.copy()
+        with suppress(FitError):
+            if steps and self._edit(model, applying.load_recipe({"version": 1, "steps": steps}, {})):
+                return piece.edited(serialization.reopen(model, serialization.skeleton(model)))
+        return piece
+
+    def _mends(self, piece: Specimen, steps: Sequence[object]) -> bool:
+        return not self.examiner.ask(self._changed(piece, steps)).fails
+
+    def _still_fails(self, piece: Specimen) -> bool:
+        opset = [{"target": {"opset": self._base.opset}}] if self._base.opset else []
+        return not self._mends(piece, [*({"use": name} for name in self._base.first), *opset])
+
+    def _adopt_preparations(self, piece: Specimen) -> bool:
+        names = [name for name in remedies.preparations() if name not in self._base.first]
+        if not self._mends(piece, [{"use": name} for name in names]):
+            return False
+        for name in list(names):
+            if self._mends(piece, [{"use": each} for each in names if each != name]):
+                names.remove(name)
+        self._base.first = [name for name in remedies.preparations() if name in (*self._base.first, *names)]
+        self._learned(f"it needs {' and '.join(names)} first")
+        return True
+
+    def _adopt_opset(self, piece: Specimen, source: Source) -> bool:
+        """One at which the same ops work. If the conversion replaces an op, the fault is that op's."""
+        now = piece.model.opset() or 0
+
+        def respelled(opset: int) -> bool:
+            changed = self._changed(piece, [{"opset": opset}])
+            is_alike = changed.model.op_counts().keys() - {"Constant"} == piece.model.op_counts().keys() - {"Constant"}
+            return is_alike and not self.examiner.ask(changed).fails
+
+        def loads(opset: int) -> bool:
+            return not all(self.examiner.ask(each).fails for each in self.examiner.trivial(opset))
+
+        test, others = (
+            (respelled, [_OLD_OPSET if now > _OLD_OPSET else _NEW_OPSET]) if loads(now) else (loads, _OTHER_OPSETS)
+        )
+        least, most = self._base.opset.get("min", 0), self._base.opset.get("max", max(*others, now))
+        works = next((each for each in others if least <= each <= most and each != now and test(each)), None)
+        if works is None:
+            return False
+        fails = now
+        while abs(works - fails) > 1:
+            middle = (works + fails) // 2
+            works, fails = (middle, fails) if test(middle) else (works, middle)
+        earlier, self._base.opset = self._base.opset, {**self._base.opset, "max" if works < now else "min": works}
+        try:
+            self._lower(source)
+        except FitError:
+            if test is respelled:
+                self._base.opset = earlier
+                return False
+        self._learned(f"it needs opset {works} or {'older' if works < now else 'newer'}")
+        return True

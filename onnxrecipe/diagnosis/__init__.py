@@ -1,0 +1,1 @@
+"""What a user's runtime gets wrong in a model, down to the fewest nodes."""

@@ -1,0 +1,1 @@
+"""From the faults of a runtime to the limits of a target."""

@@ -1,0 +1,217 @@
+"""Finds by experiment how far one fault of a runtime reaches.
+
+Many conditions hold for the piece that shows it. An example that fails too, though some of them do not hold there,
+shows that those do not matter. One that works shows that one of them does. The limit is then the fewest conditions
+that leave out each example that works. No example is asked about whose answer follows from the earlier ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from onnxrecipe.analysis import shapes
+from onnxrecipe.diagnosis.examiner import Examiner
+from onnxrecipe.diagnosis.specimens import Specimen
+from onnxrecipe.diagnosis.verdicts import Verdict
+from onnxrecipe.errors import Error, UndecidedError
+from onnxrecipe.graph.model import Model
+from onnxrecipe.lowering import avoiding
+from onnxrecipe.lowering.target import Target
+from onnxrecipe.probing import conditions, tables, variants
+from onnxrecipe.probing.conditions import Outline
+from onnxrecipe.probing.tables import Limit
+from onnxrecipe.probing.variants import Sketch
+from onnxrecipe.rewrite.rule import Rule
+from onnxrecipe.spec import classes, dtypes, ops
+
+_MOST_EXPERIMENTS = 32  # for one fault
+_SIBLINGS = {"Arithmetic": ("Add", "Sub", "Mul", "Div"), "Activation": ("Relu", "Sigmoid", "Tanh")}
+
+Unmet = frozenset[str]  # the conditions of the piece that do not hold for an example
+
+
+class _Example(NamedTuple):
+    unmet: Unmet
+    make: Callable[[], Specimen]
+
+
+class Study:
+    def __init__(self, examiner: Examiner, piece: Specimen, verdict: Verdict, outline: Outline) -> None:
+        self.examiner, self.piece, self.verdict, self.outline = examiner, piece, verdict, outline
+        self._target = tables.compiled(outline.pattern, [*outline.conditions, *outline.at_ends])
+        self._all = [*outline.conditions, *outline.at_ends]
+        unmet = self._unmet_at(piece.model, list(piece.model.graph)[-1])
+        if unmet is None:
+            raise UndecidedError("no pattern can say it")
+        self._holding = [each for each in self._all if each not in unmet[0]]
+        self._needless: set[str] = set()
+        self._working: dict[Unmet, Specimen | None] = {}
+        self._simplest = piece
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(self.outline.pattern, self._conditions(), self.verdict, self.piece)
+
+    def run(self, others: Sequence[Specimen]) -> None:
+        """`others` are models whose nodes may serve as examples. Raises FlakyError."""
+        examples = [*self._variants(self.piece), *(each for model in others for each in self._examples_in(model))]
+        asked, most = set[Unmet](), self.examiner.calls + _MOST_EXPERIMENTS
+        while self.examiner.calls < most and len(asked) < 4 * _MOST_EXPERIMENTS:
+            open_ = [each for each in examples if each.unmet not in asked and self._is_open(each.unmet)]
+            if not open_:
+                break
+            # Until one works, the one that differs most tells most. Then, the one that halves what may be needed.
+            aim = min(map(len, self._suspects()), default=2 * len(self._holding)) / 2
+            example, simplest = min(open_, key=lambda each: abs(len(each.unmet - self._needless) - aim)), self._simplest
+            asked.add(example.unmet)
+            with suppress(UndecidedError):
+                self._experiment(example.make())
+            examples += self._variants(self._simplest) if self._simplest is not simplest else ()
+        for condition in self._conditions():
+            shown_by = (each for unmet, each in self._working.items() if each and condition in unmet)
+            for specimen in list(shown_by)[:1]:
+                self.examiner.confirm(specimen)
+
+    def bars(self, model: Model, node: ir.Node) -> bool:
+        found = self._unmet_at(model, node)
+        return found is not None and found[0].isdisjoint(self._conditions())
+
+    def spare(self, whole: Specimen, node: ir.Node, is_right_there: bool) -> bool:
+        """Narrows the limit to leave out a node that it bars, if that node works. Returns whether it has."""
+        unmet, nodes = self._unmet_at(whole.model, node) or (frozenset(), ())
+        other_op = f'node.op_type != "{node.op_type}"'
+        if node.op_type != list(self.piece.model.graph)[-1].op_type:
+            self._holding += [] if other_op in self._holding else [other_op]
+            unmet |= {other_op}
+        telling = unmet.intersection(self._holding).difference(self.outline.at_ends)
+        with suppress(UndecidedError):
+            if telling and (is_right_there or not self.examiner.ask(whole.part(nodes)).fails):
+                self._working[telling] = None
+                return True
+        return False
+
+    def _experiment(self, specimen: Specimen) -> None:
+        matches = [found[0] for node in specimen.model.graph if (found := self._unmet_at(specimen.model, node))]
+        if len(matches) != 1 or not self._is_open(unmet := matches[0].intersection(self._holding)):
+            return
+        if not _is_sound(specimen) and _is_sound(self.piece):
+            return
+        verdict = self.examiner.ask(specimen)
+        if verdict.kind == "right" or (verdict.kind == "ran" and self.verdict.kind != "wrong"):
+            self._working[unmet] = specimen
+        elif verdict.is_like(self.verdict) and not any(each <= unmet for each in self._suspects()):
+            self._needless |= unmet
+            is_alike = len(specimen.model.graph) == len(self.piece.model.graph)
+            self._simplest = specimen if is_alike else self._simplest
+
+    def _is_open(self, unmet: Unmet) -> bool:
+        rest = unmet - self._needless
+        return bool(rest) and not any(each <= rest for each in self._suspects())
+
+    def _suspects(self) -> list[Unmet]:
+        """For each example that works, the conditions of which one has to be the reason."""
+        return [each - self._needless or each for each in self._working]
+
+    def _conditions(self) -> list[str]:
+        left, chosen = self._suspects(), set()
+        left = [each for each in left if not any(other < each for other in left)]
+        while left:
+            best = max(self._holding, key=lambda condition: sum(condition in each for each in left))
+            chosen.add(best)
+            left = [each for each in left if best not in each]
+        return [each for each in self._holding if each in chosen]
+
+    def _unmet_at(self, model: Model, node: ir.Node) -> tuple[Unmet, Sequence[ir.Node]] | None:
+        """With the nodes of the match; None if the pattern has none there."""
+        [avoided] = self._target.avoid
+        for match, env in avoided.matches(model, node):
+            pairs = zip(self._all, avoided.query.where, strict=True)
+            return frozenset(
+                text for text, guard in pairs if not _holds(partial(avoiding.may_hold, guard, env))
+            ), match.nodes
+        return None
+
+    def _variants(self, piece: Specimen) -> Iterator[_Example]:
+        for variant in variants.of(piece):
+            for found in filter(None, (self._unmet_at(variant.model, node) for node in variant.model.graph)):
+                yield _Example(found[0].intersection(self._holding), partial(_itself, variant))
+        for lowered in variants.by_rules(piece, rules_of(self._target)):
+            yield from self._examples_in(lowered)
+
+    def _examples_in(self, whole: Specimen) -> Iterator[_Example]:
+        for node in whole.model.graph:
+            if (found := self._unmet_at(whole.model, node)) and not whole.is_fixed(node):
+                unmet = found[0].difference(self.outline.at_ends).intersection(self._holding)
+                yield _Example(unmet, partial(whole.part, found[1]))
+
+
+def _itself(specimen: Specimen) -> Specimen:
+    return specimen
+
+
+def _holds(test: Callable[[], bool]) -> bool:
+    """Many conditions make no sense for some example, such as a length for a number."""
+    try:
+        return test()
+    except Error:
+        return False
+
+
+def _is_sound(specimen: Specimen) -> bool:
+    try:
+        onnx.checker.check_model(specimen.program.skeleton, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return isinstance(specimen.expected, dict)
+
+
+def rules_of(target: Target) -> list[Rule]:
+    return [offer.rule for tier in target.using for offer in tier if offer.rule.effect.tolerance is None]
+
+
+def of(examiner: Examiner, piece: Specimen, verdict: Verdict, others: Sequence[Specimen]) -> Study:
+    """Raises UndecidedError if no limit can say it, and FlakyError."""
+    if found := _on_any_op(examiner, piece, verdict):
+        study = Study(examiner, *found, conditions.of_any_op(found[0]))
+        study.run(())
+        if study.limit.where:
+            return study
+    nodes = list(piece.model.graph)
+    spelled = {node: each for node in nodes if len(nodes) > 1 and (each := _ops_for(examiner, piece, verdict, node))}
+    study = Study(examiner, piece, verdict, conditions.of_nodes(piece, spelled))
+    study.run(others)
+    return study
+
+
+def _on_any_op(examiner: Examiner, piece: Specimen, verdict: Verdict) -> tuple[Specimen, Verdict] | None:
+    """Two harmless ops on an unusual tensor of the piece. If both fail as it does, the tensor is at fault."""
+    for value in (*piece.model.inputs, *piece.model.graph.outputs):
+        fact = shapes.fact(piece.model, value)
+        is_usual = fact.dtype == ir.DataType.FLOAT and fact.is_static and 2 <= len(fact.shape or ()) <= 4
+        if is_usual or fact.dtype not in dtypes.IN_NUMPY or fact.dtype == ir.DataType.STRING or fact.shape is None:
+            continue
+        with suppress(UndecidedError):
+            first = "And" if fact.dtype == ir.DataType.BOOL else "Add"
+            alone = [variants.on_tensor(piece, value, op, inputs) for op, inputs in ((first, 2), ("Transpose", 1))]
+            if all(examiner.ask(each).is_like(verdict) for each in alone):
+                return alone[0], examiner.ask(alone[0])
+    return None
+
+
+def _ops_for(examiner: Examiner, piece: Specimen, verdict: Verdict, node: ir.Node) -> str | None:
+    """A runtime that fuses two nodes wrongly mostly does so for their like too."""
+    index = list(piece.model.graph).index(node)
+    for title, siblings in _SIBLINGS.items():
+        if node.op_type in (siblings if title == "Arithmetic" else classes.ACTIVATION) and len(node.inputs) <= 2:
+            others = {op: Sketch.of(piece).with_op(index, op).specimen() for op in siblings if op != node.op_type}
+            failing = [op for op, each in others.items() if each and examiner.ask(each).is_like(verdict)]
+            if len(failing) == len(others) and title == "Activation":
+                return title
+            return f"({' | '.join([ops.full_name(ops.key_of(node)), *failing])})" if failing else None
+    return None

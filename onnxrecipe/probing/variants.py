@@ -1,0 +1,289 @@
+"""Small changes to a piece, as experiments: another setting, type, rank or size, or what a rule makes of it.
+
+A change need not be valid. One that is not is never asked about.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from msgspec import Struct
+from msgspec.structs import replace
+from onnx import helper
+
+from onnxrecipe.analysis import settings, shapes
+from onnxrecipe.diagnosis.specimens import Specimen
+from onnxrecipe.errors import Error
+from onnxrecipe.files import protos
+from onnxrecipe.graph import serialization, walk
+from onnxrecipe.rewrite import engine
+from onnxrecipe.rewrite.rule import Rule
+from onnxrecipe.spec import ops
+from onnxrecipe.spec.dtypes import Array
+
+SMALL_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 9, 11, 13, 16, 32)  # that a setting may be limited to
+SIZES = tuple(1 << power for power in range(3, 17))  # and a dim
+_USUAL_RANK = 4
+_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT32)
+
+
+class Sketch(Struct, frozen=True):
+    """A piece with fixed shapes, in a form that is easy to change."""
+
+    origin: Specimen
+    nodes: Sequence[onnx.NodeProto]
+    arrays: Mapping[str, Array]  # its inputs and its weights
+    fed: frozenset[str]
+    outputs: Sequence[str]
+
+    @classmethod
+    def of(cls, piece: Specimen) -> Sketch:
+        model, proto = piece.model, onnx.ModelProto.FromString(piece.program.skeleton.SerializeToString())
+        model.store.read_into(proto)
+        weights = {each.name: protos.to_array(each) for each in proto.graph.initializer}
+        outputs = [info.name for info in proto.graph.output]
+        return cls(piece, list(proto.graph.node), {**weights, **piece.feed}, frozenset(piece.feed), outputs)
+
+    def specimen(self) -> Specimen | None:
+        """None if inference shows that it cannot run."""
+        old, read = self.origin.program.skeleton, {name for node in self.nodes for name in node.input}
+        feed = {name: np.asarray(each) for name, each in self.arrays.items() if name in self.fed and name in read}
+        types = {name: helper.np_dtype_to_tensor_dtype(each.dtype) for name, each in feed.items()}
+        inputs = [helper.make_tensor_value_info(name, types[name], each.shape) for name, each in feed.items()]
+        weights = [
+            protos.from_array(np.asarray(self.arrays[name]), name) for name in self.arrays if name in read - self.fed
+        ]
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs]
+        graph = helper.make_graph(self.nodes, old.graph.name, inputs, outputs, weights)
+        header = {"ir_version": max(old.ir_version, 4), "producer_name": old.producer_name}
+        proto = helper.make_model(graph, opset_imports=old.opset_import, functions=old.functions, **header)
+        with suppress(Error):
+            model = serialization.load(proto)
+            facts = [shapes.fact(model, value) for value in model.graph.outputs]
+            is_sound = not any(shapes.outcome(model, node).conflict for node in model.graph)
+            if feed and is_sound and all(fact.dtype and fact.shape is not None for fact in facts):
+                for info, fact in zip(proto.graph.output, facts, strict=True):
+                    info.type.CopyFrom(fact.to_proto())
+                return Specimen(serialization.load(proto), feed, self.origin.engines)
+        return None
+
+    def with_op(self, index: int, op_type: str) -> Sketch:
+        old = self.nodes[index]
+        return self._with_node(index, helper.make_node(op_type, old.input, old.output, old.name))
+
+    def with_setting(self, index: int, name: str, value: Any) -> Sketch:
+        """An attribute or an input. None leaves it out."""
+        node, arrays = onnx.NodeProto.FromString(self.nodes[index].SerializeToString()), dict(self.arrays)
+        op = self.op(index)
+        if (position := op.positions.get(name)) is None:
+            kept = [each for each in node.attribute if each.name != name]
+            node.ClearField("attribute")
+            node.attribute.extend(kept if value is None else [*kept, helper.make_attribute(name, value)])
+        else:
+            inputs, old = [*node.input, *[""] * len(op.inputs)], arrays.get("".join(node.input[position:][:1]))
+            inputs[position] = "" if value is None else f"{name} of {node.output[0]}"
+            arrays |= (
+                {} if value is None else {inputs[position]: np.array(value, np.int64 if old is None else old.dtype)}
+            )
+            while inputs and not inputs[-1]:
+                inputs.pop()
+            node.input[:] = inputs
+        if name == "kernel_shape" and value and (weight := "".join(node.input[1:2])) in arrays:
+            arrays[weight] = np.resize(arrays[weight], (*arrays[weight].shape[:2], *value))
+        return replace(self._with_node(index, node), arrays=arrays)
+
+    def with_data(self, change: Callable[[Array], Array]) -> Sketch:
+        """Each array that is no setting."""
+        data = {name: each for name, each in self.arrays.items() if name in self.fed or each.dtype != np.int64}
+        return replace(self, arrays={**self.arrays, **{name: change(each) for name, each in data.items()}})
+
+    def op(self, index: int) -> ops.Op:
+        key = self.nodes[index].domain, self.nodes[index].op_type
+        return self.origin.model.op(key) or ops.Op(*key, (), {}, ())
+
+    def _with_node(self, index: int, node: onnx.NodeProto) -> Sketch:
+        return replace(self, nodes=[*self.nodes[:index], node, *self.nodes[index + 1 :]])
+
+
+def of(piece: Specimen) -> Iterator[Specimen]:
+    """Each differs from the piece in one way, but for the plainest, which differs in all that it can."""
+    if any(map(walk.bodies, piece.model.graph)):
+        return
+    sketch = Sketch.of(piece)
+    changed = [_plainest(sketch), sketch, *_other_types(sketch), *_other_sizes(sketch), *_wrapped(sketch)]
+    changed += [replace(sketch, fed=sketch.fed ^ {name}) for name in sketch.arrays]
+    changed += [_with_rank(sketch, rank, at_front) for rank in range(1, 6) for at_front in (True, False)]
+    for index, node in enumerate(piece.model.graph):
+        changed += [sketch.with_setting(index, name, value) for name, value in _other_settings(piece, node)]
+    yield from filter(None, map(Sketch.specimen, changed))
+
+
+def on_tensor(piece: Specimen, value: ir.Value, op_type: str, inputs: int) -> Specimen:
+    """One node of another op, on a tensor of the piece."""
+    old, fact, rank = piece.program.skeleton, shapes.fact(piece.model, value), len(piece.tensors([value])[value].shape)
+    attributes: dict[str, Any] = {"perm": list(range(rank))} if op_type == "Transpose" and rank else {}
+    x, y = (helper.make_value_info(name, fact.to_proto()) for name in "xy")
+    graph = helper.make_graph(
+        [helper.make_node(op_type, ["x"] * inputs, ["y"], **attributes)], old.graph.name, [x], [y]
+    )
+    proto = helper.make_model(graph, opset_imports=old.opset_import, ir_version=old.ir_version)
+    return Specimen(serialization.load(proto), {"x": piece.tensors([value])[value]}, piece.engines)
+
+
+def by_rules(piece: Specimen, rules: Sequence[Rule]) -> Iterator[Specimen]:
+    """These are the forms that a target will turn to, so it matters most which of them work."""
+    for rule in rules:
+        with suppress(Error), np.errstate(all="ignore"):
+            if engine.applies(piece.model, rule):
+                model = piece.copy()
+                if engine.rewrite(model, replace(rule, repeat=False), engine.Attempts("", False, False)):
+                    yield piece.edited(serialization.reopen(model, serialization.skeleton(model)))
+
+
+def _plainest(sketch: Sketch) -> Sketch:
+    """With each setting at its default, small, in float32 and of the usual rank, as far as it stays valid."""
+    model = sketch.origin.model
+    changes: list[Callable[[Sketch], Sketch]] = [
+        lambda each, index=index, name=name: each.with_setting(index, name, None)  # type: ignore[misc]
+        for index, node in enumerate(model.graph)
+        for name in optional_settings(node, sketch.op(index))
+    ]
+    changes += [lambda each: each.with_data(lambda array: _cropped(array, SIZES[0]))]
+    changes += [lambda each: next(_other_types(each)), lambda each: _with_rank(each, _USUAL_RANK, at_front=True)]
+    for change in changes:
+        if (found := change(sketch).specimen()) and isinstance(found.expected, dict):
+            sketch = change(sketch)
+    return sketch
+
+
+def optional_settings(node: ir.Node, op: ops.Op) -> list[str]:
+    required = {*op.required_attributes, *(op.inputs[index].name for index in op.required_inputs)}
+    return [name for name in settings.stated(node, op) if name not in required and not name.startswith("input ")]
+
+
+def setting_names(piece: Specimen, node: ir.Node) -> list[str]:
+    """Its attributes, also those that it leaves out; and its inputs that are numbers or lists."""
+    op = piece.model.op_of(node)
+    names = [*node.attributes, *(op.attributes if op else ()), *(list(op.positions)[1:] if op else ())]
+    return [name for name in dict.fromkeys(names) if _is_plain(setting(piece, node, name))]
+
+
+def setting(piece: Specimen, node: ir.Node, name: str) -> Any:
+    try:
+        return settings.value_of(piece.model, node, name)
+    except Error:
+        return None
+
+
+def _is_plain(value: object) -> bool:
+    return all(isinstance(each, int | float | str) for each in (value if isinstance(value, list) else [value]))
+
+
+def choices(piece: Specimen, node: ir.Node, name: str) -> list[str]:
+    """For an attribute that is text: the words that its schema quotes, or writes in capitals."""
+    op = piece.model.op_of(node)
+    text = op.schema.attributes[name].description if op and op.schema and name in op.schema.attributes else ""
+    return list(dict.fromkeys(re.findall(r"(?<=[\"`])[a-z_]+(?=[\"`])|\b[A-Z_]{3,}\b", text)))
+
+
+def _other_settings(piece: Specimen, node: ir.Node) -> Iterator[tuple[str, Any]]:
+    op, rank = (
+        piece.model.op_of(node),
+        len(shapes.fact(piece.model, walk.reads(node)[0]).shape or ()) if node.inputs else 0,
+    )
+    yield from ((name, None) for name in (optional_settings(node, op) if op else ()))
+    for name in setting_names(piece, node):
+        value = setting(piece, node, name)
+        others: Sequence[Any] = []
+        if name == "axis":
+            others = range(-1, rank)
+        elif name == "axes":
+            others = [
+                *([axis] for axis in range(-1, rank)),
+                list(range(2, rank)),
+                [axis % max(rank, 1) for axis in value],
+            ]
+        elif name == "perm":
+            others = [[*range(axis), axis + 1, axis, *range(axis + 2, rank)] for axis in range(rank - 1)]
+        elif name in ops.TYPE_ATTRIBUTES:
+            others = _TYPES
+        elif isinstance(value, str):
+            others = choices(piece, node, name)
+        elif isinstance(value, int):
+            others = [each for each in SMALL_NUMBERS if each < max(value, 2)]
+        elif value and isinstance(value, list) and isinstance(value[0], int):
+            others = [[min(each, most) for each in value] for most in SMALL_NUMBERS if most < max(value)]
+            others = [*others, [max(value)] * len(value)]
+        yield from ((name, other) for other in [*others, value] if other != [])  # the last one writes a default out
+
+
+def _other_types(sketch: Sketch) -> Iterator[Sketch]:
+    yield sketch.with_data(lambda array: array.astype(np.float32) if array.dtype.kind in "fiu" else array)
+    yield sketch.with_data(lambda array: array.astype(np.int32) if array.dtype == np.int64 else array)
+
+
+def _other_sizes(sketch: Sketch) -> Iterator[Sketch]:
+    largest = max((size for array in sketch.arrays.values() for size in array.shape), default=0)
+    for most in (each for each in SIZES if each < largest):
+        yield sketch.with_data(lambda array, most=most: _cropped(array, most))  # type: ignore[misc]
+    fed = {name: array[:1] for name, array in sketch.arrays.items() if name in sketch.fed and array.ndim > 1}
+    yield replace(sketch, arrays={**sketch.arrays, **fed})
+    with suppress(ValueError):
+        shape = np.broadcast_shapes(*(array.shape for array in sketch.arrays.values()))
+        yield sketch.with_data(lambda array: np.broadcast_to(array, shape))
+    for name, array in sketch.arrays.items():
+        if array.size > 1 and len(sketch.arrays) > 1:
+            yield replace(sketch, arrays={**sketch.arrays, name: array.ravel()[0]})
+
+
+def _cropped(array: Array, most: int) -> Array:
+    """Each dim keeps its remainder by 4, on which windows and packed channels depend."""
+    return array[tuple(slice(most - (most - size) % 4 if size > most else size) for size in array.shape)]
+
+
+def _with_rank(sketch: Sketch, rank: int, at_front: bool) -> Sketch:
+    """Axes are added or left out at one end, and the settings count from the other."""
+    old = max((sketch.arrays[name].ndim for name in sketch.fed), default=0)
+    more = rank - old
+
+    def changed(array: Array) -> Array:
+        if not at_front and array.ndim > max(-more, 0):
+            return (
+                array.reshape(array.shape + (1,) * more)
+                if more > 0
+                else array[tuple([slice(None)] * (array.ndim + more) + [0] * -more)]
+            )
+        if more > 0 and array.ndim == old:
+            return array.reshape((1,) * more + array.shape)
+        return np.asarray(array[(0,) * max(array.ndim - rank, 0)]) if at_front else array
+
+    result = sketch.with_data(changed)
+    for index, node in enumerate(sketch.nodes):
+        for attribute in node.attribute:
+            value, shift = helper.get_attribute_value(attribute), more if at_front else 0
+            if attribute.name in ("axis", "axes"):
+                result = result.with_setting(index, attribute.name, (np.mod(value, max(old, 1)) + shift).tolist())
+            elif attribute.name == "perm":
+                kept = [axis + shift for axis in value if 0 <= axis + shift < rank]
+                result = result.with_setting(
+                    index, "perm", [*range(shift), *kept, *range(len(kept) + max(shift, 0), rank)]
+                )
+    return result
+
+
+def _wrapped(sketch: Sketch) -> Iterator[Sketch]:
+    """With a node before each input, and with one behind each output. The piece itself gets the same values."""
+    signed = [name for name in sketch.arrays if name in sketch.fed and sketch.arrays[name].dtype.kind in "fi"]
+    before = [helper.make_node("Neg", [f"{name} negated"], [name]) for name in signed]
+    arrays = {f"{name} negated" if name in signed else name: each for name, each in sketch.arrays.items()}
+    arrays |= {f"{name} negated": -sketch.arrays[name] for name in signed}
+    fed = sketch.fed.difference(signed) | {node.input[0] for node in before}
+    yield replace(sketch, nodes=[*before, *sketch.nodes], arrays=arrays, fed=fed)
+    behind = [helper.make_node("Neg", [name], [f"{name} negated"]) for name in sketch.outputs]
+    yield replace(sketch, nodes=[*sketch.nodes, *behind], outputs=[node.output[0] for node in behind])
