@@ -236,7 +236,7 @@ def keeps_results(data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("recipes", nargs="*", default=[*bundle.recipes(), *bundle.lowerings()])
-    parser.add_argument("--sample", type=int, default=6, help="mutants for each rule and each definition")
+    parser.add_argument("--sample", type=int, default=2, help="mutants for each rule and each definition")
     parser.add_argument("--models", type=Path, action="append", default=[])
     arguments = parser.parse_args()
     with ProcessPoolExecutor(2) as pool:

@@ -209,25 +209,26 @@ class _Prober:
             if not (verdict := self.examiner.ask(suspect, is_whole=True)).fails:
                 break
             fault = self._shrinker.shrink(suspect, verdict)
-            if not self._learn_from(fault, source):
+            if not self._learn_from(fault, suspect, source):
                 shown = examining.described(fault)
                 unexplained += [f"{shown.title}, and no limit mends that", *(f"  {line}" for line in shown.lines)]
                 passed_over.update(node.outputs[0].name for node in fault.nodes)
         return (self._refusal(source) if misfits else ()) or unexplained or [f"it {PHRASES.get(verdict.kind, 'fails')}"]
 
-    def _learn_from(self, fault: Fault, source: Source) -> bool:
+    def _learn_from(self, fault: Fault, whole: Specimen, source: Source) -> bool:
         piece = fault.piece
         if piece.digest in self._studied:
             return False
         self._studied.add(piece.digest)
-        if self._adopt_preparations(piece) or self._adopt_opset(piece, source):
+        if self._adopt_preparations(fault, whole) or self._adopt_opset(piece, source):
             self._studies = {study: test for study, test in self._studies.items() if self._still_fails(study.piece)}
             self._save()
             return True
         if len(piece.nodes) > limits.LIMIT_NODES or not conditions.is_connected(piece):
             return False
         try:
-            new = studies.of(self.examiner, piece, fault.verdict, list(self.lowered.values()))
+            bench = studies.Bench(self.examiner, tables.target_of(self._recipe()), list(self.lowered.values()))
+            new = studies.of(bench, piece, fault.verdict)
         except UndecidedError:
             return False
         limit = new.limit
@@ -279,12 +280,21 @@ class _Prober:
         opset = [{"target": {"opset": self._base.opset}}] if self._base.opset else []
         return not self._mends(piece, [*({"use": name} for name in self._base.first), *opset])
 
-    def _adopt_preparations(self, piece: Specimen) -> bool:
+    def _adopt_preparations(self, fault: Fault, whole: Specimen) -> bool:
+        piece = fault.piece
+
+        def mend(names: Sequence[str]) -> bool:
+            steps = [{"use": name} for name in names]
+            if not all(map(piece.is_fixed, piece.nodes)):
+                return self._mends(piece, steps)
+            changed = self._changed(whole, steps).model  # the piece would be left with no node
+            return not any((value := changed.find(name)) and value.producer() for name in piece.subject.outputs)
+
         names = [name for name in remedies.preparations() if name not in self._base.first]
-        if not self._mends(piece, [{"use": name} for name in names]):
+        if not mend(names):
             return False
         for name in list(names):
-            if self._mends(piece, [{"use": each} for each in names if each != name]):
+            if mend([each for each in names if each != name]):
                 names.remove(name)
         self._base.first = [name for name in remedies.preparations() if name in (*self._base.first, *names)]
         self._learned(f"it needs {' and '.join(names)} first")

@@ -29,7 +29,7 @@ PHRASES: dict[Kind, str] = {
 TOLERANCE = 2 * tolerance.MODEL  # other kernels sum in another order, and approximate exp and erf
 _TIES = 5  # times the tolerance: the share of labels and indices that rounding may flip
 _ALIKE = 0.7  # the share of two messages that has to be the same
-_TELLING = re.compile("error|fail|support|invalid|assert|cannot|unknown|implement", re.IGNORECASE)
+_TELLING = re.compile(r"error|fail|support|invalid|assert|unknown|not?\b", re.IGNORECASE)
 
 
 class Verdict(Struct, frozen=True):

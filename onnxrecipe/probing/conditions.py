@@ -62,6 +62,7 @@ class _Operands(NamedTuple):
 
     each: Mapping[str, ir.Value]  # that conditions may single out
     all: str  # a list
+    pair: Sequence[str]  # the first two, in any order
     view: str
     result: str
 
@@ -90,7 +91,9 @@ class _Names:
     def line(self, node: ir.Node, callee: str) -> str:
         """It names the inputs that the op requires, and those that link it to other nodes. The rest is left open."""
         model, op = self.piece.model, self.piece.model.op_of(node)
-        required = 0 if self.is_variadic(node) or op is None else len(op.required_inputs)
+        required = (
+            0 if self.is_variadic(node) or op is None else min(len(each.required_inputs) for each in _all_versions(op))
+        )
         length = max([required, *(index + 1 for index, value in enumerate(node.inputs) if self._links(value))])
         arguments = []
         for index, value in enumerate(node.inputs[:length]):
@@ -116,12 +119,18 @@ class _Names:
         each = {} if is_open else free
         if self.is_variadic(node) and not ops.commutes(node) and node.inputs and node.inputs[0]:
             each = {f"{view}.inputs[0]": node.inputs[0], **each}
-        return _Operands(each, f"{view}.inputs", view, self.result(node))
+        is_named = len(free) == len(node.inputs) == 2 and not self.is_variadic(node)
+        pair = list(free) if is_named else [f"{view}.inputs[0]", f"{view}.inputs[1]"]
+        return _Operands(each, f"[{', '.join(pair)}]" if is_named else f"{view}.inputs", pair, view, self.result(node))
+
+
+def _all_versions(op: ops.Op) -> Sequence[ops.Op]:
+    return ops.history((op.domain, op.name)) or [op]
 
 
 def _versions(op: ops.Op) -> Sequence[ops.Op]:
     """Those in which an op has no settings at all are written without `**_`. Early opsets gave each some."""
-    return [each for each in ops.history((op.domain, op.name)) if each.version >= min(op.version, 7)] or [op]
+    return [each for each in _all_versions(op) if each.version >= min(op.version, 7)] or [op]
 
 
 def _attr(view: str) -> str:
@@ -164,7 +173,7 @@ def _of_value(piece: Specimen, node: ir.Node, name: str, code: str, value: Any) 
             if name == "pads"
             else f"min({code}) != max({code})"
         )
-        yield from (f"len({code}) != 2", f"len({code}) > 1")
+        yield from [f"len({code}) > 1"] if name == "starts" else ()
         return
     try:
         default = shapes.call_of(piece.model, node).default(name)
@@ -189,15 +198,18 @@ def _of_kinds(piece: Specimen, node: ir.Node, operands: _Operands) -> Iterator[s
         yield from (f'dtype({name}) != "float32"', f'dtype({name}) == "{dtypes.name(shapes.fact(model, value).dtype)}"')
     for name in operands.each:
         yield from (f"not is_const({name})", f"is_const({name})")
+    op = model.op_of(node)
+    for name in list(op.positions)[len(operands.each) or 2 :] if op and op.schema else ():
+        yield f"not is_const({_attr(operands.view)}.{name})"
     is_pair = len(node.inputs) > 1 and (node.op_type in classes.BROADCASTING or ops.commutes(node))
     if is_pair or node.op_type == "Concat":
         yield from (f"len(computed({operands.all})) {test}" for test in (f"< len({operands.all})", "> 1"))
     if is_pair:
-        a, b = f"{operands.all}[0]", f"{operands.all}[1]"
-        yield from (f"not same(shape({a}), shape({b}))", f"rank({a}) != rank({b})", f"is_const({a})")
+        (a, b), first, second = operands.pair, f"{operands.view}.inputs[0]", f"{operands.view}.inputs[1]"
+        yield from (f"not same(shape({a}), shape({b}))", f"rank({a}) != rank({b})")
         yield from (f"min(size({a}), size({b})) {test} 1" for test in (">", "=="))
         yield from (f"{axis} {test} stretched({operands.all})" for test in ("in", "not in") for axis in (1, -1, 2))
-        yield from (f"size({a}) < size({b})", f"{a} is {b}")
+        yield from (f"is_const({first})", f"size({first}) < size({second})", f"{a} is {b}")
     for name in (*operands.each, *result):
         yield from (f"rank({name}) > {rank}" for rank in _RANKS)
         yield from (f"rank({name}) != 4", f"rank({name}) != 2")

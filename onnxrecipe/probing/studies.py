@@ -36,14 +36,22 @@ _SIBLINGS = {"Arithmetic": ("Add", "Sub", "Mul", "Div"), "Activation": ("Relu", 
 Unmet = frozenset[str]  # the conditions of the piece that do not hold for an example
 
 
+class Bench(NamedTuple):
+    examiner: Examiner
+    known: Target  # the limits so far. An example that breaks one would fail for that reason.
+    models: Sequence[Specimen]  # whose nodes may serve as examples
+
+
 class _Example(NamedTuple):
     unmet: Unmet
     make: Callable[[], Specimen]
+    is_bold: bool = True
 
 
 class Study:
-    def __init__(self, examiner: Examiner, piece: Specimen, verdict: Verdict, outline: Outline) -> None:
-        self.examiner, self.piece, self.verdict, self.outline = examiner, piece, verdict, outline
+    def __init__(self, bench: Bench, piece: Specimen, verdict: Verdict, outline: Outline) -> None:
+        self.bench, self.examiner = bench, bench.examiner
+        self.piece, self.verdict, self.outline = piece, verdict, outline
         self._target = tables.compiled(outline.pattern, [*outline.conditions, *outline.at_ends])
         self._all = [*outline.conditions, *outline.at_ends]
         unmet = self._unmet_at(piece.model, list(piece.model.graph)[-1])
@@ -52,18 +60,20 @@ class Study:
         self._holding = [each for each in self._all if each not in unmet[0]]
         self._needless: set[str] = set()
         self._working: dict[Unmet, Specimen | None] = {}
+        self._murky: list[Unmet] = []  # of examples that fail in another way, as those that differ even more will
         self._simplest = piece
 
     @property
     def limit(self) -> Limit:
         return Limit(self.outline.pattern, self._conditions(), self.verdict, self.piece)
 
-    def run(self, others: Sequence[Specimen]) -> None:
-        """`others` are models whose nodes may serve as examples. Raises FlakyError."""
-        examples = [*self._variants(self.piece), *(each for model in others for each in self._examples_in(model))]
+    def run(self) -> None:
+        """Raises FlakyError."""
+        models = self.bench.models
+        examples = [*self._variants(self.piece), *(each for model in models for each in self._examples_in(model))]
         asked, most = set[Unmet](), self.examiner.calls + _MOST_EXPERIMENTS
         while self.examiner.calls < most and len(asked) < 4 * _MOST_EXPERIMENTS:
-            open_ = [each for each in examples if each.unmet not in asked and self._is_open(each.unmet)]
+            open_ = [each for each in examples if each.unmet not in asked and self._is_worthwhile(each)]
             if not open_:
                 break
             # Until one works, the one that differs most tells most. Then, the one that halves what may be needed.
@@ -100,7 +110,7 @@ class Study:
         matches = [found[0] for node in specimen.model.graph if (found := self._unmet_at(specimen.model, node))]
         if len(matches) != 1 or not self._is_open(unmet := matches[0].intersection(self._holding)):
             return
-        if not _is_sound(specimen) and _is_sound(self.piece):
+        if self._breaks_known_limit(specimen) or (not _is_sound(specimen) and _is_sound(self.piece)):
             return
         verdict = self.examiner.ask(specimen)
         if verdict.kind == "right" or (verdict.kind == "ran" and self.verdict.kind != "wrong"):
@@ -109,10 +119,20 @@ class Study:
             self._needless |= unmet
             is_alike = len(specimen.model.graph) == len(self.piece.model.graph)
             self._simplest = specimen if is_alike else self._simplest
+        else:
+            self._murky.append(unmet)
+
+    def _breaks_known_limit(self, specimen: Specimen) -> bool:
+        model = specimen.model
+        return any(each.nodes_at(model, node) for each in self.bench.known.avoid for node in model.graph)
+
+    def _is_worthwhile(self, example: _Example) -> bool:
+        decides = any(len(each) > 1 and each & example.unmet for each in self._suspects())
+        return (example.is_bold or decides) and self._is_open(example.unmet)
 
     def _is_open(self, unmet: Unmet) -> bool:
-        rest = unmet - self._needless
-        return bool(rest) and not any(each <= rest for each in self._suspects())
+        rest, murky = unmet - self._needless, (each - self._needless for each in self._murky)
+        return bool(rest) and not any(each <= rest for each in (*self._suspects(), *filter(None, murky)))
 
     def _suspects(self) -> list[Unmet]:
         """For each example that works, the conditions of which one has to be the reason."""
@@ -138,9 +158,9 @@ class Study:
         return None
 
     def _variants(self, piece: Specimen) -> Iterator[_Example]:
-        for variant in variants.of(piece):
+        for variant, is_bold in variants.of(piece):
             for found in filter(None, (self._unmet_at(variant.model, node) for node in variant.model.graph)):
-                yield _Example(found[0].intersection(self._holding), partial(_itself, variant))
+                yield _Example(found[0].intersection(self._holding), partial(_itself, variant), is_bold)
         for lowered in variants.by_rules(piece, rules_of(self._target)):
             yield from self._examples_in(lowered)
 
@@ -175,17 +195,18 @@ def rules_of(target: Target) -> list[Rule]:
     return [offer.rule for tier in target.using for offer in tier if offer.rule.effect.tolerance is None]
 
 
-def of(examiner: Examiner, piece: Specimen, verdict: Verdict, others: Sequence[Specimen]) -> Study:
+def of(bench: Bench, piece: Specimen, verdict: Verdict) -> Study:
     """Raises UndecidedError if no limit can say it, and FlakyError."""
+    examiner = bench.examiner
     if found := _on_any_op(examiner, piece, verdict):
-        study = Study(examiner, *found, conditions.of_any_op(found[0]))
-        study.run(())
+        study = Study(bench._replace(models=()), *found, conditions.of_any_op(found[0]))
+        study.run()
         if study.limit.where:
             return study
     nodes = list(piece.model.graph)
     spelled = {node: each for node in nodes if len(nodes) > 1 and (each := _ops_for(examiner, piece, verdict, node))}
-    study = Study(examiner, piece, verdict, conditions.of_nodes(piece, spelled))
-    study.run(others)
+    study = Study(bench, piece, verdict, conditions.of_nodes(piece, spelled))
+    study.run()
     return study
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +25,7 @@ from onnxrecipe.steps.target import Lower
 Data = dict[str, Any]
 
 _DEFINITIONS = {"shaping": re.compile(r"\b(computed|stretched)\(")}  # the bundled files that conditions draw on
-_WRITTEN_OUT = 16  # values; a larger weight of floats gets seeded ones
+_WRITTEN_OUT = {"f": 8, "i": 32, "O": math.inf}  # values, by their kind; a larger weight gets seeded ones
 _LONGEST_MESSAGE = 160
 _FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[/\\](?:home|Users|tmp|var|opt|usr|mnt|root|work)\S*[/\\]")
 
@@ -150,7 +151,7 @@ def _as_test(piece: Specimen) -> Data:
     inner = (name for node in sketch.nodes for name in node.output if name and name not in names)
     names |= {name: f"t{number or ''}" for number, name in enumerate(inner)}
     weights = {name: each for name, each in sketch.arrays.items() if name not in piece.feed}
-    seeded = {name: each for name, each in weights.items() if each.size > _WRITTEN_OUT and each.dtype.kind not in "iO"}
+    seeded = {name: each for name, each in weights.items() if each.size > _WRITTEN_OUT.get(each.dtype.kind, 8)}
     proto = onnx.ModelProto(ir_version=max(skeleton.ir_version, 4), opset_import=skeleton.opset_import)
     graph = proto.graph
     graph.name = "g"
@@ -198,5 +199,6 @@ def _rename(proto: onnx.ModelProto, names: Mapping[str, str]) -> None:
 
 
 def _compact(text: str) -> str:
-    """Without the types of attributes that their values show."""
-    return re.sub(r"(?<=\w): (?:ints?|string) = (?!\[\])", " = ", text.strip()).replace("   ", "  ")
+    """Without the types of attributes that their values show, and laid out as the bundled tests are."""
+    text = re.sub(r"(?<=\w): (?:ints?|string) = (?!\[\])", " = ", text.strip())
+    return re.sub(r" +\n", "\n", text).replace(">\n{", "> {").replace("=  {", "= {").replace("   ", "  ")

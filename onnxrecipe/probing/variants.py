@@ -5,10 +5,12 @@ A change need not be valid. One that is not is never asked about.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -24,12 +26,13 @@ from onnxrecipe.files import protos
 from onnxrecipe.graph import serialization, walk
 from onnxrecipe.rewrite import engine
 from onnxrecipe.rewrite.rule import Rule
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes, ops
 from onnxrecipe.spec.dtypes import Array
 
 SMALL_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 9, 11, 13, 16, 32)  # that a setting may be limited to
 SIZES = tuple(1 << power for power in range(3, 17))  # and a dim
 _USUAL_RANK = 4
+_FOR_EACH_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "scales", "sizes", "repeats")
 _TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT32)
 
 
@@ -41,6 +44,7 @@ class Sketch(Struct, frozen=True):
     arrays: Mapping[str, Array]  # its inputs and its weights
     fed: frozenset[str]
     outputs: Sequence[str]
+    data: Sequence[str]  # the arrays that are no settings
 
     @classmethod
     def of(cls, piece: Specimen) -> Sketch:
@@ -48,7 +52,11 @@ class Sketch(Struct, frozen=True):
         model.store.read_into(proto)
         weights = {each.name: protos.to_array(each) for each in proto.graph.initializer}
         outputs = [info.name for info in proto.graph.output]
-        return cls(piece, list(proto.graph.node), {**weights, **piece.feed}, frozenset(piece.feed), outputs)
+        given = ((node, name) for node in model.graph for name in setting_names(piece, node))
+        held = [settings.stated(node, model.op_of(node)).get(name) for node, name in given]
+        arrays = {**weights, **piece.feed}
+        data = [name for name in arrays if model.find(name) not in held]
+        return cls(piece, list(proto.graph.node), arrays, frozenset(piece.feed), outputs, data)
 
     def specimen(self) -> Specimen | None:
         """None if inference shows that it cannot run."""
@@ -94,14 +102,18 @@ class Sketch(Struct, frozen=True):
             while inputs and not inputs[-1]:
                 inputs.pop()
             node.input[:] = inputs
-        if name == "kernel_shape" and value and (weight := "".join(node.input[1:2])) in arrays:
-            arrays[weight] = np.resize(arrays[weight], (*arrays[weight].shape[:2], *value))
+        if node.op_type in classes.CONVOLUTION and np.ndim(arrays.get(weight := node.input[1], 0)) > 2:
+            filters, channels, *kernel = arrays[weight].shape
+            if name == "group" and node.op_type == "Conv" and np.ndim(arrays.get(node.input[0], 0)) > 2:
+                channels = arrays[node.input[0]].shape[1] // (value or 1)
+            arrays[weight] = np.resize(
+                arrays[weight], (filters, channels, *((name == "kernel_shape" and value) or kernel))
+            )
         return replace(self._with_node(index, node), arrays=arrays)
 
     def with_data(self, change: Callable[[Array], Array]) -> Sketch:
         """Each array that is no setting."""
-        data = {name: each for name, each in self.arrays.items() if name in self.fed or each.dtype != np.int64}
-        return replace(self, arrays={**self.arrays, **{name: change(each) for name, each in data.items()}})
+        return replace(self, arrays={**self.arrays, **{name: change(self.arrays[name]) for name in self.data}})
 
     def op(self, index: int) -> ops.Op:
         key = self.nodes[index].domain, self.nodes[index].op_type
@@ -111,17 +123,31 @@ class Sketch(Struct, frozen=True):
         return replace(self, nodes=[*self.nodes[:index], node, *self.nodes[index + 1 :]])
 
 
-def of(piece: Specimen) -> Iterator[Specimen]:
+class Variant(NamedTuple):
+    specimen: Specimen
+    is_bold: bool  # worth a call by itself. Any other is only there to decide between two explanations.
+
+
+def of(piece: Specimen) -> Iterator[Variant]:
     """Each differs from the piece in one way, but for the plainest, which differs in all that it can."""
     if any(map(walk.bodies, piece.model.graph)):
         return
     sketch = Sketch.of(piece)
-    changed = [_plainest(sketch), sketch, *_other_types(sketch), *_other_sizes(sketch), *_wrapped(sketch)]
-    changed += [replace(sketch, fed=sketch.fed ^ {name}) for name in sketch.arrays]
-    changed += [_with_rank(sketch, rank, at_front) for rank in range(1, 6) for at_front in (True, False)]
+    rank = max((sketch.arrays[name].ndim for name in sketch.fed), default=0)
+    small = sketch.with_data(partial(_cropped, most=SIZES[0]))
+    bold = [_plainest(sketch), sketch, small, *_other_types(sketch), *_broadcasts(sketch), _behind(_before(sketch))]
+    timid = [*_other_sizes(sketch), _before(sketch), _behind(sketch)]
+    for position, name in enumerate(sorted(sketch.data, key=lambda name: name not in sketch.fed)):
+        (bold if position else timid).append(replace(sketch, fed=sketch.fed ^ {name}))
+    for other, at_front in itertools.product(range(1, 6), (True, False)):
+        (bold if other in (_USUAL_RANK, max(rank - 2, 2)) else timid).append(_with_rank(sketch, other, at_front))
     for index, node in enumerate(piece.model.graph):
-        changed += [sketch.with_setting(index, name, value) for name, value in _other_settings(piece, node)]
-    yield from filter(None, map(Sketch.specimen, changed))
+        stated = settings.stated(node, sketch.op(index))
+        for name, value in _other_settings(piece, node):
+            (bold if name in stated or name == "axis" else timid).append(sketch.with_setting(index, name, value))
+    for each in (*bold, *timid):
+        if specimen := each.specimen():
+            yield Variant(specimen, any(each is other for other in bold))
 
 
 def on_tensor(piece: Specimen, value: ir.Value, op_type: str, inputs: int) -> Specimen:
@@ -147,15 +173,14 @@ def by_rules(piece: Specimen, rules: Sequence[Rule]) -> Iterator[Specimen]:
 
 
 def _plainest(sketch: Sketch) -> Sketch:
-    """With each setting at its default, small, in float32 and of the usual rank, as far as it stays valid."""
+    """With each setting at its default, small and in float32, as far as it stays valid."""
     model = sketch.origin.model
     changes: list[Callable[[Sketch], Sketch]] = [
-        lambda each, index=index, name=name: each.with_setting(index, name, None)  # type: ignore[misc]
+        partial(Sketch.with_setting, index=index, name=name, value=None)
         for index, node in enumerate(model.graph)
         for name in optional_settings(node, sketch.op(index))
     ]
-    changes += [lambda each: each.with_data(lambda array: _cropped(array, SIZES[0]))]
-    changes += [lambda each: next(_other_types(each)), lambda each: _with_rank(each, _USUAL_RANK, at_front=True)]
+    changes += [lambda each: each.with_data(partial(_cropped, most=SIZES[0])), lambda each: next(_other_types(each))]
     for change in changes:
         if (found := change(sketch).specimen()) and isinstance(found.expected, dict):
             sketch = change(sketch)
@@ -231,15 +256,22 @@ def _other_types(sketch: Sketch) -> Iterator[Sketch]:
 def _other_sizes(sketch: Sketch) -> Iterator[Sketch]:
     largest = max((size for array in sketch.arrays.values() for size in array.shape), default=0)
     for most in (each for each in SIZES if each < largest):
-        yield sketch.with_data(lambda array, most=most: _cropped(array, most))  # type: ignore[misc]
+        yield sketch.with_data(partial(_cropped, most=most))
     fed = {name: array[:1] for name, array in sketch.arrays.items() if name in sketch.fed and array.ndim > 1}
     yield replace(sketch, arrays={**sketch.arrays, **fed})
+
+
+def _broadcasts(sketch: Sketch) -> Iterator[Sketch]:
+    if not any(node.op_type in classes.BROADCASTING for node in sketch.nodes):
+        return
     with suppress(ValueError):
-        shape = np.broadcast_shapes(*(array.shape for array in sketch.arrays.values()))
+        shape = np.broadcast_shapes(*(sketch.arrays[name].shape for name in sketch.data))
         yield sketch.with_data(lambda array: np.broadcast_to(array, shape))
-    for name, array in sketch.arrays.items():
-        if array.size > 1 and len(sketch.arrays) > 1:
-            yield replace(sketch, arrays={**sketch.arrays, name: array.ravel()[0]})
+    for name in sketch.data if len(sketch.data) > 1 else ():  # one number, or one for each channel or column
+        array = sketch.arrays[name]
+        for kept in None, array.ndim - 1, array.ndim - 3:
+            cut = tuple(slice(None if axis == kept else 1) for axis in range(array.ndim))
+            yield replace(sketch, arrays={**sketch.arrays, name: array[cut]})
 
 
 def _cropped(array: Array, most: int) -> Array:
@@ -264,26 +296,47 @@ def _with_rank(sketch: Sketch, rank: int, at_front: bool) -> Sketch:
         return np.asarray(array[(0,) * max(array.ndim - rank, 0)]) if at_front else array
 
     result = sketch.with_data(changed)
-    for index, node in enumerate(sketch.nodes):
-        for attribute in node.attribute:
-            value, shift = helper.get_attribute_value(attribute), more if at_front else 0
-            if attribute.name in ("axis", "axes"):
-                result = result.with_setting(index, attribute.name, (np.mod(value, max(old, 1)) + shift).tolist())
-            elif attribute.name == "perm":
-                kept = [axis + shift for axis in value if 0 <= axis + shift < rank]
-                result = result.with_setting(
-                    index, "perm", [*range(shift), *kept, *range(len(kept) + max(shift, 0), rank)]
-                )
+    for index, node in enumerate(sketch.origin.model.graph):
+        for name in (
+            each for each in setting_names(sketch.origin, node) if each in settings.stated(node, sketch.op(index))
+        ):
+            if (value := _for_rank(name, setting(sketch.origin, node, name), old, rank, at_front)) is not None:
+                result = result.with_setting(index, name, value)
     return result
 
 
-def _wrapped(sketch: Sketch) -> Iterator[Sketch]:
-    """With a node before each input, and with one behind each output. The piece itself gets the same values."""
+def _for_rank(name: str, value: Any, old: int, rank: int, at_front: bool) -> Any:
+    """A setting that names axes, or has an entry for each; None for any other."""
+    more = rank - old
+    shift = more if at_front else 0
+
+    def resized(entries: list[Any], neutral: int) -> list[Any]:
+        if at_front:
+            return [neutral] * more + entries[max(-more, 0) :]
+        return entries[: len(entries) + more] + [neutral] * more
+
+    if name in ("axis", "axes"):
+        return (np.mod(value, max(old, 1)) + shift).tolist()
+    if name == "perm":
+        kept = [axis + shift for axis in value if 0 <= axis + shift < rank]
+        return [*range(shift), *kept, *range(len(kept) + max(shift, 0), rank)]
+    if name == "pads":
+        return [*resized(value[: len(value) // 2], 0), *resized(value[len(value) // 2 :], 0)] or None
+    if name in _FOR_EACH_AXIS:
+        return resized(value, int(name != "output_padding")) or None
+    return None
+
+
+def _before(sketch: Sketch) -> Sketch:
+    """With a node before each input. The piece itself gets the same values."""
     signed = [name for name in sketch.arrays if name in sketch.fed and sketch.arrays[name].dtype.kind in "fi"]
     before = [helper.make_node("Neg", [f"{name} negated"], [name]) for name in signed]
     arrays = {f"{name} negated" if name in signed else name: each for name, each in sketch.arrays.items()}
     arrays |= {f"{name} negated": -sketch.arrays[name] for name in signed}
     fed = sketch.fed.difference(signed) | {node.input[0] for node in before}
-    yield replace(sketch, nodes=[*before, *sketch.nodes], arrays=arrays, fed=fed)
+    return replace(sketch, nodes=[*before, *sketch.nodes], arrays=arrays, fed=fed)
+
+
+def _behind(sketch: Sketch) -> Sketch:
     behind = [helper.make_node("Neg", [name], [f"{name} negated"]) for name in sketch.outputs]
-    yield replace(sketch, nodes=[*sketch.nodes, *behind], outputs=[node.output[0] for node in behind])
+    return replace(sketch, nodes=[*sketch.nodes, *behind], outputs=[node.output[0] for node in behind])
