@@ -66,8 +66,8 @@ def probe(options, models, recipe):
     runtime = ["--runtime", options.runtime, "--runtime-python", options.python, *tolerance]
     started = time.monotonic()
     command = [sys.executable, "-m", "onnxrecipe", "probe", *models, *runtime, "-o", recipe, "--force"]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
-    print(printed, f"in {time.monotonic() - started:.0f} s", sep="", end="\n\n", flush=True)
+    subprocess.run(command)
+    print(f"in {time.monotonic() - started:.0f} s\n", flush=True)
 
 
 def main():

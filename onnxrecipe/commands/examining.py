@@ -27,8 +27,8 @@ from onnxrecipe.graph import serialization, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.inputs.user_data import UserData
 from onnxrecipe.lang import printing
-from onnxrecipe.limits import LIMIT_NODES
 
+_SHOWN_NODES = 24
 _SAVED = (".onnx", ".npz", ".expected.npz")
 
 
@@ -92,7 +92,7 @@ class Examination:
 
 def described(fault: shrinking.Fault) -> Fault:
     piece = fault.piece
-    pattern = printing.pattern(piece.model, piece.model.graph) if len(piece.nodes) <= LIMIT_NODES else ""
+    pattern = printing.pattern(piece.model, piece.model.graph) if len(piece.nodes) <= _SHOWN_NODES else ""
     inputs = [str(fact) for fact in piece.subject.inputs.values()]
     return Fault(fault.verdict.kind, fault.verdict.text, list(map(walk.title, piece.nodes)), pattern, inputs)
 
@@ -173,7 +173,7 @@ def _faults_of_nodes(examiner: Examiner, whole: Specimen, known: Sequence[shrink
         shrinking.look_of(whole.model, node): node for node in reversed(whole.nodes) if not whole.is_fixed(node)
     }
     for fault in (each for each in known if len(each.nodes) == 1):
-        distinct.pop(shrinking.look_of(whole.model, fault.nodes[0]), None)
+        distinct.pop(shrinking.look_of(fault.piece.model, fault.piece.nodes[0]), None)
     nodes, faults = list(distinct.values())[::-1], []
     for node in nodes:
         with suppress(UndecidedError):

@@ -30,7 +30,7 @@ from onnxrecipe.graph import serialization
 from onnxrecipe.graph.model import Model
 from onnxrecipe.inputs.user_data import UserData
 from onnxrecipe.lowering.target import Judge
-from onnxrecipe.probing import conditions, studies, tables
+from onnxrecipe.probing import conditions, studies, tables, variants
 from onnxrecipe.probing.studies import Study
 from onnxrecipe.probing.tables import Table
 from onnxrecipe.recipe.loader import Loader
@@ -39,9 +39,10 @@ from onnxrecipe.steps import STEPS
 
 Source = Path | onnx.ModelProto
 
-_OLD_OPSET, _NEW_OPSET = 11, 13  # between them, many ops changed their spelling
-_OTHER_OPSETS = (_OLD_OPSET, _NEW_OPSET, 17, 9, 7)  # for a runtime that takes no model at all in some opset
-_MOST_SPARED = 8  # kinds of node that nothing lowers, to ask about in one round
+_OTHER_OPSETS = (11, 13, 17, 9, 7)  # to try. Between the first two, many ops changed their spelling.
+_OTHER_FORMS = ({"precision": {"to": "float16", "keep_io": False}}, {"weights": {"storage": "external"}})
+_MOST_SPARED = 8  # kinds of node to ask about in one round
+_PATTERN_NODES = 6  # a longer pattern would hardly serve another model
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ class _Prober:
                 except FitError as error:
                     left[title] = error.lines()
                 settled[title] = self.table().text()
+            if self._studied:  # or else the runtime has no fault that we know of, and is left in peace
+                self._try_other_forms()
         self._studies = {study: self._test(study) for study in self._studies}
         self._save()
         return {title: why for title, source in sources.items() if (why := left[title] or self._refusal(source))}
@@ -154,8 +157,8 @@ class _Prober:
         self._save()
         self._tell(f"after {self.examiner.calls:,} calls: {line}")
 
-    def _recipe(self, **keys: object) -> Recipe:
-        return Loader(STEPS).load_text(replace(self.table(), tests=[]).text(**keys), self.path)
+    def _recipe(self, table: Table | None = None, **keys: object) -> Recipe:
+        return Loader(STEPS).load_text(replace(table or self.table(), tests=[]).text(**keys), self.path)
 
     def _refusal(self, source: Source) -> Sequence[str]:
         """So far, the rules were taken on trust."""
@@ -224,11 +227,10 @@ class _Prober:
             self._studies = {study: test for study, test in self._studies.items() if self._still_fails(study.piece)}
             self._save()
             return True
-        if len(piece.nodes) > limits.LIMIT_NODES or not conditions.is_connected(piece):
-            return False
         try:
             bench = studies.Bench(self.examiner, tables.target_of(self._recipe()), list(self.lowered.values()))
-            new = studies.of(bench, piece, fault.verdict)
+            is_pattern = len(piece.nodes) <= _PATTERN_NODES and conditions.is_connected(piece)
+            new = studies.of(bench, piece, fault.verdict) if is_pattern else self._scapegoat(bench, fault)
         except UndecidedError:
             return False
         limit = new.limit
@@ -239,6 +241,19 @@ class _Prober:
         self._studies[new] = self._test(new)
         self._learned(f"{limit.title} {PHRASES[fault.verdict.kind]}")
         return True
+
+    def _scapegoat(self, bench: studies.Bench, fault: Fault) -> Study:
+        """A limit on one node of a large piece, which mends that. Raises UndecidedError if there is none."""
+        piece = fault.piece
+        by_op = {node.op_type: node for node in piece.nodes if not piece.is_fixed(node)}
+        for node in sorted(by_op.values(), key=piece.nodes.index, reverse=True)[:_MOST_SPARED]:
+            study, table, model = studies.by_rank(bench, piece, fault.verdict, node), self.table(), piece.copy()
+            table.avoid.append(study.limit.entry())
+            with suppress(FitError):
+                self._edit(model, self._recipe(table))
+                if not self.examiner.ask(piece.edited(model)).fails:
+                    return study
+        raise UndecidedError("no limit on one node mends it")
 
     def _spare(self, whole: Specimen, misfits: Sequence[ir.Node], is_right: bool) -> bool:
         """A limit reaches too far if it bars a node that works, and that no rule does away with."""
@@ -270,7 +285,7 @@ class _Prober:
         model = piece.copy()
         with suppress(FitError):
             if steps and self._edit(model, applying.load_recipe({"version": 1, "steps": steps}, {})):
-                return piece.edited(serialization.reopen(model, serialization.skeleton(model)))
+                return piece.edited(model)
         return piece
 
     def _mends(self, piece: Specimen, steps: Sequence[object]) -> bool:
@@ -300,21 +315,29 @@ class _Prober:
         self._learned(f"it needs {' and '.join(names)} first")
         return True
 
+    def _try_other_forms(self) -> None:
+        """Other models may come in float16, or with a data file."""
+        plain = variants.one_layer(self.examiner.engines)
+        for step in _OTHER_FORMS if not self.examiner.ask(plain).fails else ():
+            if (verdict := self.examiner.ask(form := self._changed(plain, [step]))).fails and self._still_fails(form):
+                self._adopt_preparations(Fault(form, verdict, form.nodes), form)
+
     def _adopt_opset(self, piece: Specimen, source: Source) -> bool:
         """One at which the same ops work. If the conversion replaces an op, the fault is that op's."""
         now = piece.model.opset() or 0
 
         def respelled(opset: int) -> bool:
             changed = self._changed(piece, [{"opset": opset}])
-            is_alike = changed.model.op_counts().keys() - {"Constant"} == piece.model.op_counts().keys() - {"Constant"}
-            return is_alike and not self.examiner.ask(changed).fails
+            old, new = (
+                {(node.op_type, each.op_of(node)) for node in each.graph} for each in (piece.model, changed.model)
+            )
+            is_alike = dict(old).keys() - {"Constant"} == dict(new).keys() - {"Constant"}
+            return is_alike and old != new and not self.examiner.ask(changed).fails
 
         def loads(opset: int) -> bool:
             return not all(self.examiner.ask(each).fails for each in self.examiner.trivial(opset))
 
-        test, others = (
-            (respelled, [_OLD_OPSET if now > _OLD_OPSET else _NEW_OPSET]) if loads(now) else (loads, _OTHER_OPSETS)
-        )
+        test, others = (respelled, _OTHER_OPSETS[:2]) if loads(now) else (loads, _OTHER_OPSETS)
         least, most = self._base.opset.get("min", 0), self._base.opset.get("max", max(*others, now))
         works = next((each for each in others if least <= each <= most and each != now and test(each)), None)
         if works is None:

@@ -32,7 +32,7 @@ _UNROLLED, _FOLDED_BYTES = 64, 1 << 20
 class Fault(NamedTuple):
     piece: Specimen
     verdict: Verdict
-    nodes: Sequence[ir.Node]  # of the specimen that the piece is from
+    nodes: Sequence[ir.Node]  # as the specimen has them, or a larger part of it
 
 
 def look_of(model: Model, node: ir.Node) -> Hashable:
@@ -53,9 +53,13 @@ class Shrinker:
 
     def shrink(self, specimen: Specimen, verdict: Verdict) -> Fault:
         """Raises FlakyError. The piece is the specimen itself if no part of it fails."""
-        fault = _Search(self, specimen, verdict, verdict.is_like).run()
-        if len(fault.nodes) > _FEW and verdict.kind == "rejected":  # its messages may differ for one cause
-            fault = _Search(self, specimen, verdict, lambda each: each.kind == verdict.kind).run()
+        search = _Search(self, specimen, verdict, verdict.is_like)
+        fault = search.run()
+        if len(fault.nodes) > _FEW and search.others:
+            # Another failure may be the cause of this one, as a wrong shape is. Or the runtime's messages vary.
+            piece, other, _ = min(search.others, key=lambda each: len(each.nodes))
+            second = _Search(self, piece, other, lambda each: each.kind == other.kind).run()
+            fault = min(fault, second, key=lambda each: len(each.nodes))
         self.examiner.confirm(fault.piece, 1 if len(fault.nodes) == 1 else 2)
         for opened in _opened(fault.piece) if len(fault.nodes) == 1 else ():
             if (inner := self.examiner.ask(opened)).is_like(fault.verdict):
@@ -86,6 +90,7 @@ class _Search:
         self.shrinker, self.examiner, self.specimen = shrinker, shrinker.examiner, specimen
         self.verdict, self.counts = verdict, counts
         self._named = _named_in(verdict, specimen.nodes)
+        self.others: list[Fault] = []  # parts that fail in another way
 
     def run(self) -> Fault:
         specimen, verdict = self.specimen, self.verdict
@@ -96,7 +101,11 @@ class _Search:
         hinted = (self._fault_with_sources([node]) for node in self._named)
         if fault := next(filter(None, hinted), None):
             return self._thinned(fault)
-        return self._thinned(self._widened(self._shortest_start(nodes, whole)) if nodes else whole)
+        self.others.clear()
+        start = self._shortest_start(nodes, whole)
+        fails_earlier = bool(self.others)
+        near = self._widened(start, 2 * _FEW if fails_earlier else len(nodes)) if nodes else None
+        return start if near is None and fails_earlier else self._thinned(near or start)
 
     def _fault(self, nodes: Collection[ir.Node]) -> Fault | None:
         """Many runtimes cannot give a constant as an output. So none is, unless the message is about its node."""
@@ -109,14 +118,14 @@ class _Search:
         if piece is None:
             return None
         verdict = self.examiner.ask(piece)
-        if not verdict.fails:
+        fault = Fault(piece, verdict, [each for each in self.specimen.nodes if each in nodes])
+        if self.counts(verdict):
+            return fault
+        if verdict.fails:
+            self.others.append(fault)
+        else:
             self.shrinker.clear(self.specimen, nodes)
-        chosen = set(nodes)
-        return (
-            Fault(piece, verdict, [each for each in self.specimen.nodes if each in chosen])
-            if self.counts(verdict)
-            else None
-        )
+        return None
 
     def _fault_with_sources(self, nodes: Sequence[ir.Node]) -> Fault | None:
         return self._fault(self.specimen.with_sources(nodes))
@@ -134,7 +143,7 @@ class _Search:
                 passes = middle
         return fault
 
-    def _widened(self, start: Fault) -> Fault:
+    def _widened(self, start: Fault, most: int) -> Fault | None:
         among = {node for node in start.nodes if not self.specimen.is_fixed(node)}
         nearest = [next(node for node in reversed(start.nodes) if node in among)]
         among.remove(nearest[0])
@@ -144,13 +153,13 @@ class _Search:
             nearest += [each for each in dict.fromkeys(neighbours) if each in among]
             among.difference_update(neighbours)
         size = 1
-        while size < len(nearest) + bool(among):
+        while size < len(nearest) + bool(among) and size <= most:
             if found := self._fault_with_sources(nearest[:size]):
                 return found
             if size == _FEW:
                 self.examiner.confirm(start.piece)
             size += 1 if size < _FEW else size
-        return start
+        return start if len(nearest) <= 2 * _FEW else None
 
     def _thinned(self, fault: Fault) -> Fault:
         varying = [node for node in fault.nodes if not self.specimen.is_fixed(node)]

@@ -107,6 +107,7 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
 
     def edited(self, model: Model) -> Specimen:
         """A changed copy of its model, with the same inputs in the types that it takes."""
+        model = serialization.reopen(model, serialization.skeleton(model))
         types = {str(value.name): (value.dtype or ir.DataType.FLOAT).numpy() for value in model.inputs}
         return Specimen(
             model, {name: np.asarray(self.feed[name], dtype) for name, dtype in types.items()}, self.engines

@@ -25,6 +25,7 @@ _RANKS = range(6)
 class Outline(NamedTuple):
     pattern: str
     conditions: Sequence[str]
+    exact: Sequence[str] = ()  # the last resort, for a node that works and that nothing lowers
     at_ends: Sequence[str] = ()  # further ones, which hold for any piece that was cut out
 
 
@@ -48,13 +49,16 @@ def of_nodes(piece: Specimen, spelled: Mapping[ir.Node, str]) -> Outline:
     for kind in _of_kinds, _of_shapes:
         for node, view in views.items():
             found += kind(piece, node, names.operands(node, view))
-    for node, view in views.items():
-        found += _exact(piece, node, view, names.operands(node, view)) if node not in spelled else ()
+    exact = [
+        each
+        for node, view in views.items()
+        for each in (_exact(piece, node, view, names.operands(node, view)) if node not in spelled else ())
+    ]
     fed = [name for value, name in names.given.items() if value.name in piece.feed]
     at_ends = [f"is_output({names.result(nodes[-1])})", *(f"producer({name}) is None" for name in fed)]
     if len(nodes) == 1 and (names.is_variadic(nodes[0]) or ops.commutes(nodes[0])):
         at_ends[1:] = ["any([producer(x) is None for x in computed(node.inputs)])"]
-    return Outline("\n".join(lines), list(dict.fromkeys(found)), at_ends)
+    return Outline("\n".join(lines), list(dict.fromkeys(found)), [each for each in exact if each not in found], at_ends)
 
 
 class _Operands(NamedTuple):
@@ -153,7 +157,7 @@ def _of_settings(piece: Specimen, node: ir.Node, view: str) -> Iterator[str]:
             yield from (f"{normal} != [{last}]", f"{normal} != [2, 3]", f"len({code}) > 1", f"min({code}) < 0")
             yield from (f"{axis} in {normal}" for axis in (0, 1, last))
         elif name == "perm":
-            yield from (f"{code}[0] != 0", f"{code}[-1] != {last}", f"{code}[1] != 1")
+            yield from (f"{code}[0] != 0", f"{code}[-1] != {last}", f"{code}[1] != 1", f"{code} == {value}")
         else:
             yield from _of_value(piece, node, name, code, value)
     for name in (*names, *(variants.optional_settings(node, op) if op else ())):
@@ -203,7 +207,11 @@ def _of_kinds(piece: Specimen, node: ir.Node, operands: _Operands) -> Iterator[s
         yield f"not is_const({_attr(operands.view)}.{name})"
     is_pair = len(node.inputs) > 1 and (node.op_type in classes.BROADCASTING or ops.commutes(node))
     if is_pair or node.op_type == "Concat":
-        yield from (f"len(computed({operands.all})) {test}" for test in (f"< len({operands.all})", "> 1"))
+        some_constant = " or ".join(f"is_const({each})" for each in operands.pair)
+        if operands.all.startswith("["):
+            yield from (some_constant, f"not ({some_constant})")
+        else:
+            yield from (f"len(computed({operands.all})) {test} len({operands.all})" for test in ("<", "=="))
     if is_pair:
         (a, b), first, second = operands.pair, f"{operands.view}.inputs[0]", f"{operands.view}.inputs[1]"
         yield from (f"not same(shape({a}), shape({b}))", f"rank({a}) != rank({b})")
@@ -227,7 +235,6 @@ def _of_shapes(piece: Specimen, node: ir.Node, operands: _Operands) -> Iterator[
 
 
 def _exact(piece: Specimen, node: ir.Node, view: str, operands: _Operands) -> Iterator[str]:
-    """The last resort."""
     for name in (each for each in variants.setting_names(piece, node) if each.isidentifier()):
         yield f"{_attr(view)}.{name} == {_literal(variants.setting(piece, node, name))}"
     for name, value in (*operands.each.items(), (operands.result, node.outputs[0])):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -28,7 +29,7 @@ from onnxrecipe.probing.conditions import Outline
 from onnxrecipe.probing.tables import Limit
 from onnxrecipe.probing.variants import Sketch
 from onnxrecipe.rewrite.rule import Rule
-from onnxrecipe.spec import classes, dtypes, ops
+from onnxrecipe.spec import classes, dtypes
 
 _MOST_EXPERIMENTS = 32  # for one fault
 _SIBLINGS = {"Arithmetic": ("Add", "Sub", "Mul", "Div"), "Activation": ("Relu", "Sigmoid", "Tanh")}
@@ -52,8 +53,8 @@ class Study:
     def __init__(self, bench: Bench, piece: Specimen, verdict: Verdict, outline: Outline) -> None:
         self.bench, self.examiner = bench, bench.examiner
         self.piece, self.verdict, self.outline = piece, verdict, outline
-        self._target = tables.compiled(outline.pattern, [*outline.conditions, *outline.at_ends])
-        self._all = [*outline.conditions, *outline.at_ends]
+        self._all = list(dict.fromkeys([*outline.conditions, *outline.exact, *outline.at_ends]))
+        self._target = tables.compiled(outline.pattern, self._all)
         unmet = self._unmet_at(piece.model, list(piece.model.graph)[-1])
         if unmet is None:
             raise UndecidedError("no pattern can say it")
@@ -61,7 +62,7 @@ class Study:
         self._needless: set[str] = set()
         self._working: dict[Unmet, Specimen | None] = {}
         self._murky: list[Unmet] = []  # of examples that fail in another way, as those that differ even more will
-        self._simplest = piece
+        self.simplest = piece
 
     @property
     def limit(self) -> Limit:
@@ -78,15 +79,22 @@ class Study:
                 break
             # Until one works, the one that differs most tells most. Then, the one that halves what may be needed.
             aim = min(map(len, self._suspects()), default=2 * len(self._holding)) / 2
-            example, simplest = min(open_, key=lambda each: abs(len(each.unmet - self._needless) - aim)), self._simplest
+            example, simplest = min(open_, key=lambda each: abs(len(each.unmet - self._needless) - aim)), self.simplest
             asked.add(example.unmet)
             with suppress(UndecidedError):
                 self._experiment(example.make())
-            examples += self._variants(self._simplest) if self._simplest is not simplest else ()
+            examples += self._variants(self.simplest) if self.simplest is not simplest else ()
         for condition in self._conditions():
             shown_by = (each for unmet, each in self._working.items() if each and condition in unmet)
             for specimen in list(shown_by)[:1]:
                 self.examiner.confirm(specimen)
+
+    def require(self, condition: str) -> None:
+        if condition in self._holding:
+            self._working[frozenset([condition])] = None
+
+    def widen(self, pattern: str) -> None:
+        self.outline, self._target = self.outline._replace(pattern=pattern), tables.compiled(pattern, self._all)
 
     def bars(self, model: Model, node: ir.Node) -> bool:
         found = self._unmet_at(model, node)
@@ -108,7 +116,7 @@ class Study:
 
     def _experiment(self, specimen: Specimen) -> None:
         matches = [found[0] for node in specimen.model.graph if (found := self._unmet_at(specimen.model, node))]
-        if len(matches) != 1 or not self._is_open(unmet := matches[0].intersection(self._holding)):
+        if len(matches) != 1 or not self._is_open(unmet := self._telling(matches[0])):
             return
         if self._breaks_known_limit(specimen) or (not _is_sound(specimen) and _is_sound(self.piece)):
             return
@@ -118,9 +126,13 @@ class Study:
         elif verdict.is_like(self.verdict) and not any(each <= unmet for each in self._suspects()):
             self._needless |= unmet
             is_alike = len(specimen.model.graph) == len(self.piece.model.graph)
-            self._simplest = specimen if is_alike else self._simplest
+            self.simplest = specimen if is_alike else self.simplest
         else:
             self._murky.append(unmet)
+
+    def _telling(self, unmet: Unmet) -> Unmet:
+        """An example that differs only in an exact shape mostly works by chance."""
+        return unmet.intersection(self._holding).difference(self.outline.exact)
 
     def _breaks_known_limit(self, specimen: Specimen) -> bool:
         model = specimen.model
@@ -160,15 +172,14 @@ class Study:
     def _variants(self, piece: Specimen) -> Iterator[_Example]:
         for variant, is_bold in variants.of(piece):
             for found in filter(None, (self._unmet_at(variant.model, node) for node in variant.model.graph)):
-                yield _Example(found[0].intersection(self._holding), partial(_itself, variant), is_bold)
+                yield _Example(self._telling(found[0]), partial(_itself, variant), is_bold)
         for lowered in variants.by_rules(piece, rules_of(self._target)):
             yield from self._examples_in(lowered)
 
     def _examples_in(self, whole: Specimen) -> Iterator[_Example]:
         for node in whole.model.graph:
             if (found := self._unmet_at(whole.model, node)) and not whole.is_fixed(node):
-                unmet = found[0].difference(self.outline.at_ends).intersection(self._holding)
-                yield _Example(unmet, partial(whole.part, found[1]))
+                yield _Example(self._telling(found[0]).difference(self.outline.at_ends), partial(whole.part, found[1]))
 
 
 def _itself(specimen: Specimen) -> Specimen:
@@ -184,11 +195,15 @@ def _holds(test: Callable[[], bool]) -> bool:
 
 
 def _is_sound(specimen: Specimen) -> bool:
+    """Whether it is valid, runs, and does more than hand an input on."""
     try:
         onnx.checker.check_model(specimen.program.skeleton, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
-    return isinstance(specimen.expected, dict)
+    expected = specimen.expected
+    return isinstance(expected, dict) and not any(
+        np.array_equal(given, result) for given in specimen.feed.values() for result in expected.values()
+    )
 
 
 def rules_of(target: Target) -> list[Rule]:
@@ -204,9 +219,20 @@ def of(bench: Bench, piece: Specimen, verdict: Verdict) -> Study:
         if study.limit.where:
             return study
     nodes = list(piece.model.graph)
-    spelled = {node: each for node in nodes if len(nodes) > 1 and (each := _ops_for(examiner, piece, verdict, node))}
+    spelled = {node: each for node in nodes if len(nodes) > 1 and (each := _ops_for(examiner, [piece], verdict, node))}
     study = Study(bench, piece, verdict, conditions.of_nodes(piece, spelled))
     study.run()
+    is_form_of_arithmetic = len(nodes) == 1 and nodes[0].op_type in _SIBLINGS["Arithmetic"] and study.limit.where
+    if is_form_of_arithmetic and (alike := _ops_for(examiner, [piece, study.simplest], verdict, nodes[0])):
+        study.widen(conditions.of_nodes(piece, {nodes[0]: alike}).pattern)
+    return study
+
+
+def by_rank(bench: Bench, piece: Specimen, verdict: Verdict, node: ir.Node) -> Study:
+    """For a fault that takes too many nodes for a pattern: one of them is barred wherever it has this rank."""
+    alone = piece.part([node])
+    study = Study(bench, alone, verdict, conditions.of_nodes(alone, {}))
+    study.require(f"rank(y) == {len(shapes.fact(piece.model, node.outputs[0]).shape or ())}")
     return study
 
 
@@ -225,14 +251,19 @@ def _on_any_op(examiner: Examiner, piece: Specimen, verdict: Verdict) -> tuple[S
     return None
 
 
-def _ops_for(examiner: Examiner, piece: Specimen, verdict: Verdict, node: ir.Node) -> str | None:
-    """A runtime that fuses two nodes wrongly mostly does so for their like too."""
-    index = list(piece.model.graph).index(node)
+def _ops_for(examiner: Examiner, pieces: Sequence[Specimen], verdict: Verdict, node: ir.Node) -> str | None:
+    """A runtime treats some ops alike, as when it fuses or broadcasts. The node is one of the first piece."""
+    index, sketches = list(pieces[0].model.graph).index(node), list(map(Sketch.of, dict.fromkeys(pieces)))
+
+    def fails_too(op_type: str) -> bool:
+        changed = (each.with_op(index, op_type).specimen() for each in sketches)
+        return all(each and examiner.ask(each).kind == verdict.kind for each in changed)
+
     for title, siblings in _SIBLINGS.items():
-        if node.op_type in (siblings if title == "Arithmetic" else classes.ACTIVATION) and len(node.inputs) <= 2:
-            others = {op: Sketch.of(piece).with_op(index, op).specimen() for op in siblings if op != node.op_type}
-            failing = [op for op, each in others.items() if each and examiner.ask(each).is_like(verdict)]
-            if len(failing) == len(others) and title == "Activation":
+        if node.op_type in (siblings if title == "Arithmetic" else classes.ACTIVATION) and not node.domain:
+            others = [each for each in siblings if each != node.op_type]
+            failing = list(filter(fails_too, others))
+            if failing == others and title == "Activation":
                 return title
-            return f"({' | '.join([ops.full_name(ops.key_of(node)), *failing])})" if failing else None
+            return f"({' | '.join(sorted([node.op_type, *failing]))})" if failing else None
     return None

@@ -38,7 +38,8 @@ class Limit(Struct, frozen=True):
 
     @property
     def title(self) -> str:
-        return f"{'; '.join(self.match.splitlines())}{' where ' if self.where else ''}{' and '.join(self.where)}"
+        where = " and ".join(f"({each})" if " or " in each and len(self.where) > 1 else each for each in self.where)
+        return "; ".join(self.match.splitlines()) + (f" where {where}" if where else "")
 
     def covers(self, other: Limit) -> bool:
         return self.match == other.match and set(self.where) <= set(other.where)

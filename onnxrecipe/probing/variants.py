@@ -6,6 +6,7 @@ A change need not be valid. One that is not is never asked about.
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,16 +23,19 @@ from onnx import helper
 from onnxrecipe.analysis import settings, shapes
 from onnxrecipe.diagnosis.specimens import Specimen
 from onnxrecipe.errors import Error
+from onnxrecipe.execution.engines import Engine
 from onnxrecipe.files import protos
 from onnxrecipe.graph import serialization, walk
+from onnxrecipe.inputs import values
 from onnxrecipe.rewrite import engine
 from onnxrecipe.rewrite.rule import Rule
-from onnxrecipe.spec import classes, ops
+from onnxrecipe.spec import classes, ops, opsets
 from onnxrecipe.spec.dtypes import Array
 
 SMALL_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 9, 11, 13, 16, 32)  # that a setting may be limited to
 SIZES = tuple(1 << power for power in range(3, 17))  # and a dim
-_USUAL_RANK = 4
+_LAYER = 48  # channels
+_USUAL_RANK, _SMALL, _LEAST_SIZE = 4, 16, 4
 _FOR_EACH_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "scales", "sizes", "repeats")
 _TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT32)
 
@@ -134,7 +138,7 @@ def of(piece: Specimen) -> Iterator[Variant]:
         return
     sketch = Sketch.of(piece)
     rank = max((sketch.arrays[name].ndim for name in sketch.fed), default=0)
-    small = sketch.with_data(partial(_cropped, most=SIZES[0]))
+    small = _smaller(sketch, _SMALL)
     bold = [_plainest(sketch), sketch, small, *_other_types(sketch), *_broadcasts(sketch), _behind(_before(sketch))]
     timid = [*_other_sizes(sketch), _before(sketch), _behind(sketch)]
     for position, name in enumerate(sorted(sketch.data, key=lambda name: name not in sketch.fed)):
@@ -162,6 +166,17 @@ def on_tensor(piece: Specimen, value: ir.Value, op_type: str, inputs: int) -> Sp
     return Specimen(serialization.load(proto), {"x": piece.tensors([value])[value]}, piece.engines)
 
 
+def one_layer(engines: Sequence[Engine]) -> Specimen:
+    """Its weight is large enough to go to a data file."""
+    shape, filters = (1, _LAYER, 4, 4), (_LAYER, _LAYER, 1, 1)
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in "xy")
+    weight = protos.from_array(values.noise(_LAYER**2, 0).reshape(filters) / _LAYER, "w")
+    node = helper.make_node("Conv", ["x", "w"], ["y"], kernel_shape=filters[2:])
+    graph = helper.make_graph([node], "layer", [x], [y], [weight])
+    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=opsets.ir_version_for(11))
+    return Specimen(serialization.load(proto), {"x": values.noise(math.prod(shape), 1).reshape(shape)}, engines)
+
+
 def by_rules(piece: Specimen, rules: Sequence[Rule]) -> Iterator[Specimen]:
     """These are the forms that a target will turn to, so it matters most which of them work."""
     for rule in rules:
@@ -169,7 +184,7 @@ def by_rules(piece: Specimen, rules: Sequence[Rule]) -> Iterator[Specimen]:
             if engine.applies(piece.model, rule):
                 model = piece.copy()
                 if engine.rewrite(model, replace(rule, repeat=False), engine.Attempts("", False, False)):
-                    yield piece.edited(serialization.reopen(model, serialization.skeleton(model)))
+                    yield piece.edited(model)
 
 
 def _plainest(sketch: Sketch) -> Sketch:
@@ -180,7 +195,7 @@ def _plainest(sketch: Sketch) -> Sketch:
         for index, node in enumerate(model.graph)
         for name in optional_settings(node, sketch.op(index))
     ]
-    changes += [lambda each: each.with_data(partial(_cropped, most=SIZES[0])), lambda each: next(_other_types(each))]
+    changes += [partial(_smaller, most=_SMALL), lambda each: next(_other_types(each))]
     for change in changes:
         if (found := change(sketch).specimen()) and isinstance(found.expected, dict):
             sketch = change(sketch)
@@ -256,7 +271,7 @@ def _other_types(sketch: Sketch) -> Iterator[Sketch]:
 def _other_sizes(sketch: Sketch) -> Iterator[Sketch]:
     largest = max((size for array in sketch.arrays.values() for size in array.shape), default=0)
     for most in (each for each in SIZES if each < largest):
-        yield sketch.with_data(partial(_cropped, most=most))
+        yield _smaller(sketch, most)
     fed = {name: array[:1] for name, array in sketch.arrays.items() if name in sketch.fed and array.ndim > 1}
     yield replace(sketch, arrays={**sketch.arrays, **fed})
 
@@ -274,9 +289,13 @@ def _broadcasts(sketch: Sketch) -> Iterator[Sketch]:
             yield replace(sketch, arrays={**sketch.arrays, name: array[cut]})
 
 
-def _cropped(array: Array, most: int) -> Array:
-    """Each dim keeps its remainder by 4, on which windows and packed channels depend."""
-    return array[tuple(slice(most - (most - size) % 4 if size > most else size) for size in array.shape)]
+def _smaller(sketch: Sketch, most: int) -> Sketch:
+    """Dims that differ still do. Each keeps its remainder by 4, on which windows and packed channels depend."""
+    sizes = {size: size for name in sketch.data for size in sketch.arrays[name].shape}
+    for size in sorted((each for each in sizes if each > most), reverse=True):
+        free = (each for each in range(most - (most - size) % 4, _LEAST_SIZE - 1, -4) if each not in sizes.values())
+        sizes[size] = next(free, size)
+    return sketch.with_data(lambda array: array[tuple(slice(sizes[size]) for size in array.shape)])
 
 
 def _with_rank(sketch: Sketch, rank: int, at_front: bool) -> Sketch:
