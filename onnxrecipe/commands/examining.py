@@ -105,7 +105,7 @@ def feeds_for(model: Model, users: Sequence[Feed], examiner: Examiner) -> Sequen
 
 
 def _diagnosed(examiner: Examiner, cases: Sequence[Specimen], shrinks: bool) -> Verdict | shrinking.Fault:
-    while True:  # twice at most: a runtime is found to be flaky only once
+    while True:  # a runtime changes its temper twice at most
         with suppress(FlakyError):
             verdicts = []
             for case in cases:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -87,7 +88,9 @@ def probe(
         journal.unlink(missing_ok=True)
         raise
     journal.unlink(missing_ok=True)
-    checks = {title: examiner.ask(each).text for title, each in prober.lowered.items() if title not in left}
+    checks = {
+        title: examiner.ask(each, is_whole=True).text for title, each in prober.lowered.items() if title not in left
+    }
     return Probe(output, len(prober.table().avoid), left, checks, examiner.calls, examiner.warnings)
 
 
@@ -128,20 +131,21 @@ class _Prober:
     def run(self, sources: Mapping[str, Source]) -> dict[str, Sequence[str]]:
         """A limit that one model teaches changes what becomes of the others, so this goes on until none is new."""
         left: dict[str, Sequence[str]] = {}
+        first = copy.deepcopy(self._base)
         settled: dict[str, str] = {}  # the recipe under which each model was last seen to the end
         while waiting := [title for title in sources if settled.get(title) != self.table().text()]:
-            for title in waiting:
-                try:
-                    left[title] = self._mend(title, sources[title])
-                except FlakyError:
-                    self._tell(self.examiner.temper.value)
-                    self._studies, self._studied, settled = {}, set(), {}
-                    break
-                except FitError as error:
-                    left[title] = error.lines()
-                settled[title] = self.table().text()
-            if self._studied:  # or else the runtime has no fault that we know of, and is left in peace
-                self._try_other_forms()
+            try:
+                for title in waiting:
+                    try:
+                        left[title] = self._mend(title, sources[title])
+                    except FitError as error:
+                        left[title] = error.lines()
+                    settled[title] = self.table().text()
+                if self._studied:  # or else the runtime has no fault that we know of, and is left in peace
+                    self._try_other_forms()
+            except FlakyError:
+                self._tell(f"starting again: {self.examiner.temper.value}")
+                self._base, self._studies, self._studied, settled = copy.deepcopy(first), {}, set(), {}
         self._studies = {study: self._test(study) for study in self._studies}
         self._save()
         return {title: why for title, source in sources.items() if (why := left[title] or self._refusal(source))}
@@ -251,7 +255,7 @@ class _Prober:
             table.avoid.append(study.limit.entry())
             with suppress(FitError):
                 self._edit(model, self._recipe(table))
-                if not self.examiner.ask(piece.edited(model)).fails:
+                if self._works(piece.edited(model)):
                     return study
         raise UndecidedError("no limit on one node mends it")
 
@@ -289,7 +293,14 @@ class _Prober:
         return piece
 
     def _mends(self, piece: Specimen, steps: Sequence[object]) -> bool:
-        return not self.examiner.ask(self._changed(piece, steps)).fails
+        return self._works(self._changed(piece, steps))
+
+    def _works(self, piece: Specimen) -> bool:
+        """Much rests on this answer."""
+        if self.examiner.ask(piece).fails:
+            return False
+        self.examiner.confirm(piece, 2)
+        return True
 
     def _still_fails(self, piece: Specimen) -> bool:
         opset = [{"target": {"opset": self._base.opset}}] if self._base.opset else []
@@ -346,6 +357,8 @@ class _Prober:
         while abs(works - fails) > 1:
             middle = (works + fails) // 2
             works, fails = (middle, fails) if test(middle) else (works, middle)
+        if test is respelled and not self._mends(piece, [{"opset": works}]):
+            return False
         earlier, self._base.opset = self._base.opset, {**self._base.opset, "max" if works < now else "min": works}
         try:
             self._lower(source)

@@ -29,7 +29,8 @@ from onnxrecipe.execution.runtimes import Runtime
 from onnxrecipe.graph import serialization
 from onnxrecipe.spec import opsets
 
-_REPEATS = 6  # of each question to a flaky runtime. They miss 1 in 64 of the faults that show every other time.
+_REPEATS = 9  # of each question to a flaky runtime. They miss 1 in 512 of the faults that show every other time.
+_FAMILIAR = 2  # a way to fail is taken on trust once it has held up so often
 _SAMPLE = 10  # calls that tell how often one specimen fails
 _SURE = 3  # failures that a trivial model would have had, at that rate. None happens by chance in 1 of 20.
 _SLOWER, _LEAST_SECONDS = 20, 5  # a part hangs if it takes so much longer than any call that has ended
@@ -58,6 +59,7 @@ class Examiner:
         self.calls = 0
         self.temper = Temper.STEADY
         self._answers: dict[str, list[Verdict]] = defaultdict(list)
+        self._held_up: dict[str, Verdict] = {}  # by digest
         self._journal: Path | None = None
         self._working: Specimen | None = None  # the first that it got right
         self._most_seconds, self._slowest, self._has_hung = runtime.seconds, 0.0, False
@@ -76,21 +78,28 @@ class Examiner:
         return [self.temper.value] if self.temper.value else []
 
     def ask(self, specimen: Specimen, is_whole: bool = False) -> Verdict:
-        """Raises InputError if the command is broken."""
+        """Raises InputError if the command is broken, and FlakyError."""
         verdict = self._settled(specimen, is_whole)
         if verdict.fails and self._working is None:
             self._require_working()
+        if verdict.fails and self.temper is Temper.INTERMITTENT and self._control_fails(self.calls // 3):
+            self.temper = Temper.UNRELIABLE  # it had passed by luck
+            raise FlakyError
+        is_new = sum(map(verdict.is_like, self._held_up.values())) < _FAMILIAR
+        if verdict.fails and is_new and not is_whole and verdict.kind != "late":
+            self.confirm(specimen)
+            self._held_up[specimen.digest] = verdict
         return verdict
 
     def confirm(self, specimen: Specimen, times: int = 1) -> None:
         """Raises FlakyError if the answer for it does not hold up. Other values are tried first."""
         if self.temper is not Temper.STEADY:
             return
-        fails = self.ask(specimen).fails
+        verdict = self._settled(specimen, is_whole=False)
         for twin in (specimen.twin(number + 1) for number in range(times)):
-            if twin.digest == specimen.digest or self.ask(twin).fails != fails:
-                for each in {specimen.digest: specimen, twin.digest: twin}.values():
-                    if len({verdict.fails for verdict in self._at_least(2, each)}) > 1:
+            if twin.digest == specimen.digest or _differ(verdict, self._settled(twin, is_whole=False)):
+                for each in specimen, twin:
+                    if _differ(*self._at_least(2, each)[:2]):
                         self.temper = self._temper_shown_by(each)
                         raise FlakyError
 
@@ -126,19 +135,20 @@ class Examiner:
             answers = self._at_least(number + 1, specimen, is_whole)
             if any(each.fails == deciding for each in answers):
                 break
-        verdict = next((each for each in answers if each.fails == deciding), answers[0])
+        usual = max(answers, key=lambda each: sum(map(each.is_like, answers)))
+        verdict = next((each for each in answers if each.fails == deciding), usual)
         self._working = self._working or (None if verdict.fails else specimen)
         return verdict
 
     def _temper_shown_by(self, specimen: Specimen) -> Temper:
         failures = sum(each.fails for each in self._at_least(_SAMPLE, specimen))
+        is_the_model = 1 < failures < _SAMPLE and not self._control_fails(math.ceil(_SURE * _SAMPLE / failures))
+        return Temper.INTERMITTENT if is_the_model else Temper.UNRELIABLE
+
+    def _control_fails(self, calls: int) -> bool:
+        """Whether a trivial model fails in any of so many calls, earlier ones included."""
         control = self._control or self._working
-        if failures < 2 or control is None:
-            return Temper.UNRELIABLE
-        for number in range(math.ceil(_SURE * _SAMPLE / failures)):
-            if any(each.fails for each in self._at_least(number + 1, control)):
-                return Temper.UNRELIABLE
-        return Temper.INTERMITTENT
+        return not control or any(self._at_least(number + 1, control)[number].fails for number in range(calls))
 
     def _at_least(self, number: int, specimen: Specimen, is_whole: bool = False, unless: str = "") -> list[Verdict]:
         key = hashlib.sha256(f"{self.runtime.identity} {self.tolerance} {specimen.digest}".encode()).hexdigest()
@@ -164,3 +174,7 @@ class Examiner:
             return verdict
         self._slowest = max(self._slowest, time.monotonic() - started)
         return verdicts.of_results(specimen, results, self.tolerance)
+
+
+def _differ(a: Verdict, b: Verdict) -> bool:
+    return a.kind != b.kind and (a.fails or b.fails)

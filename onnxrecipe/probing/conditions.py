@@ -45,7 +45,7 @@ def of_nodes(piece: Specimen, spelled: Mapping[ir.Node, str]) -> Outline:
     found: list[str] = []
     views = {node: "node" if node is nodes[-1] else f"producer({names.result(node)})" for node in reversed(nodes)}
     for node, view in views.items():
-        found += _of_settings(piece, node, view) if node not in spelled else ()
+        found += _of_settings(piece, node, names.operands(node, view)) if node not in spelled else ()
     for kind in _of_kinds, _of_shapes:
         for node, view in views.items():
             found += kind(piece, node, names.operands(node, view))
@@ -145,9 +145,10 @@ def _literal(value: object) -> str:
     return json.dumps(value).replace("Infinity", "inf").replace("NaN", "nan")
 
 
-def _of_settings(piece: Specimen, node: ir.Node, view: str) -> Iterator[str]:
+def _of_settings(piece: Specimen, node: ir.Node, operands: _Operands) -> Iterator[str]:
+    view = operands.view
     attr, op, names = _attr(view), piece.model.op_of(node), variants.setting_names(piece, node)
-    last = f"rank({view}.inputs[0]) - 1"
+    last = f"rank({next(iter(operands.each), operands.pair[0])}) - 1"
     for name in (each for each in names if each.isidentifier()):
         value, code, normal = variants.setting(piece, node, name), f"{attr}.{name}", f"normal({attr}).{name}"
         if name == "axis":

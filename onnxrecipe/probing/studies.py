@@ -62,6 +62,7 @@ class Study:
         self._needless: set[str] = set()
         self._working: dict[Unmet, Specimen | None] = {}
         self._murky: list[Unmet] = []  # of examples that fail in another way, as those that differ even more will
+        self._most_pruning: tuple[int, Specimen] | None = None  # the example that has ruled out the likeliest condition
         self.simplest = piece
 
     @property
@@ -84,10 +85,13 @@ class Study:
             with suppress(UndecidedError):
                 self._experiment(example.make())
             examples += self._variants(self.simplest) if self.simplest is not simplest else ()
-        for condition in self._conditions():
-            shown_by = (each for unmet, each in self._working.items() if each and condition in unmet)
-            for specimen in list(shown_by)[:1]:
-                self.examiner.confirm(specimen)
+        # The limit rests on these answers. Many conditions are a sign that some answer was a fluke.
+        chosen = self._conditions()
+        for condition in chosen:
+            shown_by = [each for unmet, each in self._working.items() if each and condition in unmet]
+            self.examiner.confirm(shown_by[-1], 1 + len(chosen) // 3)
+        if self._most_pruning:
+            self.examiner.confirm(self._most_pruning[1])
 
     def require(self, condition: str) -> None:
         if condition in self._holding:
@@ -124,6 +128,9 @@ class Study:
         if verdict.kind == "right" or (verdict.kind == "ran" and self.verdict.kind != "wrong"):
             self._working[unmet] = specimen
         elif verdict.is_like(self.verdict) and not any(each <= unmet for each in self._suspects()):
+            earliest = min(map(self._holding.index, unmet - self._needless))
+            if self._most_pruning is None or earliest < self._most_pruning[0]:
+                self._most_pruning = earliest, specimen
             self._needless |= unmet
             is_alike = len(specimen.model.graph) == len(self.piece.model.graph)
             self.simplest = specimen if is_alike else self.simplest
