@@ -193,6 +193,17 @@ steps:
         Pad:                            # parsePad; padding_layer.cpp
           where: has_weights(node) and min(attr.pads) >= 0 and attr.mode == "constant"
 
+      # What ../net_impl_fuse.cpp fuses wrongly. `probe` has found these.
+      avoid:
+        - match: y = PRelu(Arithmetic(*_), _)
+          where: rank(y) != 4
+          because: is computed wrongly, since eltwise_layer.cpp finds the channels of its activation only in images
+        - match: |
+            c = (Conv | ConvTranspose | BatchNormalization)(_, _, **_)
+            y = (Add | Sub | Mul | Div)(through(c, BatchNormalization | Add | Sub | Mul | Div | Identity), k)
+          where: is_const(k) and size(k) > 1 and aligned(k, rank(c))[1] != size(k)
+          because: is rejected or wrong, since the fusion takes any constant for one value for each channel
+
 tests:
   - name: ReLU6 with its bounds as inputs, and a Conv that does not say its kernel's size
     model: |
@@ -205,6 +216,11 @@ tests:
     model: g (float[1,5,8] x, float[8] k) => (float[1,5,8] y) { y = LayerNormalization (x, k, k) }
     weights: [k]
     expect: {ops: {LayerNormalization: 0}}
+  - name: a Conv is kept apart from a scale for each place
+    model: |
+      g (float[1,3,6,6] x, float[4,3,1,1] w, float[1,4,6,6] k) => (float[1,4,6,6] y) { c = Conv (x, w)  y = Mul (c, k) }
+    weights: [w, k]
+    expect: {ops: {Reshape: 1}}
   - name: a model that runs there is left alone
     opset: 11
     model: g (float[1,8] x) => (float[1,8] y) { y = Relu (x) }

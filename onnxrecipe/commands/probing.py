@@ -317,11 +317,13 @@ class _Prober:
             return not any((value := changed.find(name)) and value.producer() for name in piece.subject.outputs)
 
         names = [name for name in remedies.preparations() if name not in self._base.first]
-        if not mend(names):
+        if not names or not mend(names):
             return False
         for name in list(names):
             if mend([each for each in names if each != name]):
                 names.remove(name)
+        if not names:
+            return False
         self._base.first = [name for name in remedies.preparations() if name in (*self._base.first, *names)]
         self._learned(f"it needs {' and '.join(names)} first")
         return True
@@ -330,8 +332,11 @@ class _Prober:
         """Other models may come in float16, or with a data file."""
         plain = variants.one_layer(self.examiner.engines)
         for step in _OTHER_FORMS if not self.examiner.ask(plain).fails else ():
-            if (verdict := self.examiner.ask(form := self._changed(plain, [step]))).fails and self._still_fails(form):
-                self._adopt_preparations(Fault(form, verdict, form.nodes), form)
+            form = self._changed(plain, [step])
+            with suppress(FitError):
+                self._edit(model := form.copy(), self._recipe())
+                if (verdict := self.examiner.ask(form.edited(model))).fails:
+                    self._adopt_preparations(Fault(form, verdict, form.nodes), form)
 
     def _adopt_opset(self, piece: Specimen, source: Source) -> bool:
         """One at which the same ops work. If the conversion replaces an op, the fault is that op's."""

@@ -61,6 +61,9 @@ class Shrinker:
             second = _Search(self, piece, other, lambda each: each.kind == other.kind).run()
             fault = min(fault, second, key=lambda each: len(each.nodes))
         self.examiner.confirm(fault.piece, 1 if len(fault.nodes) == 1 else 2)
+        for piece in search.cleared_nodes if 1 < len(fault.nodes) <= _FEW else ():
+            if piece.nodes[0].outputs[0].name in (node.outputs[0].name for node in fault.nodes):
+                self.examiner.confirm(piece)  # that it takes several
         for opened in _opened(fault.piece) if len(fault.nodes) == 1 else ():
             if (inner := self.examiner.ask(opened)).is_like(fault.verdict):
                 return self.shrink(opened, inner)._replace(nodes=fault.nodes)
@@ -91,6 +94,7 @@ class _Search:
         self.verdict, self.counts = verdict, counts
         self._named = _named_in(verdict, specimen.nodes)
         self.others: list[Fault] = []  # parts that fail in another way
+        self.cleared_nodes: list[Specimen] = []  # parts of one node that work
 
     def run(self) -> Fault:
         specimen, verdict = self.specimen, self.verdict
@@ -125,6 +129,7 @@ class _Search:
             self.others.append(fault)
         else:
             self.shrinker.clear(self.specimen, nodes)
+            self.cleared_nodes += [piece] if len(nodes) == 1 else []
         return None
 
     def _fault_with_sources(self, nodes: Sequence[ir.Node]) -> Fault | None:

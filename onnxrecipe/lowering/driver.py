@@ -44,6 +44,7 @@ class Lowering:
         self._uses: dict[Candidate, Use] = {}
         self._groups: dict[ir.Node, Group] = {}  # of the nodes that did not fit at first
         self._stuck: dict[ir.Node, tuple[object, ...]] = {}  # those that had no route, with their neighbours then
+        self._deferred: set[ir.Node] = set()
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     def run(self) -> KeptResults:
@@ -195,9 +196,24 @@ class Lowering:
         if (route := planner.route(node, cause) or _route_for_another(planner, cause)) is None:
             self._stuck[node] = neighbours
             return ()
+        if node not in self._deferred and (first := self._misfits_before(node, route)):
+            self._deferred.add(node)
+            return [node, *first]
         new = self._carry_out(route)
         planner.lineages |= dict.fromkeys(new, route.lineage)
         return [each for each in new if each not in route.fitting]
+
+    def _misfits_before(self, node: ir.Node, route: Route) -> list[ir.Node]:
+        """If the route only sets the node apart from those, it is discarded: they may go by themselves."""
+        assert route.change is not None
+        fragment, look = route.change.replacement.fragment, measures.signature(self.model, node)
+        stays = any(
+            each.op_type == node.op_type and measures.signature(self.model, each) == look for each in fragment.nodes
+        )
+        found = list(filter(self.judge.cause, node.predecessors())) if stays else []
+        if found:
+            fragment.discard()
+        return found
 
     def _carry_out(self, route: Route) -> list[ir.Node]:
         assert route.change is not None

@@ -81,7 +81,7 @@ class _Names:
         return op is None or op.schema is None or any(slot.variadic for slot in op.inputs)
 
     def _links(self, value: ir.Value | None) -> bool:
-        return value is not None and (value.producer() is not None or len(set(value.consumers())) > 1)
+        return value is not None and (value.producer() is not None or _is_shared_input(value))
 
     def _name(self, value: ir.Value, stem: str) -> str:
         taken = set(self.given.values())
@@ -243,11 +243,15 @@ def _exact(piece: Specimen, node: ir.Node, view: str, operands: _Operands) -> It
             yield f"same(shape({name}), {list(fact.shape or ())})"
 
 
+def _is_shared_input(value: ir.Value) -> bool:
+    return not value.is_initializer() and len(set(value.consumers())) > 1
+
+
 def is_connected(piece: Specimen) -> bool:
     nodes = list(piece.model.graph)
     reached = nodes[-1:]
     for node in reached:  # grows
-        tensors = (*walk.reads(node), *node.outputs)
+        tensors = (each for each in (*walk.reads(node), *node.outputs) if each.producer() or _is_shared_input(each))
         near = (each for value in tensors for each in (value.producer(), *value.consumers()))
         reached += [each for each in dict.fromkeys(near) if each in nodes and each not in reached]
     return len(reached) == len(nodes)

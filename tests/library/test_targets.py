@@ -1,9 +1,9 @@
 """The `lowerings` library and the bundled targets: on seeded layers, on real models, and in the real OpenCV."""
 
-import json
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -228,21 +228,35 @@ def test_no_step_on_the_way_overflows_float16(node, table, values):
     assert_close(ReferenceEvaluator(result).run(None, inputs), run(model, inputs), 1e-2)
 
 
-def in_opencv(folder, pairs, values=None):
-    """OpenCV's verdict on each changed model, against onnxruntime's results on its original."""
+# The bundled script for each of some folders, without starting Python and OpenCV anew.
+IN_TURN = """import runpy, sys
+script, *folders = sys.argv[1:]
+for folder in folders:
+    sys.argv = [script, *(f"{folder}/{name}" for name in ("model.onnx", "inputs.npz", "outputs.npz"))]
+    try:
+        runpy.run_path(script)
+    except SystemExit as failure:
+        print(folder, failure)
+"""
+
+
+def wrong_in_opencv(folder, pairs, values=None):
+    """For each changed model that is off from onnxruntime's results on its original: by which share of the largest."""
+    folders = {name: Path(tempfile.mkdtemp(dir=folder)) for name in pairs}
     for name, (original, changed) in pairs.items():
-        inputs = values or feed(original)
-        outputs = zip(original.graph.output, run(original, inputs), strict=True)
-        arrays = {f"in/{key}": each for key, each in inputs.items()} | {f"out/{o.name}": each for o, each in outputs}
-        onnx.save(changed, folder / f"{name}.onnx")
-        np.savez(folder / f"{name}.npz", **arrays)
-    models = [folder / f"{name}.onnx" for name in pairs]
-    subprocess.run([OPENCV, ROOT / "benchmarks/runtimes.py", "opencv4", *models], capture_output=True, check=True)
-    return {name: json.loads((folder / f"{name}.json").read_text()) for name in pairs}
+        onnx.save(changed, folders[name] / "model.onnx")
+        np.savez(folders[name] / "inputs.npz", **(values or feed(original)))
+    subprocess.run([OPENCV, "-c", IN_TURN, ROOT / "runtimes/run_opencv.py", *folders.values()], check=True)
 
+    def error(name, original):
+        if not (folders[name] / "outputs.npz").exists():
+            return np.inf
+        given, wanted = np.load(folders[name] / "outputs.npz"), run(original, values or feed(original))
+        pairs = zip((given[output.name] for output in original.graph.output), wanted, strict=True)
+        return np.max([abs(got.ravel() - want.ravel()).max() / max(abs(want).max(), 1e-6) for got, want in pairs])
 
-def wrong(verdicts):
-    return {name: verdict for name, verdict in verdicts.items() if verdict.get("error", 1) > 1e-3}
+    errors = {name: error(name, original) for name, (original, _) in pairs.items()}
+    return {name: each for name, each in errors.items() if not each <= 1e-3}
 
 
 ATTENTION = """g (float[2,5,8] x, float[8] k, float[8,24] w) => (float[2,2,5,4] y)
@@ -257,8 +271,8 @@ def test_opencv_runs_small_models_that_it_cannot_run_as_they_are(tmp_path):
     classifier = bundled("static_shapes", ROOT / "models/mobilenetv2_tiny.onnx", batch=1).model
     models = {"detector": onnx.load(DETECTOR), "classifier": classifier, "attention": graph(ATTENTION, 20, "k w")}
     lowered = {name: (model, bundled("opencv4", model).model) for name, model in models.items()}
-    assert wrong(in_opencv(tmp_path, lowered)) == {}
-    assert wrong(in_opencv(tmp_path, {name: (model, model) for name, model in models.items()})).keys() == models.keys()
+    assert wrong_in_opencv(tmp_path, lowered) == {}
+    assert wrong_in_opencv(tmp_path, {name: (model, model) for name, model in models.items()}).keys() == models.keys()
 
 
 @needs_opencv
@@ -272,7 +286,7 @@ def test_what_opencv4_lets_through_is_right_in_opencv(tmp_path, kind):
         except onnxrecipe.FitError as error:
             assert "rank(x) is 1" in str(error)
     assert len(pairs) >= 3
-    assert wrong(in_opencv(tmp_path, pairs)) == {}
+    assert wrong_in_opencv(tmp_path, pairs) == {}
 
 
 @needs_opencv
@@ -286,7 +300,7 @@ def test_opencv_is_right_for_large_values_and_keeps_its_mish(tmp_path):
     }
     models = {name: graph(f"g (float[1,4] x) => (float[1,4] y) {{ {body} }}", 13) for name, body in bodies.items()}
     pairs = {name: (model, bundled("opencv4", model).model) for name, model in models.items()}
-    assert wrong(in_opencv(tmp_path, pairs, {"x": np.array([[-200, 0, 1, 200]], np.float32)})) == {}
+    assert wrong_in_opencv(tmp_path, pairs, {"x": np.array([[-200, 0, 1, 200]], np.float32)}) == {}
     assert ops(pairs["mish"][1]) == ["Softplus", "Tanh", "Mul"]
 
 
@@ -294,3 +308,21 @@ def test_opencv4_takes_no_maximum_of_what_may_be_all_infinite():
     model = graph("g (float[2,4] x) => (float[2,1] y) { logs = Log(x) y = ReduceMax<axes=[1]>(logs) }")
     with pytest.raises(onnxrecipe.FitError, match="ReduceMax, 1 node"):
         bundled("opencv4", model)
+
+
+FUSED_WRONGLY = {
+    "prelu": "g (float[1,4,8] x, float[4,1] w) => (float[1,4,8] y) { t = Tanh(x) m = Mul(x, t) y = PRelu(m, w) }",
+    "prelu_of_rows": "g (float[2,4] x, float[4] w) => (float[2,4] y) { t = Tanh(x) m = Add(x, t) y = PRelu(m, w) }",
+    "scores": """g (float[1,2,6,6] x, float[2,6,6] w) => (float[1,2,6,6] y) <float k = {0.5}> {
+        t = Tanh(x) p = MatMul(x, t) s = Mul(p, k) y = Add(s, w) }""",
+    "scale": """g (float[1,3,6,6] x, float[4,3,1,1] w, float[1,4,6,6] k) => (float[1,4,6,6] y) {
+        c = Conv(x, w) y = Mul(c, k) }""",
+}
+
+
+@needs_opencv
+def test_opencv4_keeps_apart_what_opencv_fuses_wrongly(tmp_path):
+    models = {name: graph(text, weights="w k") for name, text in FUSED_WRONGLY.items()}
+    assert (
+        wrong_in_opencv(tmp_path, {name: (each, bundled("opencv4", each).model) for name, each in models.items()}) == {}
+    )

@@ -321,7 +321,7 @@ def test_extends_runs_the_earlier_steps_and_merges_the_tables(library):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"using": "lowerings"}, "`target` needs `ops`, `opset`, `tensors` or `extends`"),
+        ({"using": "lowerings"}, "`target` needs `ops`, `avoid`, `opset`, `tensors` or `extends`"),
         ({"ops": "[Rleu]"}, 'Did you mean "Relu"?'),
         ({"ops": "{Conv: {where: attr.kernel == 3}}"}, "kernel_shape"),
         ({"tensors": "rank(y) <= 4"}, '"y"'),
@@ -356,3 +356,76 @@ def test_explain_says_what_does_not_fit_and_what_becomes_of_it(cli):
     assert "target: 3 of 3 nodes did not fit; 1 left" in outcome.out
     assert 'for this op\n    lowered by rule "neg-by-mul"\n  Cos, 1 node' in outcome.out
     assert sorted(path.name for path in Path().iterdir()) == ["m.onnx", "r.yaml"]
+
+
+def avoiding(*entries, **keys):
+    return target(avoid=f"[{', '.join(entries)}]", **keys)
+
+
+def test_a_deny_list_leaves_all_other_ops_alone():
+    before = unary("Sin", "Mish", "Cos", opset=18)
+    for steps in avoiding("{match: y = Mish(x)}"), target(ops="{Mish: null}"):
+        after = apply(steps, before)
+        assert "Mish" not in ops(after) and {"Sin", "Cos"} <= set(ops(after))
+        assert_same(before, after)
+
+
+def fused(shape):
+    return graph(
+        f"g (float[{shape}] x, float[1] k) => (float[{shape}] y) {{ m = Mul(x, x) y = PRelu(m, k) }}", weights="k"
+    )
+
+
+NOT_FUSED = "{match: 'y = PRelu(Mul(_, _), _)', where: rank(y) != 4, because: is computed wrongly}"
+
+
+def test_an_avoided_pattern_of_several_nodes_is_broken_up_only_where_its_conditions_hold():
+    assert ops(apply(avoiding(NOT_FUSED), fused("2,3"))) == ["Mul", "Reshape", "PRelu"]
+    assert not result_of(avoiding(NOT_FUSED), fused("1,2,3,4")).changed
+
+
+SINE_OF_SQUARE = graph("g (float[2] x) => (float[2] y) { m = Mul(x, x) y = Sin(m) }")
+NO_SUCH_SINE = "{match: 'y = Sin(Mul(_, _))', because: is computed wrongly}"
+
+
+def test_a_rule_for_any_node_of_an_avoided_pattern_will_do(library):
+    rules = library(rule("y = Mul(x, x)", "y = Pow(x, 2)"))
+    assert ops(apply(avoiding(NO_SUCH_SINE, using=rules), SINE_OF_SQUARE)) == ["Pow", "Sin"]
+
+
+def test_a_refusal_gives_the_pattern_and_its_reason(library):
+    message = refusal(avoiding(NO_SUCH_SINE, using=library(rule("y = Abs(x)", "y = Max(x, Neg(x))"))), SINE_OF_SQUARE)
+    assert "r.yaml:5:13: `y = Sin(Mul(_, _))` is computed wrongly" in message
+
+
+def test_no_rule_may_make_an_avoided_pattern_with_a_later_node():
+    steps = avoiding("{match: y = Neg(x)}", "{match: 'y = Sin(Mul(_, _))'}")
+    before = unary("Neg", "Sin")
+    after = apply(steps, before)
+    assert ops(after)[-2] != "Mul" and "Neg" not in ops(after) and not result_of(steps, after).changed
+    assert_same(before, after)
+
+
+def test_a_condition_that_a_dynamic_dim_leaves_open_counts_against_the_node():
+    steps = avoiding("{match: y = Neg(x), where: ['shape(x)[0] > 8', 'shape(x)[1] > 2']}")
+    assert ops(apply(steps, unary("Neg", shape="N,4"))) == ["Mul"]
+    assert not result_of(steps, unary("Neg", shape="N,2")).changed
+
+
+def test_limits_add_up_under_extends(tmp_path):
+    base = tmp_path / "base.yaml"
+    base.write_text(recipe_text(avoiding("{match: y = Neg(x)}")))
+    after = apply(avoiding("{match: y = Abs(x)}", extends=base, ops="{Tanh: null}"), unary("Neg", "Abs", "Tanh", "Sin"))
+    assert {"Neg", "Abs", "Tanh"}.isdisjoint(ops(after)) and "Sin" in ops(after)
+    assert not result_of(target(extends=base, avoid="null"), unary("Neg")).changed
+
+
+def test_an_empty_entry_stands_for_the_limits_of_the_base(tmp_path):
+    base = tmp_path / "base.yaml"
+    base.write_text(recipe_text(target(ops="{Mul: , Neg: {where: rank(attr.X) == 2}}")))
+    steps = target(extends=base, ops="{Neg: [{where: size(attr.X) > 100, refuse: too large}, {}]}")
+    assert [ops(apply(steps, unary("Neg", shape=shape))) for shape in ("2,4", "20,40", "4")] == [
+        ["Neg"],
+        ["Mul"],
+        ["Mul"],
+    ]

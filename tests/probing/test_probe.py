@@ -94,7 +94,8 @@ def test_a_wrong_fusion_with_its_neighbours_and_ranks():
 
 
 def test_a_rank_that_no_op_may_have():
-    shuffle = """g (float[1,4,3,3] x) => (float[1,4,3,3] y) <int64[5] five = {1, 2, 2, 3, 3}, int64[4] four = {1, 4, 3, 3}> {
+    shuffle = """g (float[1,4,3,3] x) => (float[1,4,3,3] y)
+        <int64[5] five = {1, 2, 2, 3, 3}, int64[4] four = {1, 4, 3, 3}> {
         a = Reshape(x, five) b = %s y = Reshape(b, four) }"""
     [limit] = limits(graph(shuffle % "Transpose <perm = [0, 2, 1, 3, 4]> (a)"), Chip(chip.five_axes))
     assert "rank(x) > 4" in limit["where"]
@@ -214,7 +215,8 @@ def test_a_broken_command_writes_nothing(cli):
 @pytest.mark.skipif(not OPENCV, reason="OPENCV_PYTHON names no Python with OpenCV 4.6")
 def test_the_real_opencv():
     model = graph(
-        """g (float[1,3,8,8] x, float[4,3,3,3] w, float[6] k) => (float[1,4,6,6] y) <float low = {0}, float high = {6}> {
+        """g (float[1,3,8,8] x, float[4,3,3,3] w, float[6] k) => (float[1,4,6,6] y)
+        <float low = {0}, float high = {6}> {
         c = Conv(x, w) r = Clip(c, low, high) y = LayerNormalization(r, k, k) }""",
         weights="w k",
     )
