@@ -33,7 +33,8 @@ LOWERING_TRIES = 4_000  # replacements that are built in search of a way for one
 
 RUNTIME_SECONDS = 300  # for one model in onnxruntime, and by default in the user's runtime
 FEED_ELEMENTS = 200_000_000
-PROBED_LIMITS = 200  # that `probe` learns from one model
+PROBED_LIMITS = 200  # rounds of `probe` for one model
+EXPERIMENTS = 32  # for one limit
 
 REPOSITORY_FILES = 20_000  # at one commit
 REPOSITORY_BYTES = 1_000_000_000

@@ -1,6 +1,7 @@
 """The docs' examples run, and the docs list what the code has."""
 
 import json
+import os
 import re
 import runpy
 import shlex
@@ -21,6 +22,7 @@ from onnxrecipe.recipe import document
 from onnxrecipe.steps import STEPS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OPENCV = os.environ.get("OPENCV_PYTHON")
 SCHEMA = json.loads(bundle.SCHEMA.read_bytes())
 
 
@@ -45,8 +47,12 @@ def test_examples_and_links(cli, path):
     for folder in ("models", "recipes"):
         shutil.copytree(ROOT / folder, folder)
     Path("docs").mkdir()
+    if OPENCV:
+        Path(".venv-opencv").symlink_to(Path(OPENCV).parent.parent)
     text = path.read_text(encoding="utf-8")
     for language, title, block in re.findall(r'(?ms)^```(\w+)(?: title="(.*?)")?\n(.*?)^```', text):
+        if language == "console" and ".venv-opencv" in block and not OPENCV:
+            continue
         if language == "console":
             run_console(cli, block)
         elif language == "python":

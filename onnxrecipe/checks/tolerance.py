@@ -31,6 +31,7 @@ class Tolerance(Struct, frozen=True):
     step: float = 0  # of its quantization
     slack: Array | float = 0  # for rounding, where the original itself is that sensitive
     rare: float = 0  # the share of whole numbers that may differ, as at near ties
+    typical: float = 0.1  # the share of a channel's largest value that is its typical size
     divides: bool = False  # it is a divisor, or goes into a Log, so even a tiny value has to keep its size
 
 
@@ -91,7 +92,11 @@ def _compare_numbers(old: Array, new: Array, tolerance: Tolerance) -> Difference
     largest = float(gaps.max())
     text = f"largest difference {largest:.3g} (tolerance {allowed:g})"
     if largest > allowed * floor:
-        beyond = gaps - allowed * (masks_too + np.maximum(_typical(sizes), floor)) - tolerance.slack
+        beyond = (
+            gaps
+            - allowed * (masks_too + np.maximum(tolerance.typical * _channel_peaks(sizes), floor))
+            - tolerance.slack
+        )
         wrong = (beyond > 0) | np.isinf(gaps)
         if number := int(np.count_nonzero(wrong)):
             if number <= max(1, _STEP_SHARE * a.size) and beyond.max() <= 1.001 * tolerance.step:
@@ -126,8 +131,8 @@ def _channel_axes(array: Array) -> Iterator[tuple[int, tuple[int, ...]]]:
             yield axis, tuple(each for each in range(array.ndim) if each != axis)
 
 
-def _typical(sizes: Array) -> Array:
-    """A tenth of the largest value in each value's channel, so that boxes do not hide scores.
+def _channel_peaks(sizes: Array) -> Array:
+    """The largest value in each value's channel, so that boxes do not hide scores.
 
     Any axis may be that of the channels, and the strictest counts. A channel that is much smaller than most, such as a
     dead one, holds their rounding noise, so it counts as a tenth of the median.
@@ -136,7 +141,7 @@ def _typical(sizes: Array) -> Array:
     for _, others in _channel_axes(sizes):
         peaks = sizes.max(others, keepdims=True)
         typical = np.minimum(typical, np.maximum(peaks, np.median(peaks) / 10))
-    return np.asarray(typical / 10)
+    return np.asarray(typical)
 
 
 def _lost_channels(a: Array, gaps: Array, share: float, largest: float) -> Iterator[Difference]:

@@ -81,7 +81,8 @@ def of_results(specimen: Specimen, results: Results, allowed: float | None) -> V
     tolerances = {
         name: comparison.tolerance_for(specimen.model, specimen.subject.outputs[name], usual, None) for name in expected
     }
-    tolerances = {name: replace(each, rare=_TIES * usual) for name, each in tolerances.items()}
+    # Winograd's convolution, for one, is as far off for a small value as for a large one.
+    tolerances = {name: replace(each, rare=_TIES * usual, typical=1) for name, each in tolerances.items()}
     judge = Comparison(specimen.subject.run, lambda _: [shaped], "the runtime", tolerances)
     outcomes = list(judge.outcomes([(Case(specimen.feed, ""), expected)]))
     if wrong := next((each for each in outcomes if not each.difference.same), None):

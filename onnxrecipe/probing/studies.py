@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxrecipe import limits
 from onnxrecipe.analysis import shapes
 from onnxrecipe.diagnosis.examiner import Examiner
 from onnxrecipe.diagnosis.specimens import Specimen
@@ -31,7 +32,6 @@ from onnxrecipe.probing.variants import Sketch
 from onnxrecipe.rewrite.rule import Rule
 from onnxrecipe.spec import classes, dtypes
 
-_MOST_EXPERIMENTS = 32  # for one fault
 _SIBLINGS = {"Arithmetic": ("Add", "Sub", "Mul", "Div"), "Activation": ("Relu", "Sigmoid", "Tanh")}
 
 Unmet = frozenset[str]  # the conditions of the piece that do not hold for an example
@@ -73,8 +73,8 @@ class Study:
         """Raises FlakyError."""
         models = self.bench.models
         examples = [*self._variants(self.piece), *(each for model in models for each in self._examples_in(model))]
-        asked, most = set[Unmet](), self.examiner.calls + _MOST_EXPERIMENTS
-        while self.examiner.calls < most and len(asked) < 4 * _MOST_EXPERIMENTS:
+        asked, most = set[Unmet](), self.examiner.calls + limits.EXPERIMENTS
+        while self.examiner.calls < most and len(asked) < 4 * limits.EXPERIMENTS:
             open_ = [each for each in examples if each.unmet not in asked and self._is_worthwhile(each)]
             if not open_:
                 break
@@ -202,15 +202,14 @@ def _holds(test: Callable[[], bool]) -> bool:
 
 
 def _is_sound(specimen: Specimen) -> bool:
-    """Whether it is valid, runs, and does more than hand an input on."""
+    """Whether it is valid, runs, and gives something other than nothing or an input."""
     try:
         onnx.checker.check_model(specimen.program.skeleton, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
-    expected = specimen.expected
-    return isinstance(expected, dict) and not any(
-        np.array_equal(given, result) for given in specimen.feed.values() for result in expected.values()
-    )
+    if not isinstance(expected := specimen.expected, dict) or not all(each.size for each in expected.values()):
+        return False
+    return not any(np.array_equal(given, result) for given in specimen.feed.values() for result in expected.values())
 
 
 def rules_of(target: Target) -> list[Rule]:

@@ -137,6 +137,8 @@ def of(piece: Specimen) -> Iterator[Variant]:
     if any(map(walk.bodies, piece.model.graph)):
         return
     sketch = Sketch.of(piece)
+    if not all(sketch.arrays[name].size for name in sketch.data):
+        return
     rank = max((sketch.arrays[name].ndim for name in sketch.fed), default=0)
     small = _smaller(sketch, _SMALL)
     bold = [_plainest(sketch), sketch, small, *_other_types(sketch), *_broadcasts(sketch), _behind(_before(sketch))]
