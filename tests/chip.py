@@ -97,6 +97,43 @@ def old_opsets(graph):
         raise ValueError("the opset is too new")
 
 
+def old_format(graph):
+    if graph.model.ir_version > 7:
+        raise ValueError("the IR version is too new")
+
+
+def ceil_mode(graph):
+    for node in graph.of("MaxPool"):
+        for each in (each for each in node.attribute if each.name == "ceil_mode"):
+            each.i = 0
+    for info in graph.model.graph.output:
+        info.type.tensor_type.ClearField("shape")
+
+
+def negative_indices(graph):
+    weights = {each.name: onnx.numpy_helper.to_array(each) for each in graph.model.graph.initializer}
+    if any(np.min(weights.get(node.input[1], 0)) < 0 for node in graph.of("Gather")):
+        raise ValueError("an index is negative")
+
+
+def groups(graph):
+    for node in graph.of("Conv"):
+        if setting(node, "group", 1) not in (1, graph.types[node.input[0]].shape.dim[1].dim_value):
+            raise ValueError("only depthwise groups are supported")
+
+
+def channel_scales(graph):
+    sizes = {each.name: len(each.dims) for each in graph.model.graph.initializer}
+    if any(sizes.get(node.input[1]) for node in graph.of("DequantizeLinear")):
+        raise ValueError("one scale for each channel is not supported")
+
+
+def seven_rows(graph):
+    for node in graph.of("Gather"):
+        if node.input[0] in graph.types and graph.types[node.input[0]].shape.dim[0].dim_value == 7:
+            raise ValueError("this table does not fit")
+
+
 def no_halves(graph):
     if any(each.elem_type == onnx.TensorProto.FLOAT16 for each in graph.types.values()):
         raise ValueError("float16 is not supported")

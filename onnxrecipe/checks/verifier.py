@@ -70,6 +70,13 @@ class Verifier:
         self.model.journal.observer = None if self.options.mode == "off" else step
         return step
 
+    def unchecked(self, subject: str, why: str) -> list[Check]:
+        """Something after the steps. Raises FitError if the run is strict."""
+        is_strict = any(section.policy.strict for section in self.sections.values())
+        section = Section(None, Policy(is_strict), settled=[(subject, Finding("none", why))])
+        section.require_all()
+        return section.checks()
+
     def now(self) -> Moment:
         return Moment(self.model, self.worker.engines, self.users)
 

@@ -18,7 +18,7 @@ from onnxrecipe.checks import validity
 from onnxrecipe.checks.evidence import Check
 from onnxrecipe.checks.report import Policy
 from onnxrecipe.checks.verifier import Options, Verifier
-from onnxrecipe.commands import formats, records
+from onnxrecipe.commands import records
 from onnxrecipe.commands.saving import Destination
 from onnxrecipe.commands.session import Session, StepResult
 from onnxrecipe.errors import Error, InputError, at, count, some
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str, float | None], None]  # what is going on, and the share of it that is done
 
+_DOCUMENTS = ("json", "yaml", "yml", "csv")  # endings that no model has
 _QUANTIZED = (
     "the model is quantized, so QuantizeLinear and DequantizeLinear may stand between the nodes of a pattern. "
     "Most recipes are for the float model: quantize afterwards"
@@ -76,17 +77,17 @@ def destinations(recipe: Recipe, models: Sequence[Path], output: str | None) -> 
     """Where the result for each model goes. `output` is a file, or a folder."""
     ending = Path(output or "").suffix.lower()[1:]
     is_folder = output is None or output.endswith(("/", os.sep)) or _is_dir(Path(output))
+    endings = _endings(recipe)
     if not is_folder and len(models) == 1:
-        if ending == "onnx" if _format(recipe) else ending in formats.WRITERS:
-            raise InputError(
-                f"{recipe.name} writes {'JSON, YAML or CSV' if _format(recipe) else 'a model'}, "
-                f"and the output is called {output}"
-            )
+        is_wrong = ending in _DOCUMENTS if endings == ["onnx"] else ending and ending not in endings
+        if is_wrong:
+            written = "a model" if endings == ["onnx"] else some([f".{each}" for each in endings], len(endings))
+            raise InputError(f"{recipe.name} writes {written}, and the output is called {output}")
         return [Path(str(output))]
-    if not is_folder and ending in ("onnx", *formats.WRITERS):
+    if not is_folder and ending in ("onnx", *_DOCUMENTS, *endings):
         raise InputError(f"with several models, the output is a folder, not {output}")
     name = re.sub(r"[^\w.+\- ]", "_", recipe.name)[:100]
-    targets = [Path(output or model.parent) / f"{model.stem}.{name}.{_format(recipe) or 'onnx'}" for model in models]
+    targets = [Path(output or model.parent) / f"{model.stem}.{name}.{endings[0]}" for model in models]
     for target in targets:
         if targets.count(target) > 1:
             raise InputError(f"two models would both be written to {target}")
@@ -100,9 +101,9 @@ def _is_dir(path: Path) -> bool:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _format(recipe: Recipe) -> str | None:
+def _endings(recipe: Recipe) -> list[str]:
     export = final_export(recipe.entries)
-    return export[1] if export else None
+    return list(export[1]) if export else ["onnx"]
 
 
 def run(
@@ -129,24 +130,28 @@ def run(
         verifier = Verifier(model, worker, replace(options, policy=options.policy | Policy(recipe.strict)))
         session = Session(model, verifier, on_step=lambda name: progress(name, None))
         warnings = edit(recipe, session)
-    files, checks = [], session.verifier.checks
-    path = target or Path(f"model.{_format(recipe) or 'onnx'}")
-    document = _document(recipe, session, path) if destination or examiner else None
-    if examiner:
-        from onnxrecipe.commands import examining  # few runs need it
+    files, export = [], session.export
+    path, last = target or Path(f"model.{_endings(recipe)[0]}"), final_export(recipe.entries)
+    with at(last[0].place if last else session.last_change):
+        if last and not export and (destination or examiner):
+            raise InputError("the export was skipped by a `when`, so there is nothing to write")
+        exported = export.files(path) if export and (destination or examiner) else None
+        checks = verifier.checks
+        if examiner:
+            from onnxrecipe.commands import examining  # few runs need it
 
-        pieces = Destination(path, inputs, force).files(model, document)
-        with at(session.last_change):
-            users = [case.feed for case in verifier.users]
-            checks.append(examining.require_right(examiner, model, pieces, users, is_model=document is None))
-        warnings.of_recipe.extend(examiner.warnings)
+            pieces, users = exported or Destination(path, inputs, force).files(model), verifier.users
+            checks.append(examining.require_right(examiner, model, pieces, [each.feed for each in users], export))
+            warnings.of_recipe.extend(examiner.warnings)
+        elif export and export.is_a_model:
+            checks += verifier.unchecked("the export", "--runtime holds the files against the model")
     if destination and only_check:
-        destination.require_current(model, document)
+        destination.require_current(model, exported)
     elif destination:
         mode = writing.mode_for({*model.store.files, *recipe.data_files})
-        files = destination.write(model, document, mode, lambda done, total: progress("writing", done / total))
+        files = destination.write(model, exported, mode, lambda done, total: progress("writing", done / total))
     return Result(
-        output=None if only_check else target,
+        output=None if only_check else files[0] if files else target,
         changed=session.changed,
         steps=list(session.results.values()),
         checks=checks,
@@ -216,18 +221,6 @@ def _fallback_warnings(layers: Sequence[ir.Node]) -> Iterator[str]:
             f"DequantizeLinear before or a QuantizeLinear behind: {some([walk.title(node) for node in layers], 3)}. "
             "If that is not meant, apply the recipe to the float model, and quantize afterwards"
         )
-
-
-def _document(recipe: Recipe, session: Session, target: Path) -> bytes | None:
-    """What an export writes."""
-    export = final_export(recipe.entries)
-    if export is None:
-        return None
-    with at(export[0].place):
-        if not any(log.exported for log in session.logs.values()):
-            raise InputError("the export was skipped by a `when`, so there is nothing to write")
-        writer = formats.WRITERS.get(target.suffix.lower()[1:]) or formats.WRITERS[export[1]]
-        return writer(session.document).encode(errors="backslashreplace")
 
 
 def explain(recipe: Recipe, source: Path) -> tuple[Session, Error | None]:

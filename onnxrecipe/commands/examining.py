@@ -27,6 +27,7 @@ from onnxrecipe.graph import serialization, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.inputs.user_data import UserData
 from onnxrecipe.lang import printing
+from onnxrecipe.recipe.plan import Exported
 
 _SHOWN_NODES = 24
 _SAVED = (".onnx", ".npz", ".expected.npz")
@@ -104,16 +105,13 @@ def feeds_for(model: Model, users: Sequence[Feed], examiner: Examiner) -> Sequen
         raise FitError(f"there is nothing to feed the runtime: {error.message}", hint="Pass --inputs.") from None
 
 
-def _diagnosed(examiner: Examiner, cases: Sequence[Specimen], shrinks: bool) -> Verdict | shrinking.Fault:
+def _diagnosed(examiner: Examiner, cases: Sequence[Specimen]) -> Verdict | shrinking.Fault:
     while True:  # a runtime changes its temper twice at most
         with suppress(FlakyError):
             verdicts = []
             for case in cases:
                 if (verdict := examiner.ask(case, is_whole=True)).fails:
-                    if shrinks:
-                        return Shrinker(examiner).shrink(case, verdict)
-                    examiner.confirm(case)
-                    return verdict
+                    return Shrinker(examiner).shrink(case, verdict)
                 verdicts.append(verdict)
             return next((each for each in verdicts if each.kind == "right"), verdicts[0])
 
@@ -124,19 +122,29 @@ def _check(examiner: Examiner, verdict: Verdict, on_users_inputs: bool) -> Check
 
 
 def require_right(
-    examiner: Examiner, model: Model, files: Mapping[Path, writing.Pieces], users: Sequence[Feed], is_model: bool
+    examiner: Examiner,
+    model: Model,
+    files: Mapping[Path, writing.Pieces],
+    users: Sequence[Feed],
+    export: Exported | None,
 ) -> Check:
-    """`files` are what `apply` would write: the model, or an export of it."""
+    """`files` are what `apply` would write: the model, or that export of it."""
+    if export:
+        examiner.export = lambda part: export.of(part).files(list(files)[-1])
     feeds = feeds_for(model, users, examiner)
-    cases = [Specimen(model, feed, examiner.engines, files) for feed in (feeds if users else feeds[:1])]
-    found = _diagnosed(examiner, cases, shrinks=is_model)
-    name = examiner.runtime.name
-    if isinstance(found, shrinking.Fault):
-        fault, hint = described(found), "`onnxrecipe probe` writes a target that avoids what a runtime gets wrong."
-        raise FitError(f"in {name}, {fault.title}", details=[*fault.lines, *examiner.warnings], hint=hint)
-    if found.fails:
-        raise FitError(f"in {name}, the export {PHRASES[found.kind]}", details=found.text.splitlines())
-    return _check(examiner, found, bool(users))
+    cases = [
+        Specimen(model, feed, examiner.engines, files, examiner.export) for feed in (feeds if users else feeds[:1])
+    ]
+    if isinstance(found := _diagnosed(examiner, cases), Verdict):
+        return _check(examiner, found, bool(users))
+    fault, message = described(found), f"in {examiner.runtime.name}, "
+    if not export:
+        hint = "`onnxrecipe probe` writes a target that avoids what a runtime gets wrong."
+        raise FitError(message + fault.title, details=[*fault.lines, *examiner.warnings], hint=hint)
+    last = found.piece.nodes[-1]
+    record = export.title_of(str(last.outputs[0].name)) if fault.pattern else None
+    what = f"{record}, of node {walk.title(last)}, {PHRASES[fault.kind]}" if record else fault.title
+    raise FitError(message + what, details=[*fault.lines, *examiner.warnings], hint="Look at its entry in the table.")
 
 
 def verify(
@@ -149,7 +157,7 @@ def verify(
     users = [case.feed for case in data.cases(Subject(model, ()).inputs)]
     feeds = feeds_for(model, users, examiner)
     cases = [Specimen(model, feed, examiner.engines, _own_file(model)) for feed in (feeds if users else feeds[:1])]
-    found = _diagnosed(examiner, cases, shrinks=True)
+    found = _diagnosed(examiner, cases)
     faults = [found] if isinstance(found, shrinking.Fault) else []
     faults += _faults_of_nodes(examiner, cases[0], faults) if each_node else ()
     public = list(map(described, faults))
@@ -177,7 +185,7 @@ def _faults_of_nodes(examiner: Examiner, whole: Specimen, known: Sequence[shrink
     nodes, faults = list(distinct.values())[::-1], []
     for node in nodes:
         with suppress(UndecidedError):
-            found = _diagnosed(examiner, [whole.part([node])], shrinks=True)
+            found = _diagnosed(examiner, [whole.part([node])])
             faults += [found] if isinstance(found, shrinking.Fault) else []
     return faults
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from onnxrecipe import bundle, limits, remedies
 from onnxrecipe.checks.report import Policy
 from onnxrecipe.checks.verifier import Options, Verifier
-from onnxrecipe.commands import applying, examining
+from onnxrecipe.commands import applying, examining, testing
 from onnxrecipe.commands.session import Session
 from onnxrecipe.diagnosis import shrinking
 from onnxrecipe.diagnosis.examiner import Examiner, FlakyError
@@ -34,13 +34,16 @@ from onnxrecipe.lowering.target import Judge
 from onnxrecipe.probing import conditions, studies, tables, variants
 from onnxrecipe.probing.studies import Study
 from onnxrecipe.probing.tables import Table
+from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.recipe.plan import Recipe
+from onnxrecipe.spec import ops, opsets
 from onnxrecipe.steps import STEPS
 
 Source = Path | onnx.ModelProto
 
 _OTHER_OPSETS = (11, 13, 17, 9, 7)  # to try. Between the first two, many ops changed their spelling.
+_PLAIN_OPSET = 11
 _OTHER_FORMS = ({"precision": {"to": "float16", "keep_io": False}}, {"weights": {"storage": "external"}})
 _MOST_SPARED = 8  # kinds of node to ask about in one round
 _PATTERN_NODES = 6  # a longer pattern would hardly serve another model
@@ -78,8 +81,11 @@ def probe(
     if extends is not None:
         inputs |= applying.load_recipe(extends, {}).files
     writing.check_destination(output, inputs)
+    _require_some_fit(data, models)
     prober = _Prober(_first_table(output, extends, examiner, force), output, data, examiner, worker, tell)
     journal = output.with_name(f".{output.name}.answers")
+    if force:
+        journal.unlink(missing_ok=True)
     examiner.keep_answers_in(journal)
     by_size = sorted(zip(titles, sources, models, strict=True), key=lambda each: each[2].node_count())
     try:
@@ -92,6 +98,14 @@ def probe(
         title: examiner.ask(each, is_whole=True).text for title, each in prober.lowered.items() if title not in left
     }
     return Probe(output, len(prober.table().avoid), left, checks, examiner.calls, examiner.warnings)
+
+
+def _require_some_fit(data: UserData, models: Sequence[Model]) -> None:
+    for model in models[1:]:
+        with suppress(InputError):
+            data.cases(Subject(model, ()).inputs)
+            return
+    data.cases(Subject(models[0], ()).inputs)
 
 
 def _first_table(output: Path, extends: str | None, examiner: Examiner, force: bool) -> Table:
@@ -202,7 +216,7 @@ class _Prober:
             whole = next((case for case in asked if self.examiner.ask(case, is_whole=True).fails), cases[0])
             self.lowered[title], verdict = whole, self.examiner.ask(whole, is_whole=True)
             has_failed |= verdict.fails
-            if misfits and self._spare(whole, misfits, is_right=not verdict.fails):
+            if misfits and (self._spare(whole, misfits, not verdict.fails) or self._reopen(whole, misfits, source)):
                 continue
             if not verdict.fails:
                 self._shrinker.clear(whole, whole.nodes)
@@ -212,7 +226,10 @@ class _Prober:
             needed = whole.with_sources([node for node in rest if not whole.is_fixed(node)], set(rest))
             if not needed:
                 break
-            suspect = whole if len(rest) == len(whole.nodes) else whole.part(needed)
+            try:
+                suspect = whole if len(rest) == len(whole.nodes) else whole.part(needed)
+            except UndecidedError:
+                break
             if not (verdict := self.examiner.ask(suspect, is_whole=True)).fails:
                 break
             fault = self._shrinker.shrink(suspect, verdict)
@@ -220,6 +237,12 @@ class _Prober:
                 shown = examining.described(fault)
                 unexplained += [f"{shown.title}, and no limit mends that", *(f"  {line}" for line in shown.lines)]
                 passed_over.update(node.outputs[0].name for node in fault.nodes)
+        if (
+            misfits
+            and any("is_static" in str(each.get("where")) for each in self.table().avoid)
+            and not whole.is_static
+        ):
+            return [f"it takes only fixed shapes: {remedies.recipe_first('dynamic-dim')}"]
         return (self._refusal(source) if misfits else ()) or unexplained or [f"it {PHRASES.get(verdict.kind, 'fails')}"]
 
     def _learn_from(self, fault: Fault, whole: Specimen, source: Source) -> bool:
@@ -227,7 +250,7 @@ class _Prober:
         if piece.digest in self._studied:
             return False
         self._studied.add(piece.digest)
-        if self._adopt_preparations(fault, whole) or self._adopt_opset(piece, source):
+        if self._adopt_ir_version(piece) or self._adopt_preparations(fault, whole) or self._adopt_opset(piece, source):
             self._studies = {study: test for study, test in self._studies.items() if self._still_fails(study.piece)}
             self._save()
             return True
@@ -275,6 +298,22 @@ class _Prober:
                 return True
         return False
 
+    def _reopen(self, whole: Specimen, misfits: Sequence[ir.Node], source: Source) -> bool:
+        """Studies a limit of an earlier probe again, from its test, since only a study can be narrowed."""
+        base = self._base
+        for index, (entry, test) in enumerate(zip(base.avoid, base.tests, strict=False)):
+            [avoided] = tables.target_of(self._recipe(Table("", avoid=[entry]))).avoid
+            if any(avoided.nodes_at(whole.model, node) for node in misfits):
+                model = serialization.load(testing.model_of(Item.of(test, avoided.place), self.path.parent))
+                piece = Specimen(model, examining.feeds_for(model, (), self.examiner)[0], whole.engines)
+                if piece.digest not in self._studied and (verdict := self.examiner.ask(piece)).fails:
+                    self._base = copy.deepcopy(base)
+                    del self._base.avoid[index], self._base.tests[index]
+                    if self._learn_from(Fault(piece, verdict, piece.nodes), piece, source):
+                        return True
+                    self._base = base
+        return False
+
     def _test(self, study: Study) -> tables.Data:
         try:
             self._edit(study.piece.copy(), self._recipe())
@@ -303,7 +342,8 @@ class _Prober:
         return True
 
     def _still_fails(self, piece: Specimen) -> bool:
-        opset = [{"target": {"opset": self._base.opset}}] if self._base.opset else []
+        header = {"opset": self._base.opset or None, "ir_version": self._base.ir_version}
+        opset = [{"target": header}] if self._base.opset else []
         return not self._mends(piece, [*({"use": name} for name in self._base.first), *opset])
 
     def _adopt_preparations(self, fault: Fault, whole: Specimen) -> bool:
@@ -338,6 +378,21 @@ class _Prober:
                 if (verdict := self.examiner.ask(form.edited(model))).fails:
                     self._adopt_preparations(Fault(form, verdict, form.nodes), form)
 
+    def _adopt_ir_version(self, piece: Specimen) -> bool:
+        def loads(version: int) -> bool:
+            return not all(self.examiner.ask(each).fails for each in self.examiner.trivial(_PLAIN_OPSET, version))
+
+        now, oldest = piece.model.ir.ir_version, opsets.ir_version_for(_PLAIN_OPSET)
+        if now <= oldest or loads(now) or not loads(oldest):
+            return False
+        newest = self._base.ir_version = _last_that(loads, oldest, now)
+        most = max(
+            each for each in range(_PLAIN_OPSET, ops.latest_opset() + 1) if opsets.ir_version_for(each) <= newest
+        )
+        self._base.opset = {**self._base.opset, "max": min(most, self._base.opset.get("max", most))}
+        self._learned(f"it needs IR version {newest} or older")
+        return True
+
     def _adopt_opset(self, piece: Specimen, source: Source) -> bool:
         """One at which the same ops work. If the conversion replaces an op, the fault is that op's."""
         now = piece.model.opset() or 0
@@ -358,10 +413,7 @@ class _Prober:
         works = next((each for each in others if least <= each <= most and each != now and test(each)), None)
         if works is None:
             return False
-        fails = now
-        while abs(works - fails) > 1:
-            middle = (works + fails) // 2
-            works, fails = (middle, fails) if test(middle) else (works, middle)
+        works = _last_that(test, works, now)
         if test is respelled and not self._mends(piece, [{"opset": works}]):
             return False
         earlier, self._base.opset = self._base.opset, {**self._base.opset, "max" if works < now else "min": works}
@@ -373,3 +425,10 @@ class _Prober:
                 return False
         self._learned(f"it needs opset {works} or {'older' if works < now else 'newer'}")
         return True
+
+
+def _last_that(test: Callable[[int], bool], works: int, fails: int) -> int:
+    while abs(works - fails) > 1:
+        middle = (works + fails) // 2
+        works, fails = (middle, fails) if test(middle) else (works, middle)
+    return works

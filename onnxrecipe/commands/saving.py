@@ -15,6 +15,8 @@ from onnxrecipe.files.neighbours import Neighbours
 from onnxrecipe.graph import history, serialization
 from onnxrecipe.graph.model import Model
 
+Files = Mapping[Path, writing.Pieces]
+
 _SHOWN = 8  # differences
 _FORCE = "Choose another path, or pass --force to replace it."
 
@@ -29,19 +31,21 @@ class Destination(Struct, frozen=True):
         if not self.force and self.path.exists() and not self.path.stat().st_mode & stat.S_IWUSR:
             raise InputError(f"the output {self.path} is read-only", hint=_FORCE)
 
-    def files(self, model: Model, document: bytes | None) -> Mapping[Path, writing.Pieces]:
+    def files(self, model: Model) -> Files:
         """As `write` makes them where nothing is in their way."""
         data = self.path.with_name(f"{self.path.name}.data")
-        return self._document(document) or writing.model_files(
-            serialization.skeleton(model), model.store, self.path, data
-        )
+        return writing.model_files(serialization.skeleton(model), model.store, self.path, data)
 
-    def write(self, model: Model, document: bytes | None, mode: int, progress: writing.OnBytes) -> list[Path]:
-        """Writes the document of an export, or else the model. Returns the files."""
+    def write(self, model: Model, exported: Files | None, mode: int, progress: writing.OnBytes) -> list[Path]:
+        """Writes the files of an export, or else the model. Returns them."""
         self.require_writable()
         drafts.recover(self.path.parent)
+        if exported:
+            self._require_own(exported)
+            writing.write(exported, progress, mode)
+            return list(exported)[::-1]
         neighbours = Neighbours(self.path, self.inputs)
-        files = self._document(document) or neighbours.files(serialization.skeleton(model), model.store)
+        files = neighbours.files(serialization.skeleton(model), model.store)
         replaced = neighbours.replaced
         is_foreign = replaced is not None and all(each.key != history.KEY for each in replaced.metadata_props)
         if is_foreign and not self.force and not writing.is_written(self.path, files[self.path]):
@@ -54,19 +58,24 @@ class Destination(Struct, frozen=True):
         neighbours.remove_old_data()
         return list(files)[::-1]
 
-    def require_current(self, model: Model, document: bytes | None) -> None:
+    def require_current(self, model: Model, exported: Files | None) -> None:
         hint = "Run the same command without --check, and commit what it writes."
         skeleton = serialization.skeleton(model)
-        files = self._document(document) or Neighbours(self.path, set()).files_as_they_are(skeleton, model.store)
+        files = exported or Neighbours(self.path, set()).files_as_they_are(skeleton, model.store)
         for path, pieces in reversed(list(files.items())):
             if not writing.is_written(path, pieces):
                 if not path.exists():
                     raise FitError(f"{path} is missing", hint=hint)
-                details = _reasons(self.path, model) if document is None else []
+                details = _reasons(self.path, model) if exported is None else []
                 raise FitError(f"{path} is not what the recipe gives now", details=details, hint=hint)
 
-    def _document(self, document: bytes | None) -> Mapping[Path, writing.Pieces]:
-        return {} if document is None else {self.path: [document]}
+    def _require_own(self, files: Files) -> None:
+        """An earlier export has left all of them. One by itself, such as a model.bin, is someone else's."""
+        for path, pieces in files.items():
+            Destination(path, self.inputs, self.force).require_writable()
+            is_stray = path.exists() and not all(each.exists() for each in files)
+            if is_stray and path != self.path and not self.force and not writing.is_written(path, pieces):
+                raise InputError(f"the export would replace {path}, which is not from an earlier one", hint=_FORCE)
 
 
 def _reasons(path: Path, new: Model) -> list[str]:

@@ -17,7 +17,7 @@ from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.guards import first_objection
 from onnxrecipe.lowering.report import Use
 from onnxrecipe.recipe.document import Json
-from onnxrecipe.recipe.plan import Entry, Log, Step
+from onnxrecipe.recipe.plan import Entry, Exported, Log, Step
 
 Interface = dict[str, dict[str, str]]  # the types of the inputs and of the outputs, by name
 
@@ -61,9 +61,12 @@ class Session:
         return [warning for log in self.logs.values() for warning in log.warnings]
 
     @property
+    def export(self) -> Exported | None:
+        return next((log.export for log in self.logs.values() if log.export), None)
+
+    @property
     def document(self) -> Json:
-        """What an export made."""
-        return next((log.document for log in self.logs.values() if log.exported), None)
+        return self.export.document if self.export else None
 
     def run(self, entries: Sequence[Entry]) -> None:
         with np.errstate(all="ignore"):  # in code, 1 / 0 is inf without a warning
@@ -144,7 +147,7 @@ class Session:
             raise FitError(f'rule "{entry.rule}" has grown the model to {model.node_count():,} nodes, over the limit')
         check.end(effect)
         result.nodes_after += model.node_count() - nodes
-        result.changed |= log.exported
+        result.changed |= log.export is not None
         self._add_uses(entry, log.fit_report.uses if log.fit_report else (), nodes)
         if model.journal.since(edits):
             result.changed, self.last_change = True, entry.place

@@ -95,7 +95,7 @@ def cases(reference: loader.Reference) -> list[Case]:
                 name = (item.name("name") or item.name("rule") or f"test {number}") + (
                     f" (opset {opset})" if len(opset_items) > 1 else ""
                 )
-                found.append(Case(title, name, item, loaded, _model(item, recipe.path.parent, opset), where))
+                found.append(Case(title, name, item, loaded, model_of(item, recipe.path.parent, opset), where))
     mistakes.raise_all()
     return found
 
@@ -125,8 +125,8 @@ def _check_op_names(test: Item, recipe: Recipe) -> None:
             recipe.scope.op(name, count.key_place or count.place)
 
 
-def _model(test: Item, folder: Path, opset: int) -> Path | onnx.ModelProto:
-    item = test["model"]
+def model_of(test: Item, folder: Path, opset: int | None = None) -> Path | onnx.ModelProto:
+    item, opset = test["model"], opset or test.option("opset", _DEFAULT_OPSET)
     if "=>" not in item.text:
         return repositories.confined(folder, item.text.strip())
     header = (

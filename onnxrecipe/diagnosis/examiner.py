@@ -10,7 +10,7 @@ import hashlib
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
@@ -23,10 +23,12 @@ import onnx
 from onnxrecipe.diagnosis import verdicts
 from onnxrecipe.diagnosis.specimens import Specimen
 from onnxrecipe.diagnosis.verdicts import Verdict
-from onnxrecipe.errors import InputError
+from onnxrecipe.errors import InputError, UndecidedError
 from onnxrecipe.execution.engines import Engine, RunError
 from onnxrecipe.execution.runtimes import Runtime
+from onnxrecipe.files.writing import Pieces
 from onnxrecipe.graph import serialization
+from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import opsets
 
 _REPEATS = 9  # of each question to a flaky runtime. They miss 1 in 512 of the faults that show every other time.
@@ -57,6 +59,7 @@ class Examiner:
     ) -> None:
         self.runtime, self.engines, self.tolerance, self._on_call = runtime, engines, tolerance, on_call
         self.calls = 0
+        self.export: Callable[[Model], Mapping[Path, Pieces]] | None = None  # as in `Specimen`
         self.temper = Temper.STEADY
         self._answers: dict[str, list[Verdict]] = defaultdict(list)
         self._held_up: dict[str, Verdict] = {}  # by digest
@@ -103,28 +106,33 @@ class Examiner:
                         self.temper = self._temper_shown_by(each)
                         raise FlakyError
 
-    def trivial(self, opset: int | None = None) -> Iterator[Specimen]:
+    def trivial(self, opset: int | None = None, ir_version: int = 4) -> Iterator[Specimen]:
         for nodes, own in _TRIVIAL:
-            header = f'<ir_version: {max(opsets.ir_version_for(opset or own), 4)}, opset_import: ["": {opset or own}]>'
+            needed = opsets.ir_version_for(opset or own)
+            header = f'<ir_version: {max(needed, ir_version)}, opset_import: ["": {opset or own}]>'
             weight = "<float[2,2,1,1] w = {1, 2, 3, -4}>" if "w)" in nodes else ""
             text = f"{header} trivial (float[1,2,4,4] x) => (float[1,2,4,4] y) {weight} {{ {nodes} }}"
             feed = {"x": np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 2, 4, 4)}
-            yield Specimen(serialization.load(onnx.parser.parse_model(text)), feed, self.engines)
+            with suppress(UndecidedError):
+                model = serialization.load(onnx.parser.parse_model(text))
+                yield Specimen(model, feed, self.engines).exported_by(self.export)
 
     @cached_property
     def _control(self) -> Specimen | None:
         return next((each for each in self.trivial() if not self._settled(each, is_whole=True).fails), None)
 
     def _require_working(self) -> None:
-        first = next(self.trivial())
+        trivial = list(self.trivial())
+        if self.export and (len(trivial) < 2 or any(self._settled(each, True).kind == "wrong" for each in trivial)):
+            return  # the fault may be the table's
+        first = trivial[0]
         if self._control is None and all(each.fails for each in self._at_least(2, first, unless="late")):
             verdict = self._settled(first, is_whole=True)
-            hint = "It has to take MODEL INPUTS.npz OUTPUTS.npz. For a bundled one, see --runtime-python."
+            hint = self.runtime.usage
             if verdict.kind == "wrong":
-                hint = (
-                    "It has to save each output by its name. For one that computes in float16, see --runtime-tolerance."
-                )
-            message = f"the runtime {self.runtime.name} fails on a trivial model too, so its command is broken"
+                hint = "It has to give each output by its name. If it computes in float16, see --runtime-tolerance."
+            broken = "its command or the table" if self.export else "its command"
+            message = f"the runtime {self.runtime.name} fails on a trivial model too, so {broken} is broken"
             raise InputError(message, details=verdict.text.splitlines(), hint=hint)
         if self._control is None:
             self.temper, self._working = Temper.UNRELIABLE, first

@@ -21,6 +21,7 @@ from onnxrecipe.diagnosis.verdicts import Verdict
 from onnxrecipe.errors import FitError, Place, UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
+from onnxrecipe.spec import classes
 from onnxrecipe.transforms import folding, freezing, inlining, unrolling
 
 _FEW = 3  # nodes; a larger part is unusual enough to make sure of the answers that led to it
@@ -55,16 +56,17 @@ class Shrinker:
         """Raises FlakyError. The piece is the specimen itself if no part of it fails."""
         search = _Search(self, specimen, verdict, verdict.is_like)
         fault = search.run()
-        if len(fault.nodes) > _FEW and search.others:
-            # Another failure may be the cause of this one, as a wrong shape is. Or the runtime's messages vary.
-            piece, other, _ = min(search.others, key=lambda each: len(each.nodes))
+        # Another failure may be the cause of this one, as a wrong shape is. Or the runtime's messages vary.
+        within = [each for each in search.others if each.verdict.kind == "wrong" and set(each.nodes) < set(fault.nodes)]
+        if others := search.others if len(fault.nodes) > _FEW else within:
+            piece, other, _ = min(others, key=lambda each: len(each.nodes))
             second = _Search(self, piece, other, lambda each: each.kind == other.kind).run()
             fault = min(fault, second, key=lambda each: len(each.nodes))
         self.examiner.confirm(fault.piece, 1 if len(fault.nodes) == 1 else 2)
         for piece in search.cleared_nodes if 1 < len(fault.nodes) <= _FEW else ():
             if piece.nodes[0].outputs[0].name in (node.outputs[0].name for node in fault.nodes):
                 self.examiner.confirm(piece)  # that it takes several
-        for opened in _opened(fault.piece) if len(fault.nodes) == 1 else ():
+        for opened in _opened(fault.piece) if len(fault.nodes) == 1 and not specimen.export else ():
             if (inner := self.examiner.ask(opened)).is_like(fault.verdict):
                 return self.shrink(opened, inner)._replace(nodes=fault.nodes)
         return fault
@@ -93,6 +95,7 @@ class _Search:
         self.shrinker, self.examiner, self.specimen = shrinker, shrinker.examiner, specimen
         self.verdict, self.counts = verdict, counts
         self._named = _named_in(verdict, specimen.nodes)
+        self._suspected = set(self._named)
         self.others: list[Fault] = []  # parts that fail in another way
         self.cleared_nodes: list[Specimen] = []  # parts of one node that work
 
@@ -112,9 +115,9 @@ class _Search:
         return start if near is None and fails_earlier else self._thinned(near or start)
 
     def _fault(self, nodes: Collection[ir.Node]) -> Fault | None:
-        """Many runtimes cannot give a constant as an output. So none is, unless the message is about its node."""
+        """Many runtimes cannot give a constant as an output. So none is, unless its node is under suspicion."""
         needed = self.specimen.with_sources([node for node in nodes if not self.specimen.is_fixed(node)], set(nodes))
-        nodes = {*needed, *set(self._named).intersection(nodes)}
+        nodes = {*needed, *self._suspected.intersection(nodes)}
         try:
             piece = self.specimen.part(nodes) if nodes else None
         except UndecidedError:
@@ -177,7 +180,15 @@ class _Search:
                 if rest := [node for node in fault.nodes if node not in nodes[start : start + size]]:
                     fault = self._fault(rest) or fault
             size = min(size // 2, len(fault.nodes) // 2) if size > 1 or len(fault.nodes) == len(nodes) else 1
-        return fault
+        return self._without_readers(fault)
+
+    def _without_readers(self, fault: Fault) -> Fault:
+        """If it takes a node that computes a constant, the node that reads that may be innocent."""
+        fixed = [node for node in fault.nodes if self.specimen.is_fixed(node)]
+        if len(fixed) != 1 or len(fault.nodes) != 2 or not fixed[0].inputs or fixed[0].op_type in classes.MEASURING:
+            return fault
+        self._suspected.update(fixed)
+        return self._fault(fixed) or fault
 
 
 def _named_in(verdict: Verdict, nodes: Sequence[ir.Node]) -> list[ir.Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
-from onnxrecipe.errors import UndecidedError
+from onnxrecipe.errors import FitError, UndecidedError
 from onnxrecipe.execution.engines import Engine, Feed, Results, RunError, run_all
 from onnxrecipe.execution.programs import Program
 from onnxrecipe.execution.subjects import Subject
@@ -47,6 +47,7 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
     feed: Feed
     engines: Sequence[Engine]  # that give the right results
     files: Mapping[Path, writing.Pieces] = {}  # as in `Program`
+    export: Callable[[Model], Mapping[Path, writing.Pieces]] | None = None  # makes those, for a runtime without ONNX
 
     @cached_property
     def subject(self) -> Subject:
@@ -54,7 +55,17 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
 
     @cached_property
     def program(self) -> Program:
-        return Program(onnx.ModelProto.FromString(serialization.skeleton(self.model)), self.model.store, self.files)
+        files = self.files or (self.export(self.copy()) if self.export else {})
+        return Program(onnx.ModelProto.FromString(serialization.skeleton(self.model)), self.model.store, files)
+
+    def exported_by(self, export: Callable[[Model], Mapping[Path, writing.Pieces]] | None) -> Specimen:
+        """Raises UndecidedError if the table does not take it."""
+        specimen = replace(self, export=export)
+        try:
+            _ = specimen.program
+        except FitError as error:
+            raise UndecidedError(error.message) from None
+        return specimen
 
     @cached_property
     def digest(self) -> str:
@@ -84,6 +95,10 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
     @cached_property
     def _varying(self) -> set[ir.Value]:
         return {value for value in constants.depending_on_values(self.model) if not value.is_initializer()}
+
+    @property
+    def is_static(self) -> bool:
+        return all(each.is_static for each in self.subject.inputs.values())
 
     def is_fixed(self, node: ir.Node) -> bool:
         """Whether it computes only with constants and shapes."""
@@ -143,9 +158,20 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
                 graph.input.append(self._info(value))
         graph.input.extend(each for each in whole.input if each.name in weights)
         graph.output.extend(map(self._info, ends))
-        if not any(map(model.function_of, (each for node in chosen for each in walk.with_inner_nodes(node)))):
-            proto.ClearField("functions")
-        return Specimen(serialization.reopen(model, proto.SerializeToString()), feed, self.engines)
+        called = {function.identifier() for function in self._called_by(chosen)}
+        functions = self.program.skeleton.functions
+        proto.functions.extend(each for each in functions if (each.domain, each.name, each.overload) in called)
+        return Specimen(serialization.reopen(model, proto.SerializeToString()), feed, self.engines).exported_by(
+            self.export
+        )
+
+    def _called_by(self, nodes: Iterable[ir.Node]) -> set[ir.Function]:
+        found, pending = set[ir.Function](), list(nodes)
+        while pending:
+            for function in filter(None, map(self.model.function_of, walk.with_inner_nodes(pending.pop()))):
+                pending += function if function not in found else ()
+                found.add(function)
+        return found
 
     def _is_result(self, value: ir.Value) -> bool:
         node = value.producer()
@@ -154,15 +180,14 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
     @cached_property
     def _header(self) -> bytes:
         proto = onnx.ModelProto.FromString(serialization.skeleton(self.model))
-        for field in "graph", "metadata_props", "doc_string", "training_info":
+        for field in "graph", "metadata_props", "doc_string", "training_info", "functions":
             proto.ClearField(field)
         return proto.SerializeToString()
 
     def _info(self, value: ir.Value) -> onnx.ValueInfoProto:
         """A dim stays dynamic only in a model that has dynamic inputs."""
         fact = shapes.fact(self.model, value)
-        is_dynamic = not all(each.is_static for each in self.subject.inputs.values())
-        if not fact.dtype or fact.shape is None or not (fact.is_static or is_dynamic):
+        if not fact.dtype or fact.shape is None or (self.is_static and not fact.is_static):
             array = self.tensors([value])[value]
             fact = Fact(fact.dtype or dtypes.of(array), array.shape)
         return onnx.helper.make_value_info(str(value.name), fact.to_proto(dims.plain))

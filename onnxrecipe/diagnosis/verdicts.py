@@ -73,6 +73,8 @@ def of_results(specimen: Specimen, results: Results, allowed: float | None) -> V
         given = some([f'"{name}"' for name in results])
         return Verdict("wrong", f"there is no output {some(missing)}; the runtime gave {given}")
     for name, array in expected.items():
+        if results[name].dtype.kind in "VMm" and results[name].dtype != array.dtype:
+            return Verdict("wrong", f'output "{name}" holds {results[name].dtype}, and no numbers')
         if _without_ones(array) != _without_ones(results[name]):
             shapes = dims.show(results[name].shape), dims.show(array.shape)
             return Verdict("wrong", f'output "{name}" has the shape {shapes[0]}, and not {shapes[1]}')

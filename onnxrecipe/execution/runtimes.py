@@ -39,6 +39,7 @@ class Runtime(ABC):
     name: str
     identity: str  # differs for another runtime, or once its script is edited
     seconds: float = math.inf  # that a call may take
+    usage: str  # for whoever has given a broken one
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
@@ -61,14 +62,14 @@ class Runtime(ABC):
         return found
 
     @abstractmethod
-    def _call(self, model: Path, inputs: dict[str, np.ndarray]) -> Results: ...
+    def _call(self, model: Path, inputs: dict[str, np.ndarray]) -> Results | list[np.ndarray]: ...
 
 
 def of(runtime: str | Function, python: Path | None = None, seconds: float | None = None) -> Runtime:
     if not isinstance(runtime, str):
         return _Called(runtime)
     try:
-        words = shlex.split(runtime)
+        words = [runtime] if os.path.isfile(runtime) else shlex.split(runtime)  # noqa: PTH113
     except ValueError as error:
         raise InputError(f"cannot split the runtime's command: {gist(error)}") from None
     if not words:
@@ -89,6 +90,8 @@ def _choices() -> str:
 
 
 class _Command(Runtime):
+    usage = "It has to take MODEL INPUTS.npz OUTPUTS.npz. For a bundled one, see --runtime-python."
+
     def __init__(self, name: str, words: Sequence[str], seconds: float) -> None:
         self.name, self.seconds, self._words = name, seconds, words
         self.identity = repr([(word, os.path.isfile(word) and Path(word).stat().st_mtime_ns) for word in words])  # noqa: PTH113
@@ -121,15 +124,17 @@ class _Command(Runtime):
 
 
 class _Called(Runtime):
+    usage = "It has to take the path of a model and a map of inputs, and to return the outputs."
+
     def __init__(self, function: Function) -> None:
         self._function, self.name = function, getattr(function, "__name__", type(function).__name__)
         self.identity = f"{getattr(function, '__module__', '')}.{self.name}"
 
-    def _call(self, model: Path, inputs: dict[str, np.ndarray]) -> Results:
+    def _call(self, model: Path, inputs: dict[str, np.ndarray]) -> Results | list[np.ndarray]:
         try:
             given = self._function(str(model), {name: array.copy() for name, array in inputs.items()})
             if isinstance(given, list | tuple):
-                given = {f"arr_{index}": each for index, each in enumerate(given)}
+                return list(map(np.array, given))
             if not isinstance(given, Mapping | None):
                 raise TypeError(f"it has to return the outputs as a map or a list, and not {type(given).__name__}")
             return {name: np.array(each) for name, each in (given or {}).items()}
@@ -137,11 +142,12 @@ class _Called(Runtime):
             raise LoadError(_end_of(f"{type(error).__name__}: {error}", model), self.name) from None
 
 
-def _by_name(results: Results, outputs: Sequence[str]) -> Results:
+def _by_name(results: Results | list[np.ndarray], outputs: Sequence[str]) -> Results:
     """numpy.savez calls arrays arr_0, arr_1 and so on, if it gets them without names."""
-    unnamed = [f"arr_{index}" for index in range(len(outputs))]
-    is_ordered = results.keys() == set(unnamed) and results.keys().isdisjoint(outputs)
-    return {name: results[key] for name, key in zip(outputs, unnamed, strict=True)} if is_ordered else results
+    if isinstance(results, list):
+        return dict(zip(outputs, results, strict=False))
+    unnamed = {f"arr_{index}": name for index, name in enumerate(outputs) if f"arr_{index}" not in outputs}
+    return {unnamed.get(key, key): each for key, each in sorted(results.items(), key=lambda item: item[0] in unnamed)}
 
 
 def _temporary_folder(parent: Path | None = None) -> tempfile.TemporaryDirectory[str]:

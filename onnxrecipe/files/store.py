@@ -164,9 +164,13 @@ class Store:
             return self.tensor(np.concatenate([*slices], None).reshape(shape))
         return self._lazy(dtype, shape, slices)
 
-    def _lazy(self, dtype: ir.DataType, shape: Sequence[int], slices: Iterable[Array]) -> ir.TensorProtocol:
+    def bytes_of(self, slices: Iterable[Array]) -> ir.TensorProtocol:
+        """A flat one of uint8, whose length is not known beforehand."""
+        return self._lazy(ir.DataType.UINT8, None, slices)
+
+    def _lazy(self, dtype: ir.DataType, shape: Sequence[int] | None, slices: Iterable[Array]) -> ir.TensorProtocol:
         offset, length = self._spool.append(np.ravel(each).view(np.uint8).data for each in slices)
-        proto = onnx.TensorProto(data_type=dtype, dims=shape)
+        proto = onnx.TensorProto(data_type=dtype, dims=[length] if shape is None else shape)
         self.mark(proto, Blob(self._spool, offset, length, external=self.has_external))
         return ir.serde.deserialize_tensor(proto)
 

@@ -20,6 +20,7 @@ from onnxrecipe.spec.kinds import is_tensor
 from onnxrecipe.transforms.builder import Builder
 
 _SIZED = (list, dict, str)
+_COPIED_PER_STEP = 64  # items, which take about as long to copy as one step of code
 
 
 class AbsentError(FitError):
@@ -129,6 +130,12 @@ class Env(Struct):
                     pending += [part for part in parts if isinstance(part, _SIZED)]
         elif isinstance(result, complex):
             raise FitError("the result is not a real number")
+        return result
+
+    def grown(self, result: Value, added: Value) -> Value:
+        """As `made`, for a copy of a list, a map or a text that was paid for, with something `added`."""
+        self.made(added)
+        self.budget.spend(len(result) // _COPIED_PER_STEP if isinstance(result, _SIZED) else 0)
         return result
 
     def afford(self, elements: float) -> None:

@@ -229,6 +229,9 @@ def _value(node: Expr, env: Env) -> Value:
             return _value(node.then if operators.truth(env, _value(node.test, env)) else node.otherwise, env)
         case tree.Field():
             return operators.field(_value(node.owner, env), node.name)
+        case tree.MapOf(entries=[(None, _) as first, *others]):
+            old, added = _entries([first], env), _entries(others, env)
+            return env.grown(old | added, added)
         case tree.MapOf():
             return env.made(_entries(node.entries, env))
         case tree.Text():

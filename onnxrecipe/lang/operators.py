@@ -91,6 +91,8 @@ def binary(env: Env, kind: type, a: Value, b: Value) -> Value:
             return env.made(sequence * times)
         if kind is not ast.Add:
             raise FitError("lists and text only join (+) and repeat (*)", hint="For arithmetic, write array(...).")
+        if isinstance(a, list | str) and isinstance(b, list | str):
+            return env.grown(BINARY[kind](a, b), a if len(a) < len(b) else b)
     elif kind is ast.Pow and isinstance(a, int) and isinstance(b, int) and abs(a) > 1 and b > limits.INTEGER_BITS:
         raise FitError(f"this number has more than {limits.INTEGER_BITS} bits")
     return env.made(BINARY[kind](a, b))

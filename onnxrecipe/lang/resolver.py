@@ -81,8 +81,10 @@ class Resolver:
                 return tree.Text(each(*node.values))
             case ast.FormattedValue(format_spec=None, conversion=-1):
                 return self._any(node.value, scope)
+            case ast.FormattedValue(format_spec=ast.expr() as spec, conversion=-1):
+                return tree.FunctionCall("format", self._list([node.value, spec], scope), tree.MapOf(()))
             case ast.FormattedValue():
-                raise self.source.error(node, "an f-string here takes no format: write {value}")
+                raise self.source.error(node, "an f-string here takes no ! and no =: write {value} or {value:.3f}")
             case ast.BinOp():
                 self._check_operator(node)
                 return tree.Binary(type(node.op), *each(node.left, node.right))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from onnxrecipe.errors import Place
 from onnxrecipe.lang.values import Value
@@ -291,3 +292,20 @@ def deferred(name: str, value: Expression) -> Name:
     symbol, let = Symbol(name), Let()
     let.add(Assignment(symbol, [symbol], value))
     return Name(symbol, let)
+
+
+def fields_in(code: Iterable[object]) -> set[str]:
+    """The fields that some code, or a definition that it calls, may read: as in `attr.pads` or `attr["pads"]`."""
+    found, seen, pending = set(), set(), list(code)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Field):
+            found.add(item.name)
+        elif isinstance(item, Subscript) and isinstance(item.key, Literal):
+            found.add(str(item.key.value))
+        if isinstance(item, list | tuple | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, Struct) and not isinstance(item, Literal | Loaded) and id(item) not in seen:
+            seen.add(id(item))
+            pending += astuple(item)
+    return found

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import onnx_ir as ir
 from msgspec import Struct, field
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, settings, shapes
 from onnxrecipe.errors import FitError, Place, UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.model import Model
@@ -20,6 +20,7 @@ from onnxrecipe.lang.values import NodeView, View
 from onnxrecipe.lowering.avoiding import ATTR, NODE, Avoided
 from onnxrecipe.rewrite.rule import Rule
 from onnxrecipe.spec import ops
+from onnxrecipe.spec.kinds import is_node
 from onnxrecipe.spec.ops import OpKey
 
 TENSOR = Symbol("x")
@@ -45,12 +46,13 @@ class Row(Struct, frozen=True):
     refuse: str | None = None
     where: tuple[Guard, ...] = ()
     let: Let = field(default_factory=Let)
+    handles: frozenset[str] | None = None  # any other attribute has to be at its default
 
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-def choose(rows: Iterable[AnyRow], env: Env) -> AnyRow | Cause:
+def choose(rows: Iterable[AnyRow], env: Env, node: ir.Node | ir.Value) -> AnyRow | Cause:
     """The first row whose conditions hold."""
     cause = NO_ENTRY
     for row in rows:
@@ -60,11 +62,19 @@ def choose(rows: Iterable[AnyRow], env: Env) -> AnyRow | Cause:
             if objection := first_objection(guards, env):
                 cause = Cause(*objection)
                 continue
+            if row.refuse is None and row.handles is not None and (lost := _lost(env.model, node, row.handles)):
+                cause = Cause(row.place, f"it has {lost}, which the entry neither reads nor lists under `ignore`")
+                continue
             evaluation.run_let(row.let, env)
         except FitError as error:
             return Cause(error.place, error.message, is_mistake=not isinstance(error, UndecidedError | AbsentError))
         return row if row.refuse is None else Cause(row.place, row.refuse)
     return cause
+
+
+def _lost(model: Model, node: ir.Node | ir.Value, handled: frozenset[str]) -> str:
+    names = (name for name in (node.attributes if is_node(node) else ()) if name not in handled)
+    return " and ".join(name for name in names if is_node(node) and not settings.is_default(model, node, name))
 
 
 class Offer(NamedTuple):
@@ -82,6 +92,7 @@ class Target(Struct, frozen=True):
     tensors: tuple[Guard, ...] = ()
     least_opset: int | None = None
     most_opset: int | None = None
+    ir_version: int | None = None  # the newest
     using: Sequence[Sequence[Offer]] = ()  # by recipe, the preferred one first
     approximate: bool = False
     keeps_misfits: bool = False
@@ -118,7 +129,7 @@ class Judge:
         if target.ops is not None:
             view = target.view(model, node)
             env = Env(model, {NODE: view, ATTR: view.field("attr")}, Budget())
-            if isinstance(chosen := choose(target.ops.get(ops.key_of(node), ()), env), Cause):
+            if isinstance(chosen := choose(target.ops.get(ops.key_of(node), ()), env, node), Cause):
                 if chosen.is_mistake:
                     raise FitError(chosen.reason, chosen.place, details=[f"at node {walk.title(node)}"])
                 return chosen

@@ -157,6 +157,13 @@ def _of_settings(piece: Specimen, node: ir.Node, operands: _Operands) -> Iterato
         elif name == "axes":
             yield from (f"{normal} != [{last}]", f"{normal} != [2, 3]", f"len({code}) > 1", f"min({code}) < 0")
             yield from (f"{axis} in {normal}" for axis in (0, 1, last))
+        elif name == "steps":
+            yield from (f"{code} != [1] * len({code})", f"min({code}) < 0")
+            yield from _of_value(piece, node, name, code, value)
+        elif name == "group":
+            yield from (f"{code} != 1", *(f"shape({view}.inputs[1])[1] {test} 1" for test in (">", "==")))
+        elif name == "indices" or (node.op_type in classes.BROADCASTING and name not in node.attributes):
+            yield f"min(array({code})) < 0"  # of any rank
         elif name == "perm":
             yield from (f"{code}[0] != 0", f"{code}[-1] != {last}", f"{code}[1] != 1", f"{code} == {value}")
         else:

@@ -125,6 +125,13 @@ class Study:
         if self._breaks_known_limit(specimen) or (not _is_sound(specimen) and _is_sound(self.piece)):
             return
         verdict = self.examiner.ask(specimen)
+        if (
+            self.verdict.kind == "wrong"
+            and not verdict.fails
+            and (other := variants.shorter(specimen))
+            and _is_sound(other)
+        ):
+            verdict = self.examiner.ask(other)
         if verdict.kind == "right" or (verdict.kind == "ran" and self.verdict.kind != "wrong"):
             self._working[unmet] = specimen
         elif verdict.is_like(self.verdict) and not any(each <= unmet for each in self._suspects()):
@@ -224,6 +231,8 @@ def of(bench: Bench, piece: Specimen, verdict: Verdict) -> Study:
         study.run()
         if study.limit.where:
             return study
+    if (apart := variants.unshared(piece)) and conditions.is_connected(apart) and examiner.ask(apart).is_like(verdict):
+        piece = apart
     nodes = list(piece.model.graph)
     spelled = {node: each for node in nodes if len(nodes) > 1 and (each := _ops_for(examiner, [piece], verdict, node))}
     study = Study(bench, piece, verdict, conditions.of_nodes(piece, spelled))

@@ -71,11 +71,12 @@ class Table(Struct):
     first: list[str] = []  # recipes that run before the target
     opset: dict[str, int] = {}
     avoid: list[Data] = []
-    tests: list[Data] = []
+    tests: list[Data] = []  # one for each limit
+    ir_version: int | None = None
 
     def data(self, **keys: object) -> Data:
         """`keys` are further ones for the target."""
-        settings = {"extends": self.extends, "opset": self.opset}
+        settings = {"extends": self.extends, "opset": self.opset, "ir_version": self.ir_version}
         target = {key: value for key, value in settings.items() if value} | keys | {"avoid": self.avoid}
         imports = [
             name for name, used in _DEFINITIONS.items() if used.search(str([each.get("where") for each in self.avoid]))
@@ -102,6 +103,7 @@ class Table(Struct):
                 target.get("opset", {}),
                 target["avoid"],
                 data.get("tests", []),
+                target.get("ir_version"),
             )
             return table if table.text() == text else None
         except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
@@ -166,10 +168,7 @@ def _as_test(piece: Specimen) -> Data:
     graph.node.extend(sketch.nodes)
     graph.output.extend(skeleton.graph.output)
     _rename(proto, names)
-    expressions = {
-        names[name]: "abs(random)" if (array.astype(np.float32) > 0).all() else "random"
-        for name, array in seeded.items()
-    }
+    expressions = {names[name]: _seeded_like(array) for name, array in seeded.items()}
     text = _compact(onnx.printer.to_text(graph))
     if any(node.domain for node in graph.node):
         imports = ", ".join(f'"{each.domain}": {each.version}' for each in skeleton.opset_import)
@@ -179,6 +178,12 @@ def _as_test(piece: Specimen) -> Data:
     if expressions:
         model["weights"] = list(expressions) if set(expressions.values()) == {"random"} else expressions
     return model
+
+
+def _seeded_like(array: np.ndarray) -> str:
+    if array.dtype == bool:
+        return "random > 0"
+    return "abs(random)" if (array.astype(np.float32) > 0).all() else "random"
 
 
 def _rename(proto: onnx.ModelProto, names: Mapping[str, str]) -> None:

@@ -37,6 +37,7 @@ SIZES = tuple(1 << power for power in range(3, 17))  # and a dim
 _LAYER = 48  # channels
 _USUAL_RANK, _SMALL, _LEAST_SIZE = 4, 16, 4
 _FOR_EACH_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "scales", "sizes", "repeats")
+_TRANSPOSING = {"transA": 0, "transB": 1}  # with the input that each is about
 _TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT32)
 
 
@@ -79,7 +80,11 @@ class Sketch(Struct, frozen=True):
             model = serialization.load(proto)
             facts = [shapes.fact(model, value) for value in model.graph.outputs]
             is_sound = not any(shapes.outcome(model, node).conflict for node in model.graph)
-            if feed and is_sound and all(fact.dtype and fact.shape is not None for fact in facts):
+            if (
+                (feed or not self.origin.feed)
+                and is_sound
+                and all(fact.dtype and fact.shape is not None for fact in facts)
+            ):
                 for info, fact in zip(proto.graph.output, facts, strict=True):
                     info.type.CopyFrom(fact.to_proto())
                 return Specimen(serialization.load(proto), feed, self.origin.engines)
@@ -109,10 +114,13 @@ class Sketch(Struct, frozen=True):
         if node.op_type in classes.CONVOLUTION and np.ndim(arrays.get(weight := node.input[1], 0)) > 2:
             filters, channels, *kernel = arrays[weight].shape
             if name == "group" and node.op_type == "Conv" and np.ndim(arrays.get(node.input[0], 0)) > 2:
-                channels = arrays[node.input[0]].shape[1] // (value or 1)
+                channels, filters = arrays[node.input[0]].shape[1] // (value or 1), max(filters, value or 1)
+                arrays |= {bias: np.resize(arrays[bias], filters) for bias in node.input[2:] if bias in arrays}
             arrays[weight] = np.resize(
                 arrays[weight], (filters, channels, *((name == "kernel_shape" and value) or kernel))
             )
+        if name in _TRANSPOSING and bool(value) != bool(setting(self.origin, self.origin.model.graph[index], name)):
+            arrays |= {each: arrays[each].T for each in node.input[_TRANSPOSING[name] :][:1] if each in arrays}
         return replace(self._with_node(index, node), arrays=arrays)
 
     def with_data(self, change: Callable[[Array], Array]) -> Sketch:
@@ -150,10 +158,39 @@ def of(piece: Specimen) -> Iterator[Variant]:
     for index, node in enumerate(piece.model.graph):
         stated = settings.stated(node, sketch.op(index))
         for name, value in _other_settings(piece, node):
-            (bold if name in stated or name == "axis" else timid).append(sketch.with_setting(index, name, value))
+            is_switch = value == 1 and setting(piece, node, name) == 0
+            is_bold = name in stated or name == "axis" or is_switch
+            (bold if is_bold else timid).append(sketch.with_setting(index, name, value))
     for each in (*bold, *timid):
         if specimen := each.specimen():
             yield Variant(specimen, any(each is other for other in bold))
+
+
+def shorter(piece: Specimen) -> Specimen | None:
+    """For a window that strides, with one place less along each axis. What is left over at the end then differs."""
+    strides = (setting(piece, node, "strides") for node in piece.model.graph if "strides" in node.attributes)
+    if all(max(each or [1]) == 1 for each in strides):
+        return None
+    sketch = Sketch.of(piece)
+    fed = {name: each[(..., *[slice(-1)] * (each.ndim - 2))] for name, each in piece.feed.items() if each.ndim > 2}
+    return replace(sketch, arrays={**sketch.arrays, **fed}).specimen()
+
+
+def unshared(piece: Specimen) -> Specimen | None:
+    """With an input of its own for each node; None if it has that already."""
+    sketch = Sketch.of(piece)
+    nodes, arrays, readers = [], dict(sketch.arrays), dict[str, int]()
+    for index, node in enumerate(sketch.nodes):
+        own = {
+            name: f"{name} {index}"
+            for name in sketch.fed
+            if name in node.input and readers.setdefault(name, index) != index
+        }
+        nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+        nodes[-1].input[:] = [own.get(name, name) for name in node.input]
+        arrays |= {new: np.roll(arrays[old], index) for old, new in own.items()}
+    added = arrays.keys() - sketch.arrays.keys()
+    return replace(sketch, nodes=nodes, arrays=arrays, fed=sketch.fed | added).specimen() if added else None
 
 
 def on_tensor(piece: Specimen, value: ir.Value, op_type: str, inputs: int) -> Specimen:
@@ -253,6 +290,9 @@ def _other_settings(piece: Specimen, node: ir.Node) -> Iterator[tuple[str, Any]]
             ]
         elif name == "perm":
             others = [[*range(axis), axis + 1, axis, *range(axis + 2, rank)] for axis in range(rank - 1)]
+        elif name == "group":  # the last is depthwise
+            others = [1, 2, *(shapes.fact(piece.model, walk.reads(node)[0]).shape or ())[1:2]]
+            others = [each for each in others if isinstance(each, int)]
         elif name in ops.TYPE_ATTRIBUTES:
             others = _TYPES
         elif isinstance(value, str):

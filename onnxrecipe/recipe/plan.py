@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
 from onnxrecipe.errors import FitError, InputError, Place
+from onnxrecipe.files.writing import Pieces
 from onnxrecipe.graph import history
 from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Declaration, Model
@@ -24,6 +25,26 @@ from onnxrecipe.rewrite.engine import Attempts
 from onnxrecipe.spec.ops import OpKey
 
 
+class Exported(Protocol):
+    """What an export has made."""
+
+    @property
+    def document(self) -> Json: ...
+
+    @property
+    def is_a_model(self) -> bool:
+        """Whether it has `files`, which a runtime is to compute with."""
+
+    def files(self, path: Path) -> dict[Path, Pieces]:
+        """For an output of that name. The one that a runtime is given is the last."""
+
+    def of(self, model: Model) -> Exported:
+        """Another model, by the same table. Raises FitError."""
+
+    def title_of(self, result: str) -> str | None:
+        """Of the record that makes a tensor."""
+
+
 class Log(Struct):
     """What passes between a step and the session, beyond the effect. It lasts over the rounds of a repeating step."""
 
@@ -33,8 +54,7 @@ class Log(Struct):
     matches: int | None = None
     attempts: Attempts | None = None
     fit_report: FitReport | None = None  # of a lowering
-    exported: bool = False
-    document: Json = None
+    export: Exported | None = None
 
 
 class Step(Struct, frozen=True):
@@ -43,9 +63,9 @@ class Step(Struct, frozen=True):
         """Raises FitError if the model does not fit."""
 
     @property
-    def output_format(self) -> str | None:
-        """Of the document, if the step makes one in place of a model."""
-        return None
+    def endings(self) -> Sequence[str]:
+        """That the output may have, if the step writes other files than a model. The first is the default."""
+        return ()
 
 
 class Once(Step, frozen=True):
@@ -79,14 +99,14 @@ class Entry(Struct, frozen=True, eq=False):
     accept_doubts: bool = False
 
 
-def final_export(parts: Sequence[Part]) -> tuple[Entry, str] | None:
-    """The entry that makes a document of the model, with the format, if the parts end in one."""
+def final_export(parts: Sequence[Part]) -> tuple[Entry, Sequence[str]] | None:
+    """The entry that exports the model, with its endings, if the parts end in one."""
     entry = parts[-1] if parts else None
     if not isinstance(entry, Entry) or not entry.parts:
         return None
     last = entry.parts[-1]
     if isinstance(last, Step):
-        return (entry, last.output_format) if last.output_format else None
+        return (entry, last.endings) if last.endings else None
     return final_export(entry.parts)
 
 

@@ -23,6 +23,7 @@ from onnxrecipe.recipe.plan import Entry, Log, Part, Step
 from onnxrecipe.spec import classes
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.steps import opset, tables
+from onnxrecipe.steps.metadata import Metadata
 from onnxrecipe.steps.rewrite import Rewrite
 
 
@@ -36,6 +37,8 @@ def load(item: Item, context: Context) -> Sequence[Part]:
         with mistakes.catch():
             least, most = item.load("opset", _opsets) or (None, None)
             target = replace(target, least_opset=least, most_opset=most)
+    if "ir_version" in given:
+        target = replace(target, ir_version=item["ir_version"].value)
     if "tensors" in given:
         with mistakes.catch():
             scope = context.scope.plus([TENSOR], fields=())
@@ -46,7 +49,7 @@ def load(item: Item, context: Context) -> Sequence[Part]:
         own = [avoided(each, context.scope, mistakes) for each in item.listed("avoid")]
         target = replace(target, avoid=[*target.avoid, *filter(None, own)] if item.get("avoid") else ())
     mistakes.raise_all()
-    if base is None and not any(map(item.get, ("ops", "avoid", "opset", "tensors"))):
+    if base is None and not any(map(item.get, ("ops", "avoid", "opset", "ir_version", "tensors"))):
         raise item.error("`target` needs `ops`, `avoid`, `opset`, `tensors` or `extends`")
     keeps = item.option("otherwise", "keep" if target.keeps_misfits else "refuse") == "keep"
     target = replace(target, approximate=item.option("approximate", target.approximate), keeps_misfits=keeps)
@@ -134,4 +137,7 @@ class Lower(Step, frozen=True):
         log.fit_report = lowering.fit_report
         effect = lowering.run()
         log.warnings += lowering.warnings
+        if (newest := self.target.ir_version) and model.ir.ir_version > newest:
+            Metadata({"ir_version": newest}, {}).run(model, log)
+            return replace(effect, notes=[*effect.notes, f"IR version {newest}"])
         return effect

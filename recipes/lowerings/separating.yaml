@@ -43,6 +43,11 @@ steps:
         where: *separable
         replace: y = Op(*[Turned(x) if is_computed(x) else x for x in xs], **attrs)
 
+      - id: operands-apart
+        match: y = (Op := Arithmetic)(x, x, **attrs)
+        where: not is_const(x)
+        replace: y = Op(x, Copied(x), **attrs)
+
       - id: reshape-after-input
         match: y = Concat(*xs, axis=axis)
         let: are_inputs = [producer(x) is None and not is_const(x) for x in xs]
@@ -64,6 +69,9 @@ tests:
   - rule: transposes-between
     model: *pair
     expect: {ops: {Transpose: 2}}
+  - rule: operands-apart
+    model: g (float[N,3] x) => (float[N,3] y) { y = Mul (x, x) }
+    expect: {ops: {Reshape: 1}}
   - rule: reshape-after-input
     model: &concat g (float[2,8] x, float[2,8] k) => (float[6,8] y) { y = Concat <axis = 0> (k, x, k) }
     weights: [k]

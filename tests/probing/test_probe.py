@@ -122,6 +122,60 @@ def test_a_change_to_the_whole_file(fault, model, recipe):
     assert probed(model, Chip(fault)) == [{"use": [recipe]}, {"target": {"avoid": []}}]
 
 
+def test_an_ir_version():
+    model = graph("g (float[1,4] x) => (float[1,4] y) { y = Tanh (x) }")
+    assert probed([model], Chip(chip.old_format)) == [{"target": {"opset": {"max": 14}, "ir_version": 7, "avoid": []}}]
+    assert is_mended(model, Chip(chip.old_format))
+
+
+def test_a_form_that_works_at_one_size_by_luck_stays_barred():
+    probed(
+        [one("MaxPool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (x)", "1,4,8,8", "1,4,4,4")],
+        Chip(chip.ceil_mode),
+    )
+    other = one("MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)", "1,4,7,7", "1,4,4,4")
+    assert is_mended(other, Chip(chip.ceil_mode))
+
+
+def test_a_condition_on_indices_holds_at_any_rank():
+    def gather(indices, result):
+        return graph(f"g (float[5,4] x) => (float[{result}] y) <{indices}> {{ y = Gather (x, i) }}")
+
+    probed([gather("int64[2] i = {-1, 2}", "2,4")], Chip(chip.negative_indices))
+    assert is_mended(gather("int64 i = {-2}", "4"), Chip(chip.negative_indices))
+    assert is_left_alone(gather("int64 i = {0}", "4"))
+
+
+def test_a_depthwise_conv_is_told_from_other_groups():
+    probed([one("Conv <group = 2> (x, w)", weight="4,2,1,1")], Chip(chip.groups))
+    assert is_left_alone(one("Conv <group = 4> (x, w)", weight="4,1,1,1"))
+
+
+def test_a_node_that_computes_a_weight_is_blamed_without_its_reader():
+    model = graph(
+        """g (float[3,2] x) => (float[3,2] y) <int8[2,2] q = {1, -2, 3, 4}, float[2] s = {0.5, 0.25}> {
+            w = DequantizeLinear (q, s)  y = MatMul (x, w)
+        }"""
+    )
+    [limit] = limits([model], Chip(chip.channel_scales))
+    assert "MatMul" not in limit["match"]
+    assert is_mended(model, Chip(chip.channel_scales))
+
+
+def test_a_later_probe_narrows_a_limit_of_an_earlier_one():
+    probed(
+        [graph("g (float[7,4] x) => (float[2,4] y) <int64[2] i = {1, 2}> { y = Gather (x, i) }")], Chip(chip.seven_rows)
+    )
+    table = graph("g (int64[1,5] i, float[12,4] w) => (float[1,5,4] y) { y = Gather (w, i) }", weights="w")
+    assert limits([table], Chip(chip.seven_rows))
+    assert is_left_alone(table)
+
+
+def test_inputs_that_fit_no_model_are_refused():
+    with pytest.raises(onnxrecipe.InputError, match='no array for "x"'):
+        onnxrecipe.probe([one("Relu (x)")], "chip.yaml", runtime=Chip(), inputs={"image": [1.0], "other": [2.0]})
+
+
 def test_a_model_that_is_right_takes_one_call_and_no_limit():
     runtime = Chip(chip.lacks_hardswish)
     assert limits(DETECTOR, runtime) == [] and len(runtime.asked) == 1 and is_left_alone(DETECTOR)

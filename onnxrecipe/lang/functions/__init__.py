@@ -1,6 +1,6 @@
 """The function table: all that lower-case calls can do."""
 
-from onnxrecipe.lang.functions import arrays, interface, lists, tensors
+from onnxrecipe.lang.functions import arrays, files, interface, lists, tensors
 from onnxrecipe.lang.functions.table import FUNCTIONS
 
-__all__ = ["FUNCTIONS", "arrays", "interface", "lists", "tensors"]
+__all__ = ["FUNCTIONS", "arrays", "files", "interface", "lists", "tensors"]

@@ -158,7 +158,7 @@ def _repeat(env: Env, x: Value, times: Value, axis: Value = 0) -> Array:
     return np.repeat(array, integer(env, times), integer(env, axis))
 
 
-_PART = 1 << 21  # elements
+PART = 1 << 21  # elements
 
 
 class _OnDisk(NamedTuple):
@@ -176,7 +176,7 @@ class _OnDisk(NamedTuple):
         return self.store.part(self.tensor, self.perm[axis], start, stop).transpose(self.perm)
 
 
-def _on_disk(env: Env, x: Value) -> _OnDisk | None:
+def on_disk(env: Env, x: Value) -> _OnDisk | None:
     if not is_tensor(x):
         return None
     model, source, perm = env.model, walk.past_copies(x), None
@@ -192,14 +192,14 @@ def _on_disk(env: Env, x: Value) -> _OnDisk | None:
 @function
 def _matmul(env: Env, a: Value, b: Value, plus: Value = None) -> Value:
     """A large weight as `plus` is read in parts, so the result is all that is held."""
-    weight = _on_disk(env, plus)
+    weight = on_disk(env, plus)
     left, right = env.array(a), env.array(b)
     if weight is None or (left.ndim, right.ndim) != (2, 2) or weight.shape != [len(left), right.shape[1]]:
         product = binary(env, ast.MatMult, a, b)
         return product if plus is None else binary(env, ast.Add, product, plus)
     env.afford(weight.tensor.size)
     result, axis = np.empty(weight.shape, weight.tensor.dtype.numpy()), weight.perm[0]
-    step = _PART // weight.shape[1 - axis] + 1
+    step = PART // weight.shape[1 - axis] + 1
     for start in range(0, weight.shape[axis], step):
         span = slice(start, min(start + step, weight.shape[axis]))
         product = binary(env, ast.MatMult, *((left, right[:, span]) if axis else (left[span], right)))
@@ -211,7 +211,7 @@ def _matmul(env: Env, a: Value, b: Value, plus: Value = None) -> Value:
 @function
 def _take(env: Env, x: Value, indices: Value, axis: Value = 0) -> Array:
     picks, along = env.array(indices), integer(env, axis)
-    weight = _on_disk(env, x)
+    weight = on_disk(env, x)
     if weight and picks.size and picks.dtype.kind in "iu":
         first, last = int(picks.min()), int(picks.max())
         if 0 <= first <= last < weight.shape[along]:
