@@ -25,7 +25,7 @@ RUNTIMES = Path(__file__).parent.parent / "runtimes"
 TOLERANCE, IN_FLOAT16 = 2e-3, {"rknn": 2e-2}
 
 
-def case(path):
+def case(path, ranks=(4,)):
     """Its input, and the results; None for a model that is not among those measured."""
     nodes = onnx.load(path, load_external_data=False).graph.node
     if any(node.domain or "Quantize" in node.op_type for node in nodes):
@@ -36,7 +36,7 @@ def case(path):
         return None  # there is nothing to hold a result against
     image, *others = session.get_inputs()
     dtype = {"tensor(float)": np.float32, "tensor(float16)": np.float16}.get(image.type)
-    if others or not dtype or len(image.shape) != 4 or not all(isinstance(dim, int) for dim in image.shape):
+    if others or not dtype or len(image.shape) not in ranks or not all(isinstance(dim, int) for dim in image.shape):
         return None
     feed = {image.name: np.random.default_rng(0).standard_normal(image.shape).astype(dtype)}
     return feed, dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
@@ -51,14 +51,19 @@ def judge(options, model, feed, wanted):
     script = RUNTIMES / f"run_{options.runtime}.py"
     if subprocess.run([options.python, script, model, inputs, outputs], capture_output=True).returncode:
         return "fails"
-    given, errors = np.load(outputs), []
+    return "right" if distance(np.load(outputs), wanted) <= IN_FLOAT16.get(options.runtime, TOLERANCE) else "wrong"
+
+
+def distance(given, wanted):
+    """The largest difference, as a share of its output's largest value."""
+    errors = []
     for index, (name, want) in enumerate(wanted.items()):
         got = given.get(name, given.get(f"arr_{index}"))
         if got is None or np.squeeze(got).shape != np.squeeze(want).shape:
-            return "wrong"
+            return np.inf
         gap = np.abs(got.reshape(want.shape).astype(np.float64) - want).max()
         errors.append(gap / max(np.abs(want).max(), 1e-6))
-    return "right" if np.max(errors) <= IN_FLOAT16.get(options.runtime, TOLERANCE) else "wrong"
+    return np.max(errors)
 
 
 def probe(options, models, recipe):
