@@ -62,6 +62,22 @@ def mobilenetv2_tiny():
     """
 
 
+DIGITS = """
+<ir_version: 7, opset_import: ["": 13], producer_name: "models/make.py">
+digits (float[1,1,28,28] image, float[8,1,5,5] w1, float[8] b1, float[16,8,5,5] w2, float[16] b2, float[256,10] w3,
+        float[10] b3) => (float[1,10] scores) <int64[2] row = {1, 256}>
+{
+  c1 = Conv <pads = [2, 2, 2, 2]> (image, w1, b1)
+  r1 = Relu (c1)
+  p1 = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (r1)
+  c2 = Conv <pads = [2, 2, 2, 2]> (p1, w2, b2)
+  r2 = Relu (c2)
+  p2 = MaxPool <kernel_shape = [3, 3], strides = [3, 3]> (r2)
+  flat = Reshape (p2, row)
+  scores = Gemm (flat, w3, b3)
+}
+"""
+
 LINEAR = """
 <ir_version: 8, opset_import: ["": 17]>
 g (float[1,16] x, float[16,16] w) => (float[1,16] y) { y = MatMul (x, w) }
@@ -84,7 +100,7 @@ def build(text):
 
 
 if __name__ == "__main__":
-    for name, text in (("detector", DETECTOR), ("mobilenetv2_tiny", mobilenetv2_tiny())):
+    for name, text in (("detector", DETECTOR), ("digits", DIGITS), ("mobilenetv2_tiny", mobilenetv2_tiny())):
         onnx.save(build(text), Path(__file__).with_name(f"{name}.onnx"))
     linear = build(LINEAR)
     path, data = (Path(__file__).with_name(f"external_data.onnx{ending}") for ending in ("", ".data"))

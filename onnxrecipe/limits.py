@@ -17,6 +17,7 @@ ELEMENTS_PER_WEIGHT_ELEMENT = 32
 INTEGER_BITS = 256
 RUN_STEPS = 5_000_000  # for one step of a recipe, plus the next line for each node of the model
 RUN_STEPS_PER_NODE = 2_000
+EXPORT_STEPS_PER_NODE = 20_000  # in place of that. Each character that it puts together counts.
 
 MATCHER_STEPS = 200_000  # at one node
 REWRITES = 1_000  # by one repeating rule, plus the next line for each node of the model

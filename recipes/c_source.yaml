@@ -54,8 +54,7 @@ define: |
 
 steps:
   - use: [remove_weight_inputs, static_shapes, float32, simplify]
-  - when: opset() < 13
-    opset: 13
+  - target: {opset: {min: 13}}
   - export:
       lower: true                       # what the table lacks is built from what it has
       tensors: dtype(x) == "float32" and size(x) > 0

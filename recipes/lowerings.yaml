@@ -23,6 +23,7 @@ steps:
       - lowerings/resizing
       - lowerings/integers
       - lowerings/separating
+      - lowerings/retired
       - expand_microsoft_ops
       - unroll_rnn
       - fuse_hardswish

@@ -260,11 +260,8 @@ steps:
       - float32
       - inline_functions
       - simplify
-      - fuse_hardswish
-      - fuse_layernorm
-      - fuse_gelu
-  - when: opset() < 14
-    opset: 14
+  - target: {opset: {min: 14}}
+  - use: [fuse_hardswish, fuse_layernorm, fuse_gelu]
 
   - rewrite:
       - id: swish

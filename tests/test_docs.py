@@ -77,6 +77,12 @@ def test_the_tutorial_ends_on_a_real_model(cli):
     run_console(cli, re.search(r"(?s)```text\n(.*?)```", text)[1])
 
 
+@needs_shared
+def test_the_export_tutorial_ends_on_mnist(cli):
+    shutil.copy(real("mnist_cntk"), "mnist.onnx")
+    run_console(cli, re.search(r"(?s)```text\n(.*?)```", page("export.md"))[1])
+
+
 def test_the_first_command_of_the_readme(cli):
     command = re.search(r"bin/onnxrecipe (.*)", (ROOT / "README.md").read_text(encoding="utf-8"))[1]
     for folder in ("models", "recipes"):
@@ -169,7 +175,7 @@ LIMIT_ROWS = {
     "Recipes used": "RECIPES_USED USE_DEPTH",
     "A pattern": "PATTERN_NODES PATTERN_DEFINITIONS PATTERN_ALTERNATIVES",
     "Tries of the matcher": "MATCHER_STEPS",
-    "Steps of code": "EXPRESSION_STEPS RUN_STEPS RUN_STEPS_PER_NODE",
+    "Steps of code": "EXPRESSION_STEPS RUN_STEPS RUN_STEPS_PER_NODE EXPORT_STEPS_PER_NODE",
     "Array elements": "ARRAY_ELEMENTS RUN_ELEMENTS ELEMENTS_PER_WEIGHT_ELEMENT",
     "A whole number": "INTEGER_BITS",
     "Rewrites": "REWRITES REWRITES_PER_NODE",
@@ -178,6 +184,7 @@ LIMIT_ROWS = {
     "Inlining": "EXPANDED_NODES UNROLLED_ROUNDS",
     "A target's search": "LOWERING_DEPTH LOWERING_TRIES",
     "One model in": "RUNTIME_SECONDS FEED_ELEMENTS",
+    "`probe`": "PROBED_LIMITS EXPERIMENTS",
     "A repository": "REPOSITORY_FILES REPOSITORY_BYTES",
 }
 

@@ -36,8 +36,8 @@ class Budget(Struct):
     _read: set[Hashable] = set()
 
     @classmethod
-    def for_step(cls, model: Model) -> Budget:
-        return cls(limits.RUN_STEPS + limits.RUN_STEPS_PER_NODE * model.node_count(), limits.RUN_ELEMENTS)
+    def for_step(cls, model: Model, per_node: int = limits.RUN_STEPS_PER_NODE) -> Budget:
+        return cls(limits.RUN_STEPS + per_node * model.node_count(), limits.RUN_ELEMENTS)
 
     def read(self, source: Hashable, elements: int) -> None:
         self.allow_for(source, elements)

@@ -74,6 +74,11 @@ steps:
         where: is_high([x], y)
         replace: y = ShapedAs(Reordered(x, perm), y)
 
+      - id: transpose-in-steps          # for a runtime that reshapes to any rank, but moves only four axes
+        match: y = Transpose(x, perm=perm)
+        where: len(transpose_runs(shape(x), perm)) > 4
+        replace: y = ShapedAs(Reordered(x, perm), y)
+
       - id: rank-unary
         shared: allow
         match: y = Reshaped((Op := Unary)(x, **attrs))
@@ -208,6 +213,9 @@ tests:
         h = Reshape (x, high)  y = Reshape (h, low)
       }
     expect: {ops: {Reshape: 1}}
+  - rule: transpose-in-steps
+    model: g (float[2,3,4,5,2] x) => (float[4,2,5,3,2] y) { y = Transpose <perm = [2, 0, 3, 1, 4]> (x) }
+    expect: {ops: {Transpose: 2}}
   - rule: rank-transpose
     model: |
       g (float[2,3,4,5,2,3] x) => (float[2,360] windows, float[3,240] reversed) {

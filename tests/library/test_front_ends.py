@@ -1,5 +1,6 @@
 """What `ncnn` and `c_source` write, in the real ncnn and through a real compiler, against onnxruntime."""
 
+# ruff: noqa: E501
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from support import DETECTOR, graph
 
 import onnxrecipe
+from onnxrecipe import limits
 
 NCNN = os.environ.get("NCNN_PYTHON")
 STRICT_CC = "cc gcc -Wall -Wextra -Werror -pedantic"
@@ -197,3 +199,13 @@ def test_a_wrong_field_is_traced_to_its_record(tmp_path):
     with pytest.raises(onnxrecipe.FitError, match=r"record \d+ \(Sigmoid\), of node fine/Swish, is computed wrongly"):
         in_ncnn(DETECTOR, tmp_path, {"version": 1, "steps": [{"export": table}]})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("recipe", "output"), [("ncnn", "net.param"), ("c_source", "net.c")])
+def test_each_node_earns_twice_the_budget_that_it_needs(recipe, output, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "RUN_STEPS", 0)
+    monkeypatch.setattr(limits, "EXPORT_STEPS_PER_NODE", limits.EXPORT_STEPS_PER_NODE // 2)
+    layers = [f"c{k} = Conv <pads = [1, 1, 1, 1]> (t{k}, w)  t{k + 1} = Add (c{k}, t{k})" for k in range(20)]
+    deep = model("1,4,8,8", f"t0 = Relu (x)  {' '.join(layers)}  y = Sigmoid (t20)", w=(4, 4, 3, 3))
+    onnxrecipe.apply(recipe, deep, output=tmp_path / output, verify="off")
+    assert len(list(tmp_path.iterdir())) == 2

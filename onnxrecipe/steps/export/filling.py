@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe import limits
 from onnxrecipe.analysis import constants
 from onnxrecipe.errors import FitError, Place, UndecidedError, at, count, some
 from onnxrecipe.files import wire
@@ -71,7 +72,7 @@ class _Problems:
 
 
 def filled(model: Model, table: Table) -> Filled:
-    budget, problems, keeps_data = Budget.for_step(model), _Problems(), bool(table.files)
+    budget, problems, keeps_data = Budget.for_step(model, limits.EXPORT_STEPS_PER_NODE), _Problems(), bool(table.files)
     judge, envs = Judge(model, Target(tensors=table.tensors)), dict[Record, Env]()
 
     def choose_row(record: Record, is_added: bool = False) -> None:
