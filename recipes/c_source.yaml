@@ -4,7 +4,10 @@ description: |
   It is a template to copy: plain loops, and one static block of memory, so one call at a time.
 import: [shaping, exports]
 params:
-  function: {type: str, default: model, help: The name of the C function.}
+  prefix: {type: str, default: model, help: The C function is called PREFIX_run.}
+  shape: {type: list, default: null, help: "For a dynamic model: the shape of the only input, as in 1,3,224,224."}
+  inputs: {type: map, default: null, help: "Or shapes by input name, as in {x: [1, 8], mask: [1, 8]}."}
+  dims: {type: map, default: null, help: "Or sizes for named dims, as in batch_size=1."}
 
 define: |
   def loops(dims, letter="i"):
@@ -43,7 +46,7 @@ define: |
 
   def reduced(attr, first, update):
       x = attr.data
-      kept = [1 if axis in normal(attr).axes else n for axis, n in enumerate(shape(x))]
+      kept = [1 if axis in (normal(attr).axes or []) else n for axis, n in enumerate(shape(x))]
       return [
           f"{loops([prod(kept)])}y[i0] = {first};",
           f"{loops(shape(x))}{{ const float a = x0[{at(shape(x))}]; float *v = &y[{at(kept)}]; {update}; }}",
@@ -53,7 +56,11 @@ define: |
       return [f"{loops(shape(y))}y[{at(shape(y))}] = x0[{start} + {offset(steps)}];"]
 
 steps:
-  - use: [remove_weight_inputs, static_shapes, float32, simplify]
+  - use:
+      - remove_weight_inputs
+      - {recipe: static_shapes, with: {shape: $shape, inputs: $inputs, dims: $dims}}
+      - float32
+      - simplify
   - target: {opset: {min: 13}}
   - export:
       lower: true                       # what the table lacks is built from what it has
@@ -105,6 +112,7 @@ steps:
         Relu: {op: relu, fields: {code: ['elementwise(node, "a < 0 ? 0 : a")']}}
         Sigmoid: {op: sigmoid, fields: {code: ['elementwise(node, "1 / (1 + expf(-a))")']}}
         Exp: {op: exp, fields: {code: ['elementwise(node, "expf(a)")']}}
+        Log: {op: log, fields: {code: ['elementwise(node, "logf(a)")']}}
         Sqrt: {op: sqrt, fields: {code: ['elementwise(node, "sqrtf(a)")']}}
         Erf: {op: erf, fields: {code: ['elementwise(node, "erff(a)")']}}
 
@@ -133,11 +141,12 @@ steps:
 
       # No name of the model gets into the source but through `identifiers`.
       let: |
-        assert identifiers([function]) == [function], "`function` has to be a name of letters, digits and _"
+        assert identifiers([prefix]) == [prefix], "`prefix` has to be a name of letters, digits and _"
         ends = inputs() + outputs()
         names = identifiers([("in_" if k < len(inputs()) else "out_") + name(x) for k, x in enumerate(ends)])
         arguments = [f"{'const ' if k < len(inputs()) else ''}float *{names[k]} /* {shape(x)} */" for k, x in enumerate(ends)]
-        heading = f"void {function}({join(arguments, ', ')})"
+        heading = f"void {prefix}_run({join(arguments, ', ')})"
+        notice = "/* Written by onnxrecipe, from an ONNX model. */"
 
         offsets, total = memory_plan(records, [name(y) for y in outputs()])
         places = {**{name(x): names[k] for k, x in enumerate(inputs())}, **{key: f"arena + {offsets[key]}" for key in offsets}}
@@ -156,9 +165,9 @@ steps:
         ]
       files:
         c: |
-          ["#include <math.h>", arrays, f"static float arena[{max(total, 1)}];", heading, "{", body, results, "}"]
+          [notice, "#include <math.h>", arrays, f"static float arena[{max(total, 1)}];", heading, "{", body, results, "}"]
         h: |
-          [f"#ifndef {upper(function)}_H", f"#define {upper(function)}_H", f"{heading};", "#endif"]
+          [notice, f"#ifndef {upper(prefix)}_H", f"#define {upper(prefix)}_H", f"{heading};", "#endif"]
 
 tests:
   - name: a classifier, whose Softmax is built from other ops
@@ -170,4 +179,4 @@ tests:
     weights: [w, v]
     expect:
       where: |
-        document["h"][2] == "void model(const float *in_image /* [1, 1, 6, 6] */, float *out_scores /* [1, 3] */);"
+        document["h"][3] == "void model_run(const float *in_image /* [1, 1, 6, 6] */, float *out_scores /* [1, 3] */);"

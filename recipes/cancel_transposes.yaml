@@ -7,7 +7,9 @@ import: [spellings, shaping]
 define: |
   def AnyLayout():
       """An op that can work on its operands in any order of their axes."""
-      return (Elementwise | Concat | Pad)(*_, **_)
+      y = (Elementwise | Concat | Pad | Softmax | LogSoftmax)(*_, **_)
+      assert opset() >= 13 or not like(producer(y).op_type, "*Softmax")
+      return y
 
   def laid_out(node):
       """The inputs that have a layout; the others are settings."""
@@ -101,8 +103,8 @@ steps:
           - transposes_saved(t, perm) > 0
         replace: |
           xs = [untransposed(x, perm) for x in laid_out(node)]
-          if Op == "Concat":
-              moved = Concat(*xs, axis=perm[node.attr.axis])
+          if Op in ["Concat", "Softmax", "LogSoftmax"]:
+              moved = Op(*xs, axis=perm[node.attr.axis])
           elif Op == "Pad":
               pads = flatten(reshape(normal(node.attr).pads, [2, -1])[:, argsort(perm)])
               moved = Pad(*xs, pads=pads, mode=node.attr.mode, constant_value=node.attr.constant_value)
@@ -117,6 +119,12 @@ steps:
         replace: y = Permuted(x, [first[axis] for axis in second])
 
 tests:
+  - name: around a Softmax
+    model: |
+      g (float[1,4,6,5] x) => (float[1,4,6,5] y) {
+        t = Transpose <perm = [0, 2, 3, 1]> (x)  s = Softmax (t)  y = Transpose <perm = [0, 3, 1, 2]> (s)
+      }
+    expect: {ops: {Transpose: 0}}
   - name: a block in NHWC, with a bias, a swish, a padding and a residual
     opset: [7, 10]
     model: |

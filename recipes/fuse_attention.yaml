@@ -123,13 +123,15 @@ steps:
                             softcap=cap and factor_of(cap), q_num_heads=heads, kv_num_heads=heads)
           y = fused if dtype(q) == wanted else Cast(fused, to=wanted)
 
+  - when: nodes("Attention")
+    rewrite:
       # With dynamo=False, SDPA's default scale is computed in each run from the size of a head.
       - id: head-size
         match: |
           n = (Slice | Gather)(Shape(x), *_, **_)
           y = Sqrt(Cast(n, **_))
         let: root = array(sqrt(array(values(n), "float32")), dtype(y))
-        where: not is_const(y) and is_static(values(n)) and "Attention" in ops_after(y)
+        where: not is_const(y) and is_static(values(n))
         shared: allow
         replace: y = root
 

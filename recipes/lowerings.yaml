@@ -22,9 +22,14 @@ steps:
       - lowerings/axes
       - lowerings/resizing
       - lowerings/integers
+      - lowerings/functions
+      - lowerings/indexing
+      - lowerings/sampling
+      - lowerings/classical
       - lowerings/separating
       - lowerings/retired
       - expand_microsoft_ops
+      - qoperator_to_qdq
       - unroll_rnn
       - fuse_hardswish
       - fuse_gelu

@@ -23,4 +23,4 @@ tests:
   - name: a cubic Resize between the centres of pixels
     model: |
       g (float[1,3,8,8] x) => (float[1,3,16,16] y) <float[4] scales = {1, 1, 2, 2}> { y = Resize <mode = "cubic"> (x, "", scales) }
-    expect: {refused: is computed wrongly}
+    expect: {ops: {Resize: 0}}

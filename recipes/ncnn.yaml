@@ -60,8 +60,8 @@ define: |
   # Parameters and weights
 
   def real(x):
-      """ncnn reads 15 characters, and knows no word for infinity."""
-      return f"{float(x):.8e}" if isfinite(x) else "1e39" if x > 0 else "-1e39"
+      """ncnn reads 15 characters, and no infinity. For a bound, the largest number does as well."""
+      return f"{min(max(float(x), -3.4028234e38), 3.4028234e38):.8e}"
 
   def listed(entries):
       """The number of an array is -23300 less its own."""
@@ -87,7 +87,7 @@ define: |
   # Layers
 
   def is_number(x):
-      return is_const(x) and size(x) == 1
+      return is_const(x) and size(x) == 1 and all(isfinite(x))
 
   def activation(node):
       """Its type and its parameters inside another layer; None if it cannot go there."""
@@ -162,7 +162,8 @@ define: |
           **numbered([21, 11, 1], attr.kernel_shape), **numbered([22, 12, 2], attr.strides),
           **numbered([23, 13, 3], attr.pads[:n]), **numbered([16, 15, 14], ends),
       }
-      return {"layer": "Pooling" + suffix(y), "params": {0: kind, **window, 5: 1, 6: int(counts_pads)}}
+      takes, gives = [[[prod(shape(x)[:2])] + shape(x)[2:]] for x in [attr.X, y]]
+      return {"layer": "Pooling" + suffix(y), "takes": takes, "gives": gives, "params": {0: kind, **window, 5: 1, 6: int(counts_pads)}}
 
   def global_pooling(kind, x):
       dims = mat(x) if is_one_sample(x) and rank(x) == 4 else [prod(shape(x)[:2]), 1, prod(shape(x)[2:])]
@@ -184,7 +185,7 @@ define: |
       return {"takes": [None], "gives": [None], "params": params}
 
   def reduction(kind, attr):
-      x, axes = attr.data, normal(attr).axes
+      x, axes = attr.data, normal(attr).axes or []
       if kind in [3, 4] and rank(x) == 4 and axes == [2, 3]:
           fields = global_pooling(4 - kind, x)
       else:
@@ -267,11 +268,18 @@ steps:
       - id: swish
         match: y = Mul(x, Sigmoid(x))
         replace: y = ncnn.Swish(x)
+      - id: base-above-zero
+        match: y = Pow(x, k)
+        where: is_number(k) and all(k % 1 != 0) and all(k > 0) and all(k != 0.5)
+        replace: y = Pow(Max(x, 1.2e-38), k)
       - id: linear
         match: y = Add(MatMul(x, w), b)
         where: not is_const(x) and is_const(w) and rank(w) == 2 and is_bias(b, y) and shape(y)[-1] == shape(w)[1]
         replace: y = ncnn.Linear(x, w, b)
 
+  - require:
+      where: all([len([x for x in inputs() + outputs() if x is y]) == 1 for y in outputs()])
+      message: an output is an input too, or is listed twice, and ncnn needs a blob of its own for each
   - export:
       lower: true
       tensors: dtype(x) == "float32" and is_static(x) and size(x) > 0
@@ -322,14 +330,14 @@ steps:
 
         MaxPool:
           op: Pooling
-          where: is_one_sample(attr.X) and len(node.outputs) == 1 and max(attr.dilations) == 1
+          where: rank(attr.X) <= 5 and len(node.outputs) == 1 and max(attr.dilations) == 1
           ignore: [ceil_mode, storage_order]
           fields: pooling(0, attr, node.outputs[0], False)
         AveragePool:
           op: Pooling
           let: counts_pads = attr.count_include_pad and max(attr.pads) > 0
           where:
-            - is_one_sample(attr.X) and max(default(attr.dilations, [1])) == 1
+            - rank(attr.X) <= 5 and max(default(attr.dilations, [1])) == 1
             - not counts_pads or max(overhang(attr, attr.X, node.outputs[0])) == 0
           ignore: [ceil_mode]
           fields: pooling(1, attr, node.outputs[0], counts_pads)
@@ -408,9 +416,11 @@ steps:
         Div: *binary
         Max: *binary
         Min: *binary
-        Pow:                            # its vector code gives NaN for a negative base
+        Pow:                            # its vector code is wrong for a base that is not above 0
           - {op: UnaryOp, where: is_number(attr.Y) and all(attr.Y == 2), fields: "each({0: 4})"}
-          - {op: BinaryOp, where: is_number(attr.Y) and all(attr.Y % 1 != 0), fields: "binary(6, 9, node)"}
+          - op: BinaryOp
+            where: is_number(attr.Y) and all(attr.Y % 1 != 0) and (all(attr.Y < 0) or matches(attr.X, Max(_, 1.2e-38)))
+            fields: binary(6, 9, node)
         Abs: {op: UnaryOp, fields: "each({0: 0})"}
         Neg: {op: UnaryOp, fields: "each({0: 1})"}
         Floor: {op: UnaryOp, fields: "each({0: 2})"}
@@ -519,6 +529,7 @@ steps:
             kind = index(["constant", "edge", "reflect", "wrap"], attr.mode)
           where:
             - is_const(node.inputs[1:]) and attr.mode != "wrap" and min(attr.pads) >= 0 and len(kept(node.outputs[0])) <= 4
+            - all(isfinite(default(attr.constant_value, 0)))
             - sum(before + after) == sum(attr.pads) and (kind == 0 or sum(before[-2:] + after[-2:]) == sum(attr.pads))
           fields:
             takes: ["picked(shape(x), kept(y))"]
@@ -563,7 +574,7 @@ steps:
                     reads, shapes = reads + [blob], shapes + [wanted or given]
                 for tensor_name, given in zip(record["writes"] + ["unused"] * 2, record["gives"]):
                     is_input = record["layer"] == "Input"
-                    writes += [len(layers) if is_input else len(names)]
+                    writes += [index(names[:len(inputs())], tensor_name) if is_input else len(names)]
                     names += [] if is_input else [tensor_name]
                     blobs = {**blobs, tensor_name: [writes[-1], given or shapes[0]]}
                 layers += [[record["layer"], record["name"], reads, writes, record["params"]]]

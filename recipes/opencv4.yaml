@@ -40,6 +40,11 @@ define: |
       gate = consumers(s)[0].outputs[0]
       return is_private(s) and matches(gate, Tanh(_)) and is_private(gate) and consumers(gate)[0].op_type == "Mul"
 
+  def is_final(x):
+      """An output; or positions that only become one in another type."""
+      readers = [node.op_type == "Cast" and is_output(node.outputs[0]) for node in consumers(x)]
+      return is_output(x) or (matches(x, (ArgMax | ArgMin)(_, **_)) and all(readers))
+
   def has_weights(node):
       """getBlob takes constants, and fails on an input that is left out by an empty name."""
       return all([x is not None and is_const(x) for x in node.inputs[1:]])
@@ -68,9 +73,9 @@ steps:
   - target:
       opset: {min: 7, max: 11}          # parseSqueeze, parseSplit and parseReduce know their settings only as attributes
       tensors:
-        - dtype(x) == "float32" or is_output(x)         # parseCast changes nothing; an ArgMax gives floats
+        - dtype(x) == "float32" or is_final(x)          # parseCast changes nothing; an ArgMax gives floats
         - is_static(x) and size(x) > 0
-        - rank(x) >= 2 or is_output(x)                  # a cv::Mat has at least two axes
+        - rank(x) >= 2 or is_final(x)                   # a cv::Mat has at least two axes
       ops:
         # Layers
         Conv:                           # parseConv
@@ -108,8 +113,10 @@ steps:
         Softmax:                        # parseSoftMax spans one axis, where opset 11 spans all from there on
           where: prod(shape(attr.input)[normal(attr).axis + 1:]) == 1
         ArgMax: &position               # parseArg
-          where: is_output(node.outputs[0])
+          where: is_final(node.outputs[0])
         ArgMin: *position
+        Cast:
+          where: matches(attr.input, (ArgMax | ArgMin)(_, **_)) and is_output(node.outputs[0])
         ReduceMean: &reduction          # parseReduce
           where: &some_axes attr.axes != [] and len(normal(attr).axes) < rank(attr.data)
         ReduceSum: *reduction

@@ -75,7 +75,26 @@ steps:
         where: 0 < len(parts) < len(xs)
         replace: y = Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
 
+      # SDPA gives zeros for a row that is masked throughout.
+      - id: guard-that-cannot-fire
+        match: |
+          p = normal(Softmax(Add(scores, mask) | scores, axis=axis))
+          y = Where(IsNaN(p), _, p)
+        where:
+          - axis == rank(p) - 1 and is_finite(scores) and same(shape(y), shape(p))
+          - mask is None or is_finite(mask) or (is_const(mask) and rank(mask) > 0 and all(isfinite(max(mask, axis=-1))))
+        replace: y = p
+
 tests:
+  - name: a guard against NaN stays only where a whole row is masked
+    model: |
+      g (float[2,2] x, float[2,2] w) => (float[2,2] y, float[2,2] z)
+        <float zero = {0}, float[2,2] causal = {0, -inf, 0, 0}, float[2,1] rows = {0, -inf}> {
+        scores = MatMul (x, w)
+        a = Add (scores, causal)  p = Softmax (a)  b = IsNaN (p)  c = Where (b, zero, p)  y = Neg (c)
+        d = Add (scores, rows)  q = Softmax (d)  e = IsNaN (q)  z = Where (e, zero, q)
+      }
+    expect: {ops: {IsNaN: 1}}
   - name: ops with attributes, under a dynamic dim
     opset: [7, 13, 21]
     model: |

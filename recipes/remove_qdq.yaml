@@ -1,6 +1,6 @@
 version: 1
 description: |
-  Turn a quantized model in the QDQ format back into a float one, as a whole or in some layers.
+  Turn a quantized model back into a float one, as a whole or in some layers.
   A quantizer folds Relu and Clip into the range of the next QuantizeLinear, so where one may have been, the range stays
   as a Clip.
   Weights keep their rounding, since the model no longer has the floats that they came from.
@@ -58,9 +58,23 @@ steps:
   - require:
       where: not unknown_names(layers)
       message: f"no node is named like {join(unknown_names(layers))}"
-  - require:
-      where: not [node for node in nodes() if like(node.op_type, "QLinear*") or like(node.op_type, "*Integer")]
-      message: this model has quantized ops of its own (the QOperator format, or dynamic quantization), and no QDQ
+  - rewrite:
+      id: dynamic
+      changes_results: measure
+      tolerance: $tolerance
+      shared: allow
+      match: |
+        q, scale, zero = DynamicQuantizeLinear(x)
+        product = (Op := MatMulInteger | ConvInteger)(q, w, zero, optional(w_zero), **attrs)
+        y = Mul(Cast(product, **_), Mul(scale, w_scale))
+      where: is_const(w, w_scale, w_zero) and are_chosen([producer(product)])
+      replace: |
+        dims = [-1] + [1] * (rank(w) - 1) if Op == "ConvInteger" else [-1]
+        centred = cast(w, "float32") - reshape(cast(default(w_zero, 0), "float32"), dims)
+        floats = cast(centred * reshape(w_scale, dims), dtype(y))
+        y = Conv(x, floats, **attrs) if Op == "ConvInteger" else MatMul(x, floats)
+  - use: qoperator_to_qdq
+    when: any([is_integer_op(node) and is_named(node, layers) for node in nodes()])
   - use: expand_microsoft_ops
     when: nodes("com.microsoft.DequantizeLinear")
 

@@ -1,6 +1,6 @@
 version: 1
 description: |
-  Unroll each LSTM and GRU of a known length into MatMuls and activations, for chips that lack them.
+  Unroll each LSTM, GRU and RNN of a known length into MatMuls and activations, for chips that lack them.
   It takes up to 512 steps, counting both directions. The batch may be dynamic; static_shapes pins a dynamic length.
 import: [spellings]
 
@@ -92,12 +92,38 @@ steps:
               runs, ends = runs + [run[::sense]], ends + [[h]]
           outs = Results(outs, runs, ends, layout)
 
+      - id: rnn
+        match: |
+          *outs, = RNN(x, w, r, optional(b), optional(lengths), optional(h0), direction=direction, layout=layout,
+                       activations=activations, hidden_size=_)
+        where:
+          - *weights
+          - *length
+          - all([name in ["Tanh", "Relu"] for name in activations])
+        replace: |
+          xs, runs, ends = Swapped(x, layout), [], []
+          for d, sense in enumerate(senses(direction)):
+              h, run, recurrence = Start(h0, d, layout), [], transpose(r[d])
+              for gates in Gates(xs, w[d], sum(reshape(b[d], [2, -1]), axis=0) if b else 0)[::sense]:
+                  total = Plus(gates, h and MatMul(h, recurrence))
+                  h = Tanh(total) if activations[d] == "Tanh" else Relu(total)
+                  run += [h]
+              runs, ends = runs + [run[::sense]], ends + [[h]]
+          outs = Results(outs, runs, ends, layout)
+
   - require:
       where: |
-        [node.label for node in nodes("LSTM") + nodes("GRU")] == []
-      message: an LSTM or a GRU cannot be unrolled, as for a dynamic length; `onnxrecipe explain` gives the reason
+        [node.label for node in nodes("LSTM") + nodes("GRU") + nodes("RNN")] == []
+      message: a recurrent layer cannot be unrolled, as for a dynamic length; `onnxrecipe explain` gives the reason
 
 tests:
+  - name: a plain RNN
+    model: |
+      g (float[3,N,2] x, float[2,4,2] w, float[2,4,4] r, float[2,8] b) => (float[3,2,N,4] y) {
+        y = RNN <hidden_size = 4, direction = "bidirectional", activations = ["Tanh", "Relu"]> (x, w, r, b)
+      }
+    weights: [w, r, b]
+    expect: {ops: {RNN: 0}}
   - name: an LSTM as torch exports it
     opset: [9, 14, 22]
     model: |

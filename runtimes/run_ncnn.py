@@ -10,7 +10,10 @@ import ncnn
 import numpy as np
 
 model, inputs, outputs = sys.argv[1:]
-param, weights = Path(model).with_suffix(".param"), Path(model).with_suffix(".bin")
+files = {path.suffix.lower(): path for path in Path(model).parent.glob("*") if path.stem == Path(model).stem}
+if ".param" not in files or ".bin" not in files:
+    sys.exit("error: this runtime takes what the recipe ncnn writes; for an ONNX model, there is the runtime pnnx")
+param, weights = files[".param"], files[".bin"]
 net = ncnn.Net()
 for option in "use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage", "use_bf16_packed":
     setattr(net.opt, option, False)

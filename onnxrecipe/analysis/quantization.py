@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants
+from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import classes, ops
 
 _LAYERS = [("", name) for name in ("Conv", "ConvTranspose", "MatMul", "Gemm")]
 _FOLDED = ("Relu", "Clip")  # into the range of the QuantizeLinear behind them
@@ -32,6 +32,25 @@ def is_quantized(model: Model, node: ir.Node) -> bool:
         return True
     source = node.inputs[0].producer() if node.op_type in _FOLDED and node.inputs[0] else None
     return source is not None and any(map(_is_dequantized, source.inputs)) and _is_requantized(node)
+
+
+def data_positions(model: Model, node: ir.Node) -> list[int]:
+    """Those of its inputs that are floats, and neither settings nor a bias."""
+    is_even = node.op_type in classes.BROADCASTING or node.op_type == "Concat"
+    inputs = node.inputs if is_even else node.inputs[: 2 if ops.key_of(node) in _LAYERS else 1]
+    types = (value and shapes.fact(model, value).dtype for value in inputs)
+    return [index for index, dtype in enumerate(types) if dtype and dtype.is_floating_point()]
+
+
+def float_operands(model: Model, node: ir.Node) -> list[int]:
+    """The positions at which it lacks a DequantizeLinear."""
+    if node.op_type in classes.QUANTIZER or (node.op_type in _FOLDED and is_quantized(model, node)):
+        return []
+    return [index for index in data_positions(model, node) if not _is_dequantized(node.inputs[index])]
+
+
+def is_in_integers(model: Model, node: ir.Node) -> bool:
+    return is_quantized(model, node) and _is_requantized(node) and not float_operands(model, node)
 
 
 def float_layers(model: Model) -> FloatLayers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -70,12 +71,22 @@ class Destination(Struct, frozen=True):
                 raise FitError(f"{path} is not what the recipe gives now", details=details, hint=hint)
 
     def _require_own(self, files: Files) -> None:
-        """An earlier export has left all of them. One by itself, such as a model.bin, is someone else's."""
+        """An earlier export has left all of them, and one begins as ours does. A main.h may be someone else's."""
+        begins_alike = (_begins_with(path, pieces) for path, pieces in files.items())
+        is_earlier = all(each.exists() for each in files) and any(begins_alike)
         for path, pieces in files.items():
             Destination(path, self.inputs, self.force).require_writable()
-            is_stray = path.exists() and not all(each.exists() for each in files)
-            if is_stray and path != self.path and not self.force and not writing.is_written(path, pieces):
+            is_stray = path.exists() and path != self.path and not is_earlier
+            if is_stray and not self.force and not writing.is_written(path, pieces):
                 raise InputError(f"the export would replace {path}, which is not from an earlier one", hint=_FORCE)
+
+
+def _begins_with(path: Path, pieces: writing.Pieces) -> bool:
+    """Whether the file has the first of them, such as a line."""
+    first = next(iter(writing.chunks(pieces)), b"")
+    with suppress(OSError), path.open("rb") as file:
+        return bool(first) and file.read(len(first)) == first
+    return False
 
 
 def _reasons(path: Path, new: Model) -> list[str]:

@@ -80,6 +80,10 @@ class Candidate(ABC):
         """Whether it could have an option for a node of that op."""
         return True
 
+    def is_about(self, key: OpKey) -> bool:
+        """Whether it is worth a mention for that op. One that takes any op is not."""
+        return True
+
     @abstractmethod
     def options(self, node: ir.Node, explain: bool = False) -> Iterator[Option | Obstacle]:
         """Those that hold the node. With `explain`, also what stops a pattern whose nodes are all there."""
@@ -105,7 +109,7 @@ class RuleCandidate(Candidate):
     def may_hold(self, key: OpKey) -> bool:
         return self._may_end_in(key) or self._may_pass(key)
 
-    def names(self, key: OpKey) -> bool:
+    def is_about(self, key: OpKey) -> bool:
         return key in self._inner_ops or key in self.rule.query.pattern.last_ops
 
     def _may_end_in(self, key: OpKey) -> bool:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from onnxrecipe import limits, remedies
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, quantization, shapes
 from onnxrecipe.errors import FitError, at, count, gist
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import KeptResults
@@ -18,19 +18,20 @@ from onnxrecipe.graph.journal import Event
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.env import Env
 from onnxrecipe.lang.guards import first_objection
-from onnxrecipe.lowering import measures
+from onnxrecipe.lowering import measures, requantizing
 from onnxrecipe.lowering.candidates import Candidate, Definition, RuleCandidate, Spelling
 from onnxrecipe.lowering.planning import Planner, Route
-from onnxrecipe.lowering.report import FitReport, Group, MisfitError, Use, grouped
+from onnxrecipe.lowering.report import SHOWN_GROUPS, FitReport, Group, MisfitError, Use, grouped
 from onnxrecipe.lowering.target import Cause, Judge, Offer, Target
 from onnxrecipe.rewrite.picture import picture
 from onnxrecipe.spec import ops
 from onnxrecipe.spec.kinds import is_node
-from onnxrecipe.transforms import duplicates, folding, inlining
+from onnxrecipe.transforms import duplicates, folding, inlining, unrolling
 from onnxrecipe.transforms.opset import conversion, definitions, respelling
 
 _FOLDED_BYTES = 1_000_000  # by which a constant may grow the file, unless its node does not fit
-_FOLDING, _INLINING = "folding", "inlining"
+_NOTABLE_GROWTH, _NOTABLE_COST = 3, 1_000_000  # see `measures.cost`
+_FOLDING, _INLINING, _UNROLLING = "folding", "inlining", "unrolling"
 
 
 class Lowering:
@@ -45,6 +46,8 @@ class Lowering:
         self._groups: dict[ir.Node, Group] = {}  # of the nodes that did not fit at first
         self._stuck: dict[ir.Node, tuple[object, ...]] = {}  # those that had no route, with their neighbours then
         self._deferred: set[ir.Node] = set()
+        self._for_quantized: set[ir.Node] = set()  # new nodes, in place of layers that computed in integers
+        self._first_cost = 0
         self._most_nodes = limits.NODES + limits.NODES_PER_NODE * model.node_count()
 
     def run(self) -> KeptResults:
@@ -79,7 +82,18 @@ class Lowering:
             for candidate in tier
             if isinstance(candidate, RuleCandidate) and candidate.failure
         ]
-        return [f"{candidate.title} was passed over: {error.title}" for candidate, error in failed]
+        return [f"{candidate.title} was passed over: {error.title}" for candidate, error in failed] + self._growth()
+
+    def _growth(self) -> list[str]:
+        cost = self._cost() if self._uses else 0
+        if cost < max(_NOTABLE_GROWTH * self._first_cost, _NOTABLE_COST):
+            return []
+        culprit = max(self._uses, key=lambda candidate: self._uses[candidate].cost)
+        times = cost / self._first_cost
+        return [f"the lowered model reads and writes {times:.0f} times as much, mostly for {culprit.title}"]
+
+    def _cost(self) -> int:
+        return sum(measures.cost(self.model, node) for node in self.model.nodes())
 
     # Before the search
 
@@ -87,13 +101,20 @@ class Lowering:
         """The local functions that the table does not list, and no rule names. Returns whether there were any."""
         model, target = self.model, self.target
         keys = {key[:2] for key in model.ir.functions if not target.lists(key[:2])}
-        keys = {key for key in keys if not any(candidate.names(key) for candidate in spared)}
+        keys = {key for key in keys if not any(candidate.is_about(key) for candidate in spared)}
         if keys and target.ops is None and not any(model.in_function(walk.home(each)) for each in self.judge.misfits()):
             return False
         if keys:
             with self._crediting(_INLINING):
                 self._notes += inlining.inline(model, sorted(keys)).notes
         return bool(keys)
+
+    def _unroll(self) -> bool:
+        """The loops that do not fit, and are of a known length. Returns whether there were any."""
+        edits = len(self.model.journal)
+        with self._crediting(_UNROLLING):
+            self._notes += unrolling.unroll(self.model, None, self.judge.cause).notes
+        return len(self.model.journal) > edits
 
     def _convert(self) -> None:
         """A node that the new opset lacks goes on waiting. It is a misfit then, and rules have their turn at it."""
@@ -112,20 +133,28 @@ class Lowering:
 
     def _lower(self, misfits: dict[ir.Node, Cause]) -> None:
         planner = self._planner(self.target.approximate)
+        self._first_cost = self._cost()
         self.model.journal.announce()  # rules that are each right within rounding may not be so together
         self._candidates = [list(tier) for tier in planner.tiers]
         misfits = self._settle(planner, misfits)
         if self._inline():
             misfits = self._settle(planner, self.judge.misfits())
+        if any(map(walk.bodies, misfits)) and self._unroll():
+            misfits = self._settle(planner, self.judge.misfits())
         if misfits and self.target.keeps_misfits and self._spell_out_waiting():
             misfits = self._settle(planner, self.judge.misfits())
         if self._tidy():
             misfits = self.judge.misfits()
-        self.fit_report.uses = list(self._uses.values())
-        for group, nodes in self._grouped(misfits).items():
-            group.nearest = (
-                self._nearest(planner, nodes[0], misfits[nodes[0]]) if nodes and not self._bad_inputs() else []
+        if self._for_quantized:
+            computing = (node for node in self.model.nodes() if not measures.is_known(self.model, node))
+            in_floats = requantizing.keep_quantized(
+                self.model, list(filter(self._for_quantized.__contains__, computing))
             )
+            misfits = in_floats | self.judge.misfits()
+        self.fit_report.uses = list(self._uses.values())
+        for number, (group, nodes) in enumerate(self._grouped(misfits).items()):
+            cause = self.judge.cause(nodes[0]) if nodes and group.is_root and number < SHOWN_GROUPS else None
+            group.nearest = self._nearest(planner, nodes[0], cause) if cause and not self._bad_inputs() else []
             self.fit_report.left.append(group)
         if misfits and not self.target.keeps_misfits:
             raise MisfitError(self.fit_report, self._hint())
@@ -225,9 +254,13 @@ class Lowering:
             )
         use, nodes = self._uses[candidate], model.node_count()
         replacement.fragment.origin = candidate.place
+        if any(each in self._for_quantized or quantization.is_in_integers(model, each) for each in replacement.nodes):
+            self._for_quantized.update(replacement.fragment.nodes)
+        use.cost -= sum(measures.cost(model, each) for each in replacement.nodes)
         with self._crediting(candidate.title), at(candidate.place):
             route.change.make()
         use.matches += 1
+        use.cost += sum(measures.cost(model, each) for each in replacement.fragment.nodes if each.graph is not None)
         use.growth += model.node_count() - nodes
         if model.node_count() > self._most_nodes:
             raise FitError(
@@ -304,6 +337,8 @@ class Lowering:
         if self._bad_inputs():
             remedy = remedies.recipe_first("dynamic-dim")
             return f"Mend the inputs first, and the rest may fit. For a dynamic one, {remedy}."
+        if self._for_quantized and not self.judge.misfits():
+            return f"To compute those layers in floats, {remedies.recipe_first('quantized-layer')}."
         if self.target.only_records:
             return "Add entries to the table, or replace these nodes in a step before it."
         return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."

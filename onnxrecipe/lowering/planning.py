@@ -36,7 +36,7 @@ _DEAD_END = 2  # failures of a move, after which one search tries it no more
 _FEW_TRIES = 30
 _LONGEST_DETOUR = 3  # times the changes of a route that works; a longer one is hardly the cheaper
 _REACHES = (1, 3, limits.LOWERING_DEPTH)  # short routes are looked for first, or the first that works may be a detour
-_MOST_OBSTACLES = 3
+_MOST_OBSTACLES = 2
 
 
 class Move(NamedTuple):
@@ -114,7 +114,7 @@ class Planner:
             found = {
                 candidate.name: (candidate, each)
                 for candidate in tier
-                if (each := self._obstacle(node, cause, candidate, setting))
+                if candidate.is_about(ops.key_of(node)) and (each := self._obstacle(node, cause, candidate, setting))
             }
             ranked = sorted(found.values(), key=lambda pair: -pair[1].progress)
             nearest += [pair for pair in ranked if pair[1].progress == math.inf] or ranked  # those that were built

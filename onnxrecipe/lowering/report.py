@@ -14,6 +14,9 @@ from onnxrecipe.lowering.target import Cause
 from onnxrecipe.rewrite.picture import Picture
 from onnxrecipe.spec import ops
 
+SHOWN_GROUPS = 5
+_FOLLOWERS = "after them"
+
 
 class Group(Struct, eq=False):
     """The nodes of one op that fail one condition; or the inputs that do."""
@@ -24,6 +27,11 @@ class Group(Struct, eq=False):
     noun: str = "node"
     remedies: Counter[str] = field(default_factory=Counter)  # how many of them each candidate did away with
     nearest: list[str] = []  # for those that are left: what each candidate lacked
+
+    @property
+    def is_root(self) -> bool:
+        """Whether its cause is its own, and not a tensor that it gets from another group."""
+        return self.subject != _FOLLOWERS
 
     @property
     def heading(self) -> str:
@@ -49,6 +57,7 @@ class Use(Struct, eq=False):
     picture: Picture  # of the first time
     matches: int = 0
     growth: int = 0  # in nodes
+    cost: int = 0  # that it has added; see `measures.cost`
 
 
 class FitReport(Struct):
@@ -65,9 +74,11 @@ class FitReport(Struct):
         return f"{total(self.found):,} of {count(self.nodes, 'node')} did not fit; {rest}"
 
     def lines_of_left(self) -> Iterator[str]:
-        for group in self.left:
+        for group in self.left[:SHOWN_GROUPS]:
             yield group.heading
-            yield from (f"  {line}" for line in (group.cause, *group.nearest))
+            yield from (f"  {line}" for line in (group.cause, *group.nearest) if group.is_root)
+        if rest := self.left[SHOWN_GROUPS:]:
+            yield "and " + some([f"{group.subject} ({len(group.names):,})" for group in rest], 20)
 
 
 class MisfitError(FitError):
@@ -82,7 +93,7 @@ def total(groups: Iterable[Group]) -> int:
 
 
 def grouped(misfits: Mapping[ir.Node, Cause], inputs: Sequence[Cause]) -> dict[Group, list[ir.Node]]:
-    """Inputs that fail a condition come first. The nodes that fail the same one make one group, whatever their ops."""
+    """Inputs that fail a condition come first. The nodes that only inherit a fault come last, as one group."""
     groups: dict[object, Group] = {}
     members: dict[Group, list[ir.Node]] = {}
     for cause in inputs:
@@ -90,11 +101,14 @@ def grouped(misfits: Mapping[ir.Node, Cause], inputs: Sequence[Cause]) -> dict[G
         group.names.append(str(cause.tensor and cause.tensor.name))
         members[group] = []
     for node, cause in misfits.items():
-        subject = "after them" if cause.tensor and cause.place in groups else ops.full_name(ops.key_of(node))
-        group = groups.setdefault((subject, cause.place or cause.reason), Group(subject, _text(cause)))
+        maker = cause.tensor and cause.tensor.producer()
+        follows = cause.tensor and (cause.place in groups or (maker is not node and maker in misfits))
+        subject = _FOLLOWERS if follows else ops.full_name(ops.key_of(node))
+        key = subject if follows else (subject, cause.place or cause.reason)
+        group = groups.setdefault(key, Group(subject, _text(cause)))
         group.names.append(walk.title(node))
         members.setdefault(group, []).append(node)
-    return members
+    return dict(sorted(members.items(), key=lambda item: not item[0].is_root))
 
 
 def _text(cause: Cause) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -24,12 +24,12 @@ from onnxrecipe.transforms.copying import Copier
 _LOOPS = [("", "Loop"), ("", "Scan")]
 
 
-def unroll(model: Model, max_length: int | None) -> KeptResults:
+def unroll(model: Model, max_length: int | None, wanted: Callable[[ir.Node], object] = lambda _: True) -> KeptResults:
     """From the outside in, since the length of an inner one may follow from the round of an outer one."""
     tried: set[ir.Node] = set()
     left: dict[str, list[str]] = defaultdict(list)
     done, room = 0, limits.EXPANDED_NODES
-    while waiting := [node for node in model.nodes_of(_LOOPS) if node not in tried]:
+    while waiting := [node for node in model.nodes_of(_LOOPS) if node not in tried and wanted(node)]:
         inner = set(waiting)
         for node in (each for each in waiting if each.graph is not None and inner.isdisjoint(model.around(each))):
             tried.add(node)

@@ -18,6 +18,10 @@ define: |
       least = 0 if like(dtype(q), "uint*") else -2 ** (bits - 1)
       return [(end - float(default(zero, 0))) * float(scale) for end in [least, least + 2 ** bits - 1]]
 
+  def is_integer_op(node):
+      """Whether it computes in integers by itself, as QLinearConv and MatMulInteger do."""
+      return any([like(node.op_type, name) for name in ["QLinear*", "QGemm", "QAttention", "QEmbed*", "*Integer*", "*QuantizeMatMul", "*QuantizeLSTM"]])
+
   def is_named(node, patterns):
       """Whether the name of a node, or of its result, is like one of the patterns."""
       return any([like(node.name, pattern) or like(node.label, pattern) for pattern in patterns])

@@ -192,6 +192,27 @@ steps:
                   x = Picked(x, axis, values(sources[mode]))
           y = x
 
+      # Its Slices count from the nearer end.
+      - id: dynamic-pad-by-concat
+        match: y = normal(Pad(x, pads=pads, mode=mode, constant_value=fill))
+        where:
+          - not is_static(x) and is_const(pads, fill) and 0 <= min(pads) and max(pads) <= 32
+          - mode in ["reflect", "edge"] or (mode == "constant" and is_float(x) and is_finite(x))
+        replace: |
+          def At(t, axis, i):
+              return Slice(t, starts=[i], ends=[i + 1 or inf], axes=[axis])
+          for axis in [axis for axis in range(rank(x)) if pads[axis] + pads[rank(x) + axis]]:
+              before, after = pads[axis], pads[rank(x) + axis]
+              if mode == "reflect":
+                  low, high = [At(x, axis, i) for i in range(before, 0, -1)], [At(x, axis, -2 - i) for i in range(after)]
+              elif mode == "edge":
+                  low, high = [At(x, axis, 0)] * before, [At(x, axis, -1)] * after
+              else:
+                  blank = Affine(At(x, axis, 0), 0, float(flatten(default(fill, 0))[0]))
+                  low, high = [blank] * before, [blank] * after
+              x = Concat(*low, x, *high, axis=axis)
+          y = x
+
       - id: depth-to-space-by-transpose
         match: y = DepthToSpace(x, blocksize=k, mode=mode)
         replace: |
@@ -221,6 +242,12 @@ steps:
         replace: y = Conv(x, transpose(reshape(eye(n), [n, k, k, -1]), [0, 3, 1, 2]), kernel_shape=[k, k], strides=[k, k])
 
 tests:
+  - rule: dynamic-pad-by-concat
+    model: |
+      g (float[N,3,8] x) => (float[N,4,13] a, float[N,4,13] b, float[N,4,13] c) <int64[6] p = {0, 1, 2, 0, 0, 3}, float k = {2}> {
+        a = Pad <mode = "reflect"> (x, p)  b = Pad <mode = "edge"> (x, p)  c = Pad (x, p, k)
+      }
+    expect: {matches: 3}
   - rule: reshape-with-numbers
     model: |
       g (float[N,1,3,4] x) => (float[N,3,4] a, float[N,1,3,4,1] b, float[N,12] c) <int64[1] one = {1}, int64[1] last = {-1}> {

@@ -79,6 +79,27 @@ steps:
         where: len(transpose_runs(shape(x), perm)) > 4
         replace: y = ShapedAs(Reordered(x, perm), y)
 
+      # For a compiler that takes no tensor without axes.
+      - id: scalar-operands
+        shared: allow
+        match: y = (Op := Broadcasting)(*xs, **attrs)
+        where: rank(y) > 0 and any([rank(x) == 0 for x in computed(xs)])
+        replace: y = Op(*[x if is_const(x) or rank(x) > 0 else Shaped(x, [1]) for x in xs], **attrs)
+
+      - id: scalar-result
+        shared: allow
+        match: |
+          scalar = (Op := Unary | Broadcasting)(*xs, **attrs)
+          y = Reshaped(scalar)
+        where: rank(scalar) == 0 < rank(y)
+        replace: y = Op(*[x if is_const(x) else ShapedAs(x, y) for x in xs], **attrs)
+
+      - id: scalar-reduction
+        shared: allow
+        match: y = Reshaped((Op := Reduction)(x, axes=_, keepdims=0))
+        where: rank(producer(y).inputs[0]) == 0 < rank(x)
+        replace: y = ShapedAs(Op(x, axes=range(rank(x)), keepdims=1), y)
+
       - id: rank-unary
         shared: allow
         match: y = Reshaped((Op := Unary)(x, **attrs))
@@ -207,6 +228,12 @@ steps:
         replace: y = ShapedAs(Concat(*[Along(x, axis) for x in xs], axis=1), y)
 
 tests:
+  - rule: scalar-operands
+    model: g (float[3] x, float k) => (float[3] y) { y = Div (x, k) }
+  - rule: scalar-result
+    model: g (float k) => (float[1] y) <int64[1] one = {1}> { r = Exp (k)  y = Reshape (r, one) }
+  - rule: scalar-reduction
+    model: g (float[2,3] x) => (float[1] y) <int64[1] one = {1}> { r = ReduceSum <keepdims = 0> (x)  y = Reshape (r, one) }
   - rule: rank-reshape
     model: |
       g (float[N,24] x) => (float[N,6,4] y) <int64[5] high = {0, 2, 3, 2, 2}, int64[3] low = {0, 6, 4}> {

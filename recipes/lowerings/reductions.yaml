@@ -48,6 +48,50 @@ steps:
           pooled = AveragePool(images, kernel_shape=kernel) if Op == "ReduceMean" else MaxPool(images, kernel_shape=kernel)
           y = Shaped(pooled, shape(y))
 
+      # Windows may overlap, so any length takes only small ones.
+      - id: max-by-small-windows
+        match: y = normal(ReduceMax(x, axes=axes, keepdims=_))
+        let: n = reduced_size(x, axes)
+        where: n > 7 and suits_a_pool(x, "ReduceMax")
+        replace: |
+          rows = Rows(x, axes)
+          images = Columns(rows, *shape(rows), 1)
+          for left in [n // 4**i for i in range(32) if n // 4**i > 1]:
+              images = MaxPool(images, kernel_shape=[min(left, 4 + left % 4), 1], strides=[min(left, 4), 1])
+          y = Shaped(images, shape(y))
+
+      - id: prod-by-halves
+        match: y = normal(ReduceProd(x, axes=axes, keepdims=_))
+        let: n = reduced_size(x, axes)
+        where: dtype(x) in ["float32", "int32", "int64"]
+        replace: |
+          rows = Rows(x, axes)
+          for _ in range(32):
+              if n > 1:
+                  half = n // 2
+                  product = Mul(Part(rows, 1, 0, half), Part(rows, 1, half, 2 * half))
+                  rows, n = Concatenated([product] + ([Part(rows, 1, n - 1, n)] if n % 2 else []), 1), n - half
+          y = Shaped(rows, shape(y))
+
+      - id: lp-pool-by-sum
+        match: y = (Op := LpPool | GlobalLpPool)(x, p=p, **attrs)
+        where: dtype(x) == "float32" and p in [1, 2] and opset() >= 7 and not ("ceil_mode" in attrs and attrs["ceil_mode"])
+        replace: |
+          powers = Abs(x) if p == 1 else Mul(x, x)
+          if Op == "LpPool":
+              total = Mul(AveragePool(powers, count_include_pad=1, **attrs), prod(producer(y).attr.kernel_shape))
+          else:
+              total = ReduceSum(powers, axes=range(2, rank(x)))
+          y = total if p == 1 else Sqrt(total)
+
+      - id: lrn-by-pool
+        match: y = LRN(x, size=n, alpha=alpha, beta=beta, bias=bias)
+        where: dtype(x) == "float32" and opset() >= 7
+        replace: |
+          squares = Columns(Mul(x, x), *around(x, 1, 1))
+          means = AveragePool(squares, kernel_shape=[n, 1], pads=[(n - 1) // 2, 0, n // 2, 0], count_include_pad=1)
+          y = Mul(x, Pow(Affine(Shaped(means, shape(x)), alpha, bias), -beta))
+
       - id: reduction-by-matmul
         match: y = normal((Op := ReduceMean | ReduceSum)(x, axes=axes, keepdims=_))
         let: n = reduced_size(x, axes)
@@ -107,6 +151,19 @@ steps:
         replace: y = Shaped(Op(Rows(x, axes), axes=[1], keepdims=1), shape(y))
 
 tests:
+  - rule: max-by-small-windows
+    model: g (float[2,544] x, float[3,11] z) => (float[2,1] y, float[3] w) { y = ReduceMax <axes = [1]> (x)  w = ReduceMax <axes = [1], keepdims = 0> (z) }
+    expect: {matches: 2}
+  - rule: prod-by-halves
+    model: g (float[N,7,2] x) => (float[N,1,2] y) { y = ReduceProd <axes = [1]> (x) }
+  - rule: lp-pool-by-sum
+    model: |
+      g (float[1,2,5,5] x) => (float[1,2,3,3] y, float[1,2,1,1] z) {
+        y = LpPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (x)  z = GlobalLpPool <p = 1> (x)
+      }
+    expect: {matches: 2}
+  - rule: lrn-by-pool
+    model: g (float[1,6,2,3] x) => (float[1,6,2,3] y) { y = LRN <size = 3, alpha = 0.5> (x) }
   - rule: global-pool-by-reduction
     opset: [11, 18]
     model: &pools |

@@ -89,7 +89,44 @@ steps:
               result = Exchanged(MatMul(Exchanged(result, axis, last), weights), axis, last)
           y = result
 
+      # Four pixels count, by Keys' curve. One beyond the edge is the edge's, unless it is excluded.
+      - id: cubic-by-matmul
+        match: |
+          y = Resize(x, mode="cubic", scales=scales, sizes=_, roi=_, coordinate_transformation_mode=grid, nearest_mode=_,
+                     cubic_coeff_a=a, extrapolation_value=_, exclude_outside=excludes)
+        where:
+          - is_float(x) and rank(x) >= 2 and is_finite(x) and is_const(scales)
+          - grid in ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+        replace: |
+          result, last = x, rank(x) - 1
+          for axis in resized_axes(x, y, scales):
+              n, at = shape(x)[axis], sources(x, y, axis, grid, scales)
+              weights = zeros([n, size(at)], "float32")
+              for tap in [floor(at) + more for more in [-1, 0, 1, 2]]:
+                  d = abs(at - tap)
+                  share = where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a)
+                  weights = weights + where(reshape(arange(0, n), [-1, 1]) - (tap if excludes else clip(tap, 0, n - 1)) == 0, share, 0)
+              result = Exchanged(MatMul(Exchanged(result, axis, last), weights / sum(weights, axis=0)), axis, last)
+          y = result
+
+      - id: resize-in-2d
+        match: y = Resize(x, scales=scales, sizes=_, roi=_, **attrs)
+        where: rank(x) == 3 and "axes" not in attrs and is_const(scales) and (scales or is_static(y)) and not like(producer(y).attr.coordinate_transformation_mode, "tf_crop*")
+        replace: |
+          image = Unsqueeze(x, axes=[2])
+          own = {"scales": scales[:2] + [1.0] + scales[2:]} if scales else {"sizes": shape(y)[:2] + [1] + shape(y)[2:]}
+          y = Squeeze(Resize(image, **own, **attrs), axes=[2])
+
 tests:
+  - rule: cubic-by-matmul
+    model: |
+      g (float[1,2,5,6] x) => (float[1,2,10,4] y, float[1,2,10,4] z) <int64[4] sizes = {1, 2, 10, 4}> {
+        y = Resize <mode = "cubic"> (x, "", "", sizes)
+        z = Resize <mode = "cubic", exclude_outside = 1, cubic_coeff_a = -0.5, coordinate_transformation_mode = "asymmetric"> (x, "", "", sizes)
+      }
+    expect: {matches: 2}
+  - rule: resize-in-2d
+    model: g (float[N,2,T] x) => (float[N,2,U] y) <float[3] k = {1, 1, 2}> { y = Resize <mode = "linear"> (x, "", k) }
   - rule: nearest-as-upsample
     model: &nearest |
       g (float[1,2,3,4] x) => (float[1,2,6,12] a, float[1,2,5,3] b, float[1,2,4,4] c)

@@ -79,6 +79,14 @@ FOR_BOTH = {
     "an output that is read, and one that is the input": model("1,3,4", "y = Relu (x)  y1 = Exp (y)  y2 = Identity (x)"),
 }  # fmt: skip
 FOR_NCNN = {
+    "infinities, a power of 0, and a batch in a pool": model(
+        "2,2,4,4",
+        """r = Relu (x)  y = Pow (r, k)  y1 = Clip (x, k, top)  y2 = Min (x, top)  y3 = MaxPool <kernel_shape = [2, 2]> (x)""",
+        k=1.5, top=np.inf,
+    ),
+    "a second input, behind one that is read twice": graph(
+        "g (float[1,4] a, float[1,4] b) => (float[1,4] y) { square = Mul (a, a)  y = Add (square, b) }"
+    ),
     "one and three spatial axes": model(
         "1,4,24",
         """y = Conv <strides = [2], pads = [2, 1], dilations = [2]> (x, w)  y1 = Conv <group = 4> (x, d)

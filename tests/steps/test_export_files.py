@@ -87,6 +87,16 @@ def test_an_ending_that_a_document_does_not_have_is_an_error(tmp_path):
         onnxrecipe.apply(recipe, MODEL, output=tmp_path / "net.param")
 
 
+def test_a_second_file_is_replaced_only_if_an_earlier_export_wrote_it(tmp_path):
+    for name in "main.c", "main.h":
+        (tmp_path / name).write_text("mine\n")
+    with pytest.raises(onnxrecipe.InputError, match="not from an earlier one"):
+        exported(tmp_path / "main.c", {"c": '["ours"]', "h": '["ours"]'})
+    for line in "old", "new":
+        exported(tmp_path / "net.c", {"c": '["ours"]', "h": f'["{line}"]'})
+    assert [(tmp_path / name).read_text() for name in ("main.h", "net.h")] == ["mine\n", "new\n"]
+
+
 def test_a_second_file_does_not_replace_the_input(tmp_path):
     onnx.save(MODEL, tmp_path / "net.onnx")
     with pytest.raises(onnxrecipe.InputError):

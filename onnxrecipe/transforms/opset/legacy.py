@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import onnx_ir as ir
-
 from onnxrecipe.errors import FitError
 from onnxrecipe.spec import dims
 from onnxrecipe.transforms.opset.draft import Adapter, Draft
@@ -59,8 +57,8 @@ def _batch_normalization(draft: Draft) -> None:
 
 
 def _cast(draft: Draft) -> None:
-    if draft.old.attributes["to"].type == ir.AttributeType.STRING:
-        draft.settings["to"] = draft.get("to").lower()
+    if isinstance(to := draft.get("to"), str):  # ONNX's own definitions give a number, even for that opset
+        draft.settings["to"] = to.lower()
 
 
 def _concat(draft: Draft) -> None:

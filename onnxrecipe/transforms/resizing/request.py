@@ -10,7 +10,7 @@ from msgspec import Struct
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count, one_of
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims
+from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.dims import Dim, DimSpec, Shape, ShapeSpec
 from onnxrecipe.transforms import interface
 from onnxrecipe.transforms.resizing.planning import Window
@@ -89,12 +89,14 @@ def _input_shapes(model: Model) -> dict[ir.Value, Shape]:
 
 
 def _batch_axes(inputs: Mapping[ir.Value, Shape]) -> dict[ir.Value, int]:
-    """The batch is the first dim of the first input. In the others, it has that name or that place."""
+    """The batch is the first dim of the first input. In the others, it has that name or that place, but for a state."""
     ranked = {value: shape for value, shape in inputs.items() if shape}
     lead = next(iter(ranked.values()), (None,))[0]
     axes = {}
     for value, shape in ranked.items():
-        if dims.is_symbolic(lead) and lead in shape:
+        if states := [use.node for use in value.uses() if use.node.op_type in classes.RECURRENT and use.idx in (5, 6)]:
+            axes[value] = 0 if states[0].attributes.get_int("layout", 0) else 1
+        elif dims.is_symbolic(lead) and lead in shape:
             axes[value] = shape.index(lead)
         elif shape[0] == lead or (dims.is_symbolic(lead) and dims.is_symbolic(shape[0])):
             axes[value] = 0
