@@ -180,3 +180,6 @@ tests:
     expect:
       where: |
         document["h"][3] == "void model_run(const float *in_image /* [1, 1, 6, 6] */, float *out_scores /* [1, 3] */);"
+  - name: an op that the table lacks
+    model: g (float[1,8] x) => (int64[2,N] y) { y = NonZero (x) }
+    expect: {refused: NonZero}

@@ -24,3 +24,9 @@ tests:
     model: |
       g (float[1,3,8,8] x) => (float[1,3,16,16] y) <float[4] scales = {1, 1, 2, 2}> { y = Resize <mode = "cubic"> (x, "", scales) }
     expect: {ops: {Resize: 0}}
+  - name: a cubic Resize between the corners stays
+    model: |
+      g (float[1,3,8,8] x) => (float[1,3,16,16] y) <float[4] scales = {1, 1, 2, 2}> {
+        y = Resize <mode = "cubic", coordinate_transformation_mode = "align_corners"> (x, "", scales)
+      }
+    expect: {unchanged: true}

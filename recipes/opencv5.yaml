@@ -72,3 +72,7 @@ tests:
         a = Div (x, root)  b = Erf (a)  c = Add (b, one)  gate = Mul (half, c)
         y = Mul (x, gate)
       }
+  - name: a PRelu of images stays
+    model: g (float[1,4,8,8] x, float[4,1,1] slope) => (float[1,4,8,8] y) { y = PRelu (x, slope) }
+    weights: [slope]
+    expect: {unchanged: true}

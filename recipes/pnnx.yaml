@@ -62,3 +62,6 @@ tests:
         norm = ReduceL2 <axes = [-1], keepdims = 1> (x)  a = Clip (norm, least)  b = Expand (a, whole)
         y = Div (x, b)
       }
+  - name: a Gather of one row stays
+    model: g (float[1,6,5] x) => (float[1,5] y) <int64 row = {4}> { y = Gather <axis = 1> (x, row) }
+    expect: {unchanged: true}

@@ -28,9 +28,6 @@ define: |
           return Conv(Centred(x, x_zero), Centred(w, w_zero, [-1] + [1] * (rank(w) - 1)), **attrs)
       return MatMul(Centred(x, x_zero), Centred(w, w_zero))
 
-  def Plus(x, b):
-      return Add(x, b) if b else x
-
 let: |
   left = [node.op_type for node in nodes() if is_integer_op(node)]
 
@@ -177,3 +174,10 @@ tests:
         d = com.microsoft.DynamicQuantizeMatMul (x, w, ws)
       }
     expect: {ops: {MatMul: 4}}
+  - name: a model in the QDQ format stays
+    model: |
+      g (float[2,2] x) => (float[2,2] y) <float s = {0.0625}> { q = QuantizeLinear (x, s)  y = DequantizeLinear (q, s) }
+    expect: {unchanged: true}
+  - name: a sum of integers that float32 cannot hold
+    model: g (uint8[1,512] a, uint8[512,2] b) => (int32[1,2] y) { y = MatMulInteger (a, b) }
+    expect: {refused: MatMulInteger}

@@ -29,3 +29,6 @@ tests:
         shares = Softmax (x)  p = ai.onnx.ml.ZipMap <classlabels_int64s = [3, 7]> (shares)
       }
     expect: {shapes: {p: [N, 2]}, where: 'metadata()["p.labels"] == "3,7"'}
+  - name: the output is a tensor already
+    model: g (float[N,2] x) => (float[N,2] p) { p = Softmax (x) }
+    expect: {refused: no output comes from a ZipMap}

@@ -2,7 +2,7 @@ version: 1
 description: |
   Unroll each LSTM, GRU and RNN of a known length into MatMuls and activations, for chips that lack them.
   It takes up to 512 steps, counting both directions. The batch may be dynamic; static_shapes pins a dynamic length.
-import: [spellings]
+import: [shaping, spellings]
 
 # Time is the first axis throughout, so a state is [1, batch, hidden]. It is None while it is still 0.
 define: |
@@ -20,9 +20,6 @@ define: |
       recurrent = Add(MatMul(h if resets_last else Mul(reset, h), r[2]), bias) if h else bias
       candidate = Tanh(Add(candidate, Mul(reset, recurrent) if resets_last else recurrent))
       return Plus(Mul(Sub(1, z), candidate), h and Mul(z, h))
-
-  def Plus(a, b):
-      return Add(a, b) if b else a
 
   def Swapped(x, layout):
       """With layout 1, the batch comes first."""

@@ -63,7 +63,10 @@ class _Extents(Cache):
         stack = [each for subject in edited for each in (subject.outputs if is_node(subject) else [subject])]
         while stack:
             value = stack.pop()
-            if isinstance(value, ir.Value) and value in self._known and self._known.pop(value) != self.extent(value):
+            if not isinstance(value, ir.Value) or (before := self._known.pop(value, None)) is None:
+                continue
+            is_removed = (maker := value.producer()) is not None and maker.graph is None
+            if not is_removed and before != self.extent(value):
                 stack += [each for node in value.consumers() for each in node.outputs]
 
     def extent(self, value: ir.Value) -> Extent:

@@ -342,7 +342,7 @@ class _Prober:
         return True
 
     def _still_fails(self, piece: Specimen) -> bool:
-        header = {"opset": self._base.opset or None, "ir_version": self._base.ir_version}
+        header = {"opset": self._base.opset or None, "ir_version": self._base.newest_ir}
         opset = [{"target": header}] if self._base.opset else []
         return not self._mends(piece, [*({"use": name} for name in self._base.first), *opset])
 
@@ -385,7 +385,7 @@ class _Prober:
         now, oldest = piece.model.ir.ir_version, opsets.ir_version_for(_PLAIN_OPSET)
         if now <= oldest or loads(now) or not loads(oldest):
             return False
-        newest = self._base.ir_version = _last_that(loads, oldest, now)
+        newest = self._base.newest_ir = _last_that(loads, oldest, now)
         most = max(
             each for each in range(_PLAIN_OPSET, ops.latest_opset() + 1) if opsets.ir_version_for(each) <= newest
         )

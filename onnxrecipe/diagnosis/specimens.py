@@ -144,8 +144,8 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
         feed = {str(value.name): array for value, array in cut.items() if value in self._varying}
 
         proto = onnx.ModelProto.FromString(self._header)
+        proto.graph.name = whole.name
         graph = proto.graph
-        graph.name = whole.name
         graph.node.extend(each for _, each in ordered)
         graph.initializer.extend(each for each in whole.initializer if each.name in weights)
         graph.sparse_initializer.extend(each for each in whole.sparse_initializer if each.values.name in weights)
@@ -153,7 +153,7 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
         for value, array in cut.items():
             if value.name not in feed:
                 graph.initializer.append(ir.serde.serialize_tensor(model.store.tensor(array)))
-                graph.initializer[-1].name = str(value.name)
+                proto.graph.initializer[-1].name = str(value.name)
             if value.name in feed or proto.ir_version < 4:  # which lists each weight as an input
                 graph.input.append(self._info(value))
         graph.input.extend(each for each in whole.input if each.name in weights)

@@ -80,8 +80,12 @@ def _small(model: Model, value: ir.Value) -> Array:
 
 
 def _narrows(model: Model, node: ir.Node) -> bool:
-    source, target = (shapes.fact(model, value).dtype for value in (walk.reads(node)[0], node.outputs[0]))
+    """Whether a Cast loses values that an input could bring. Sizes are not among those, and a bool takes any."""
+    given = shapes.fact(model, walk.reads(node)[0])
+    source, target = given.dtype, shapes.fact(model, node.outputs[0]).dtype
     if not source or not target or ir.DataType.STRING in (source, target) or source == target:
+        return False
+    if given.data is not None or target == ir.DataType.BOOL:
         return False
     # What a float out of range becomes as a whole number is not defined.
     return target.bitwidth <= source.bitwidth and not (source.is_floating_point() and target.is_integer())

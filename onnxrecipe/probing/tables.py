@@ -72,11 +72,11 @@ class Table(Struct):
     opset: dict[str, int] = {}
     avoid: list[Data] = []
     tests: list[Data] = []  # one for each limit
-    ir_version: int | None = None
+    newest_ir: int | None = None
 
     def data(self, **keys: object) -> Data:
         """`keys` are further ones for the target."""
-        settings = {"extends": self.extends, "opset": self.opset, "ir_version": self.ir_version}
+        settings = {"extends": self.extends, "opset": self.opset, "ir_version": self.newest_ir}
         target = {key: value for key, value in settings.items() if value} | keys | {"avoid": self.avoid}
         imports = [
             name for name, used in _DEFINITIONS.items() if used.search(str([each.get("where") for each in self.avoid]))
@@ -156,8 +156,8 @@ def _as_test(piece: Specimen) -> Data:
     weights = {name: each for name, each in sketch.arrays.items() if name not in piece.feed}
     seeded = {name: each for name, each in weights.items() if each.size > _WRITTEN_OUT.get(each.dtype.kind, 8)}
     proto = onnx.ModelProto(ir_version=max(skeleton.ir_version, 4), opset_import=skeleton.opset_import)
+    proto.graph.name = "g"
     graph = proto.graph
-    graph.name = "g"
     graph.input.extend(each for each in skeleton.graph.input if each.name in piece.feed)
     for name, array in weights.items():
         tensor = protos.from_array(array, name)
@@ -188,10 +188,9 @@ def _seeded_like(array: np.ndarray) -> str:
 
 def _rename(proto: onnx.ModelProto, names: Mapping[str, str]) -> None:
     graph, dims = proto.graph, dict[str, str]()
-    for tensor in graph.initializer:
-        tensor.name = names[tensor.name]
+    for proto_with_name in (*graph.initializer, *graph.input, *graph.output):
+        proto_with_name.name = names[proto_with_name.name]
     for info in (*graph.input, *graph.output):
-        info.name = names[info.name]
         info.ClearField("metadata_props")
         for dim in (each for each in info.type.tensor_type.shape.dim if each.dim_param):
             dim.dim_param = dims.setdefault(dim.dim_param, f"N{len(dims) or ''}")

@@ -6,16 +6,18 @@ import math
 
 import msgspec
 import onnx_ir as ir
+from msgspec.structs import replace
 
-from onnxrecipe.analysis import input_dims
+from onnxrecipe.analysis import input_dims, shapes
 from onnxrecipe.errors import FitError, one_of
-from onnxrecipe.graph.assumptions import Entries, OfInput, patterns_for
+from onnxrecipe.graph.assumptions import Entries, OfDim, OfInput, patterns_for
 from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
 from onnxrecipe.spec import dtypes
+from onnxrecipe.spec.dims import plain
 
 
 def load(item: Item, context: Context) -> Step:
@@ -29,14 +31,18 @@ def load(item: Item, context: Context) -> Step:
     for name, dim in entries.dims.items():
         if dim.max is not None and dim.max < (1 if dim.min is None else dim.min):
             raise item["dims"][name].error("`max` is below `min`, which is 1 unless it is given")
-    return Assume(entries)
+    return Assume(entries, item.option("most_samples", None))
 
 
 class Assume(Step, frozen=True):
     entries: Entries
+    most_samples: int | None
 
     def run(self, model: Model, log: Log) -> Effect:
         entries, dims = self.entries, input_dims.names(model)
+        first = [plain(dim) for value in model.inputs[:1] for dim in (shapes.fact(model, value).shape or ())[:1]]
+        if self.most_samples and first and isinstance(first[0], str):
+            entries = replace(entries, dims={first[0]: OfDim(max=self.most_samples), **entries.dims})
         inputs = [str(value.name) for value in model.inputs]
         for role, patterns, names in ("input", entries.inputs, inputs), ("dim", entries.dims, dims):
             used = {pattern for name in names for pattern in patterns_for(name, list(patterns))}

@@ -89,6 +89,10 @@ define: |
       """The parts, one after the other."""
       return Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
 
+  def Plus(x, b):
+      """x + b, where b may be absent."""
+      return Add(x, b) if b else x
+
   def Affine(x, factor, offset):
       """x * factor + offset, for two numbers."""
       scaled = x if factor == 1 else Mul(x, factor)

@@ -12,7 +12,7 @@ define: |
       assert rank(x) >= 2
       return Exchanged(Exchanged(x, rank(x) - 2, rank(x) - 1), rank(x) - 2, rank(x) - 1)
 
-  def is_computed(x):
+  def is_activation(x):
       return x is not None and producer(x) is not None and not is_const(x) and is_float(x)
 
   def is_apart(x):
@@ -21,7 +21,7 @@ define: |
       return is_copy or matches(x, Mul(_, 1) | Transpose(Transpose(_, **_), **_))
 
   def is_separable(y, xs):
-      node, others = producer(y), [x for x in xs if is_computed(x)]
+      node, others = producer(y), [x for x in xs if is_activation(x)]
       is_plain = len(node.outputs) == 1 and node.op_type not in ["If", "Loop", "Scan"]
       return is_plain and not all([is_apart(x) for x in others])
 
@@ -31,17 +31,17 @@ steps:
       - id: reshape-between
         match: &any y = (Op := _)(*xs, **attrs)
         where: &separable is_separable(y, xs)
-        replace: y = Op(*[Copied(x) if is_computed(x) else x for x in xs], **attrs)
+        replace: y = Op(*[Copied(x) if is_activation(x) else x for x in xs], **attrs)
 
       - id: mul-between
         match: *any
         where: *separable
-        replace: y = Op(*[Mul(x, 1) if is_computed(x) else x for x in xs], **attrs)
+        replace: y = Op(*[Mul(x, 1) if is_activation(x) else x for x in xs], **attrs)
 
       - id: transposes-between
         match: *any
         where: *separable
-        replace: y = Op(*[Turned(x) if is_computed(x) else x for x in xs], **attrs)
+        replace: y = Op(*[Turned(x) if is_activation(x) else x for x in xs], **attrs)
 
       - id: operands-apart
         match: y = (Op := Arithmetic)(x, x, **attrs)

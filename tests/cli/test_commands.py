@@ -28,7 +28,7 @@ def test_apply_says_what_it_did(cli):
         (["set_batch", "m.onnx", "--set", "batch"], 2, "NAME=VALUE"),
         (["r.yaml", "m.onnx", "-o", "m.onnx"], 2, "is an input"),
         (["r.yaml", "m.onnx", "--report", "r.txt"], 2, ".json, an .md or an .html"),
-        (["pimcomp", "m.onnx", "-o", "out.onnx"], 2, "writes JSON"),
+        (["pimcomp", "m.onnx", "-o", "out.onnx"], 2, "writes .json"),
     ],
 )
 def test_a_failure_has_its_status_and_leaves_no_file(cli, arguments, status, expected):

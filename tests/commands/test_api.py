@@ -19,8 +19,8 @@ def mapping(**rule):
 
 
 def test_these_are_all_the_public_names():
-    types = "Comparison Diff Error FitError InputError Inspection Result TestRun"
-    assert onnxrecipe.__all__ == [*types.split(), "apply", "diff", "inspect", "test", "verify"]
+    types = "Comparison Diff Error Examination FitError InputError Inspection Probe Result TestRun"
+    assert onnxrecipe.__all__ == [*types.split(), "apply", "diff", "inspect", "probe", "test", "verify"]
     assert all(callable(getattr(onnxrecipe, name)) for name in onnxrecipe.__all__)
 
 

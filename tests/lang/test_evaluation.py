@@ -48,7 +48,7 @@ def test_expressions(condition):
         "[x := 1]",
         "'a'.upper()",
         "1 << 9",
-        "f'{1:>9}'",
+        "f'{1!r}'",
     ],
 )
 def test_python_beyond_the_language_is_refused_at_load(code):

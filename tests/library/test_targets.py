@@ -42,7 +42,7 @@ def test_each_rule_of_a_topic_has_a_test_that_passes(worker, name):
     cases = testing.cases(name)
     verdicts = [testing.run(case, worker) for case in cases]
     assert {each.name: each.failures + each.unchecked for each in verdicts if each.failures or each.unchecked} == {}
-    rules = re.findall(r"- id: (.*)", bundle.lowerings()[name].read_text(encoding="utf-8"))
+    rules = re.findall(r"- id: (\S+)", bundle.lowerings()[name].read_text(encoding="utf-8"))
     assert {case.item.name("rule") for case in cases} == set(rules)
 
 
