@@ -9,7 +9,7 @@ define: |
       return producer(y) if matches(y, ai.onnx.ml.ZipMap(_, **_)) else None
 
   def labels(node):
-      return join(node.attr.classlabels_int64s or node.attr.classlabels_strings, ",")
+      return node.attr.classlabels_int64s or node.attr.classlabels_strings
 
 steps:
   - require:
@@ -17,10 +17,12 @@ steps:
       message: no output comes from a ZipMap
   - metadata:
       props: |
-        {f"{name(y)}.labels": labels(zipped(y)) for y in outputs() if zipped(y)}
+        {f"{name(y)}.labels": join(labels(zipped(y)), ",") for y in outputs() if zipped(y)}
   - append:
       where: zipped(x)
-      nodes: y = zipped(x).inputs[0]
+      nodes: |
+        shares, classes = zipped(x).inputs[0], len(labels(zipped(x)))
+        y = Reshape(shares, [-1, classes])
 
 tests:
   - name: the output keeps its name

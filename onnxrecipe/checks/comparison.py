@@ -26,6 +26,9 @@ from onnxrecipe.spec.dtypes import Array
 # To see how sensitive the original is, its inputs are nudged by 256 units in the last place. An eighth of what that
 # does is allowed: enough for rounding that is amplified, and too little for a jump, as at a tie.
 _NUDGE, _NUDGE_OF_HALVES, _NUDGE_SHARE, _NUDGES = 2.0**-15, 2.0**-5, 1 / 8, 4
+# In a deep quantized model, one value that rounds the other way sets off others. This nudge moves about a tenth of the
+# input's values by one step. As much noise as that makes is allowed there, in the root mean square.
+_NUDGE_OF_QUANTIZED = 2.0**-10
 _LARGE_FEED = 1 << 21  # elements; a model of so large an input takes seconds for each run
 _NEAR_TIES = 0.005  # the share of indices and truth values that rounding may flip on tiny or huge noise
 _SHOWN = 8
@@ -66,6 +69,7 @@ class Comparison(Struct):
     changed: Run
     title: str  # of the changed one
     tolerances: Mapping[str, Tolerance]  # of the outputs to compare
+    is_quantized: bool = False
     _known_sizes: dict[str, float] = {}
 
     def require(self, runs: Runs) -> list[Outcome]:
@@ -107,16 +111,26 @@ class Comparison(Struct):
                 found = compare(old, new, tolerance)
             if not found.same and found.at is not None and self.original:
                 if slack is None:
-                    slack = _sensitivity(self.original, case, expected, tolerance.usual >= FLOAT16)
+                    nudge = _NUDGE_OF_HALVES if tolerance.usual >= FLOAT16 else _NUDGE
+                    slack = _moves(self.original, case, expected, nudge)
                 is_huge = case.reach > USUAL_REACH
                 lenient = replace(
                     tolerance,
-                    slack=slack.get(name, 0) + (case.reach * _NUDGE / 128 if is_huge and _is_float(old) else 0),
+                    slack=_NUDGE_SHARE * slack.get(name, 0)
+                    + (case.reach * _NUDGE / 128 if is_huge and _is_float(old) else 0),
                     rare=0 if case.reach == USUAL_REACH else _NEAR_TIES,
                 )
                 if (second_look := compare(old, new, lenient)).same:
                     found = replace(second_look, largest=0 if is_huge else second_look.largest)
+                elif self._within_noise(case, expected, name, new):
+                    found = replace(found, same=True, at=None)
             yield Outcome(case, name, old, actual[name], found, at_padding)
+
+    def _within_noise(self, case: Case, expected: Results, name: str, new: Datum) -> bool:
+        if not (self.is_quantized and self.original and _is_float(new)):
+            return False
+        moves = _moves(self.original, case, expected, _NUDGE_OF_QUANTIZED).get(name, 0)
+        return bool(np.mean(np.square(expected[name] - new, dtype=np.float64)) <= np.mean(np.square(moves)))
 
 
 def _where_it_counts(old: Datum, new: Datum, padding: Sequence[Array] = ()) -> Datum:
@@ -132,8 +146,8 @@ def _where_it_counts(old: Datum, new: Datum, padding: Sequence[Array] = ()) -> D
     return np.where(np.isnan(old) | (padded & np.isfinite(new)), old, new)
 
 
-def _sensitivity(original: Run, case: Case, expected: Results, in_halves: bool) -> dict[str, Array]:
-    nudge = _NUDGE_OF_HALVES if in_halves else _NUDGE
+def _moves(original: Run, case: Case, expected: Results, nudge: float) -> dict[str, Array]:
+    """How far each value of the results goes if the inputs are nudged."""
     slack: dict[str, Array] = {}
     is_large = sum(np.size(each) for each in case.feed.values() if isinstance(each, np.ndarray)) > _LARGE_FEED
     for seed in range(1 if is_large else _NUDGES):
@@ -142,7 +156,7 @@ def _sensitivity(original: Run, case: Case, expected: Results, in_halves: bool) 
             for name, old in expected.items():
                 if _is_float(old) and name in moved and old.shape == np.shape(moved[name]):
                     gaps = np.nan_to_num(np.abs(old.astype(np.float64) - moved[name]), posinf=0)
-                    slack[name] = np.maximum(slack.get(name, 0), gaps * _NUDGE_SHARE)
+                    slack[name] = np.maximum(slack.get(name, 0), gaps)
     return slack
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from onnxrecipe.analysis import constants
+from onnxrecipe.analysis import constants, quantization
 from onnxrecipe.checks import comparison, evidence, tolerance
 from onnxrecipe.checks.comparison import Comparison, Outcome
 from onnxrecipe.checks.evidence import ChangedError, Finding
@@ -60,6 +60,10 @@ class Pair(Struct, frozen=True, dict=True):
         low, high = sorted(map(usual_tolerance, (self.before, self.after)))
         return high if low == high else high * tolerance.ACROSS_TYPES
 
+    @cached_property
+    def is_quantized(self) -> bool:
+        return quantization.has_quantized_activations(self.before.model)
+
     def comparison(self, stated: float | None, usual: float = 0) -> Comparison:
         """Of each output that both models have, by the name that it had."""
         before, usual = self.before, max(usual, self.usual)
@@ -70,7 +74,7 @@ class Pair(Struct, frozen=True, dict=True):
         }
         if not tolerances:
             raise UndecidedError("the two models have no output in common")
-        return Comparison(before.run, self._run_after, self.after.title, tolerances)
+        return Comparison(before.run, self._run_after, self.after.title, tolerances, self.is_quantized)
 
     def renamed_feed(self, feed: Feed) -> Feed:
         renamed = {self.renamed.get(name, name): datum for name, datum in feed.items()}
@@ -174,6 +178,7 @@ def agreement(pair: Pair, outcomes: Sequence[Outcome]) -> Finding:
     text = (
         f"same results{' on your inputs' if pair.users else ''}, largest difference {comparison.largest(outcomes):.2g}"
     )
+    text += ", within the noise of its quantization" if pair.is_quantized and comparison.largest(outcomes) else ""
     assumed = domains.assumed(model, model.inputs) if is_seeded else []
     assumed += [evidence.PADDING] if any(each.differs_at_padding for each in outcomes) else []
     text += evidence.assuming(assumed)

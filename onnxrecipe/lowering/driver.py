@@ -32,6 +32,7 @@ from onnxrecipe.transforms.opset import conversion, definitions, respelling
 _FOLDED_BYTES = 1_000_000  # by which a constant may grow the file, unless its node does not fit
 _NOTABLE_GROWTH, _NOTABLE_COST = 3, 1_000_000  # see `measures.cost`
 _FOLDING, _INLINING, _UNROLLING = "folding", "inlining", "unrolling"
+_NEIGHBOURS = "a change to its neighbours"
 
 
 class Lowering:
@@ -58,7 +59,8 @@ class Lowering:
         self._tidy()
         misfits = self.judge.misfits()
         self.fit_report.nodes = sum(1 for _ in self.judge.subjects())
-        for group, nodes in self._grouped(misfits).items():
+        computing = {node: cause for node, cause in misfits.items() if node.op_type != "Constant"}  # those are weights
+        for group, nodes in self._grouped(computing).items():
             self.fit_report.found.append(group)
             self._groups |= dict.fromkeys(nodes, group)
         if misfits:
@@ -133,6 +135,12 @@ class Lowering:
 
     def _lower(self, misfits: dict[ir.Node, Cause]) -> None:
         planner = self._planner(self.target.approximate)
+        if not self.target.keeps_misfits and (bad_inputs := self._bad_inputs()):
+            # No rule changes an input, so a search would be in vain. Only an op that has no rule is a cause of its own.
+            own = self._without_remedy(planner, misfits)
+            causes = {node: cause if node in own else bad_inputs[0] for node, cause in misfits.items()}
+            self.fit_report.left += self._grouped(causes)
+            raise MisfitError(self.fit_report, self._hint())
         self._first_cost = self._cost()
         self.model.journal.announce()  # rules that are each right within rounding may not be so together
         self._candidates = [list(tier) for tier in planner.tiers]
@@ -152,12 +160,25 @@ class Lowering:
             )
             misfits = in_floats | self.judge.misfits()
         self.fit_report.uses = list(self._uses.values())
+        for group in (group for node, group in self._groups.items() if node not in misfits):
+            group.remedies[_NEIGHBOURS] += 1
         for number, (group, nodes) in enumerate(self._grouped(misfits).items()):
             cause = self.judge.cause(nodes[0]) if nodes and group.is_root and number < SHOWN_GROUPS else None
             group.nearest = self._nearest(planner, nodes[0], cause) if cause and not self._bad_inputs() else []
             self.fit_report.left.append(group)
         if misfits and not self.target.keeps_misfits:
             raise MisfitError(self.fit_report, self._hint())
+
+    def _without_remedy(self, planner: Planner, nodes: Iterable[ir.Node]) -> set[ir.Node]:
+        """Those that cannot be folded, and have neither a definition nor a rule for their op."""
+        model, varying = self.model, constants.depending_on_values(self.model)
+        rules = [each for tier in planner.tiers for each in tier if isinstance(each, RuleCandidate)]
+        return {
+            node
+            for node in nodes
+            if not (varying.isdisjoint(node.outputs) or model.function_of(node) or Definition(model).applies(node))
+            and not any(rule.is_about(ops.key_of(node)) for rule in rules)
+        }
 
     def _planner(self, approximate: bool) -> Planner:
         model = self.model
@@ -189,11 +210,9 @@ class Lowering:
             # The last goes first, so that a rule can take in the nodes before it. The file's order plays no part.
             order = (node for graph in model.graphs() for node in walk.upstream(graph.outputs))
             waiting = [node for node in dict.fromkeys((*order, *misfits)) if node in misfits]
-            # No rule changes an input, so a condition that one fails refuses the model, whatever is found for the rest.
-            hopeless = set() if self.target.keeps_misfits else {cause.place for cause in self._bad_inputs()}
             while waiting:
                 node = waiting.pop()
-                if node.graph is not None and (cause := self.judge.cause(node)) and cause.place not in hopeless:
+                if node.graph is not None and (cause := self.judge.cause(node)):
                     waiting += self._lower_one(planner, node, cause)
             if len(model.journal) == edits:
                 break

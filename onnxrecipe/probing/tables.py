@@ -188,11 +188,12 @@ def _seeded_like(array: np.ndarray) -> str:
 
 def _rename(proto: onnx.ModelProto, names: Mapping[str, str]) -> None:
     graph, dims = proto.graph, dict[str, str]()
-    for proto_with_name in (*graph.initializer, *graph.input, *graph.output):
-        proto_with_name.name = names[proto_with_name.name]
-    for info in (*graph.input, *graph.output):
-        info.ClearField("metadata_props")
-        for dim in (each for each in info.type.tensor_type.shape.dim if each.dim_param):
+    for tensor_proto in graph.initializer:
+        tensor_proto.name = names[tensor_proto.name]
+    for info_proto in (*graph.input, *graph.output):
+        info_proto.name = names[info_proto.name]
+        info_proto.ClearField("metadata_props")
+        for dim in (each for each in info_proto.type.tensor_type.shape.dim if each.dim_param):
             dim.dim_param = dims.setdefault(dim.dim_param, f"N{len(dims) or ''}")
     for scope in protos.parts(proto).scopes:
         for node in scope.node:
