@@ -6,11 +6,11 @@ from onnxrecipe.errors import Error, FitError, InputError
 
 if TYPE_CHECKING:
     from onnxrecipe.commands.api import apply, diff, inspect, probe, test, verify
-    from onnxrecipe.commands.applying import Result
     from onnxrecipe.commands.diffing import Diff
     from onnxrecipe.commands.examining import Examination
     from onnxrecipe.commands.inspecting import Inspection
     from onnxrecipe.commands.probing import Probe
+    from onnxrecipe.commands.results import Result
     from onnxrecipe.commands.testing import TestRun
     from onnxrecipe.commands.verifying import Comparison
 

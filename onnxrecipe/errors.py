@@ -155,6 +155,10 @@ def one_of(word: str, choices: Iterable[str]) -> str:
     return did_you_mean(word, known) or (f"Choose from: {some(known, 40)}." if known else "")
 
 
+def in_bytes(length: int) -> str:
+    return f"{length / 1e6:,.1f} MB" if length >= 1e6 else f"{length / 1e3:.1f} kB"
+
+
 def some(items: Sequence[str], most: int = 5) -> str:
     """The first few items, and a count of the rest."""
     more = f" and {len(items) - most} more" if len(items) > most else ""

@@ -202,6 +202,9 @@ steps:
 
       # What ../net_impl_fuse.cpp fuses wrongly. `probe` has found these.
       avoid:
+        - match: y = (Add | Sub | Mul | Div | Sum | Max | Min)(*xs)
+          where: rank(y) > 5 and are_alike(xs)
+          because: is rejected by eltwise_layer.cpp, which takes at most five axes
         - match: y = PRelu(Arithmetic(*_), _)
           where: rank(y) != 4
           because: is computed wrongly, since eltwise_layer.cpp finds the channels of its activation only in images

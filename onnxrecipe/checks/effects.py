@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from onnxrecipe.checks import batches, losses, pairs, precision
+from onnxrecipe.checks import alternatives, batches, generation, losses, pairs, precision
 from onnxrecipe.checks.pairs import PairCheck
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.execution.engines import Engine
-from onnxrecipe.graph.effects import ChangedPrecision, ChangedSizes, Effect, FrozeInputs, MovedResults
+from onnxrecipe.graph.effects import (
+    ChangedPrecision,
+    ChangedSizes,
+    Effect,
+    FixedCaches,
+    FrozeInputs,
+    GainedAlternative,
+    MovedResults,
+)
 
 Peaks = Mapping[str, float] | UndecidedError | None  # that the step has asked for, or why there are none
 
@@ -33,6 +41,11 @@ def checks_for(effect: Effect, step: str, peaks: Peaks, optimizing: Engine) -> d
             return found | {
                 effect.subject: partial(pairs.in_each_branch, partial(precision.require_close, effect=effect))
             }
+        case FixedCaches():
+            return {"generation": partial(generation.require_same, effect=effect)}
+        case GainedAlternative(condition=name):
+            check = partial(alternatives.require_same, effect=effect)
+            return {f"where {name} is {str(each).lower()}": partial(check, condition=each) for each in (False, True)}
         case MovedResults():
             return {effect.subject or step: partial(losses.measure, effect=effect, optimizing=optimizing)}
     return {}

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 Evidence = Literal["same", "ran", "doubt", "none"]
 WORDS: dict[Evidence, str] = {"same": "verified", "ran": "ran", "doubt": "doubt", "none": "not checked"}
 PADDING = "results at tokens of padding do not count"  # an assumption
+_ASSUMING = ", assuming that "
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,20 @@ class Check:
     text: str
     evidence: Evidence
     guess: str = ""  # of a doubt, without its remedy and without any figure that another machine may not reproduce
+    part: str | None = None  # the variant or the part that it is about
+
+    @property
+    def title(self) -> str:
+        return f"{self.subject}, in {self.part}.onnx" if self.part else self.subject
 
     @property
     def line(self) -> str:
-        return f"{WORDS[self.evidence]}: {self.subject}: {self.text}"
+        return f"{WORDS[self.evidence]}: {self.title}: {self.text}"
+
+    @property
+    def assumption(self) -> str:
+        """Under which it holds, if any."""
+        return self.text.partition(_ASSUMING)[2]
 
     @property
     def is_weak(self) -> bool:
@@ -55,4 +66,4 @@ class ChangedError(Exception):
 
 def assuming(assumed: Sequence[str]) -> str:
     """The end of a finding's text."""
-    return f", assuming that {' and '.join(assumed)}" if assumed else ""
+    return _ASSUMING + " and ".join(assumed) if assumed else ""

@@ -24,6 +24,7 @@ from onnxrecipe.graph.effects import ChangedInterface, ChangedSizes, Effect, Fro
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.inputs import user_data
+from onnxrecipe.inputs.array_files import Arrays
 from onnxrecipe.inputs.user_data import UserData
 
 Mode = Literal["rules", "full", "off"]
@@ -53,13 +54,15 @@ class Verifier:
         return list(dict.fromkeys(check for section in self.sections.values() for check in section.checks()))
 
     @property
-    def warnings(self) -> list[str]:
-        sections, data = self.sections.values(), self.options.data
-        is_used = any(finding.on_users_inputs for section in sections for _, finding in section.findings())
-        if is_used or not any(section.effects for section in sections) or not data.inputs or data.lends_inputs:
-            return []
-        why = "--verify is off" if self.options.mode == "off" else "--expect gives results to hold it against"
-        return [f"nothing was compared on your inputs; {why}"]
+    def has_used_inputs(self) -> bool:
+        """The user's."""
+        return any(finding.on_users_inputs for section in self.sections.values() for _, finding in section.findings())
+
+    @property
+    def stated(self) -> float | None:
+        """The largest tolerance that a step has been granted."""
+        granted = (effect.tolerance for section in self.sections.values() for effect in section.effects)
+        return max((each for each in granted if each is not None), default=None)
 
     def begin(self, key: Hashable, name: str, policy: Policy) -> StepCheck:
         """The rounds of a repeating step have one `key`."""
@@ -100,13 +103,13 @@ class Verifier:
             self._check_final_model(final, changing)
         elif is_strict:
             final.add("the results", Finding("none", "--verify is off"))
-        granted = (effect.tolerance for section in changing for effect in section.effects)
-        stated = max((each for each in granted if each is not None), default=None)
-        subject, data = self.subject("the result"), self.options.data
-        for each in data.expectations(list(subject.inputs), list(subject.outputs)) if data.expected else ():
-            final.add(each.title, expected.require(subject, each, stated))
         for section in self.sections.values():
             section.require_all()
+
+    def require_expected(self, arrays: Arrays, stated_earlier: float | None) -> None:
+        """After `finish`."""
+        stated = max((each for each in (self.stated, stated_earlier) if each is not None), default=None)
+        self.sections[None].add(arrays.title, expected.require(self.subject("the result"), arrays, stated))
 
     def _check_final_model(self, final: Section, changing: list[Section]) -> None:
         """It has to run, if a step left nothing to compare with. An engine judges bodies more strictly than onnx."""

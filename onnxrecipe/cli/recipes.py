@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from onnxrecipe.cli import runtimes
 from onnxrecipe.errors import Error, InputError, count, guarded
 from onnxrecipe.execution.process import Worker
 from onnxrecipe.report import terminal
+
+if TYPE_CHECKING:
+    from onnxrecipe.commands.results import Result
 
 
 def _bundled_names(incomplete: str) -> list[str]:
@@ -88,6 +91,7 @@ def apply(
     force: Annotated[
         bool, typer.Option("--force", help="Replace an output that is read-only, or a model that no recipe has made.")
     ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show each step and each check.")] = False,
     runtime: runtimes.Runtime = None,
     runtime_python: runtimes.Python = None,
     runtime_tolerance: runtimes.Tolerance = None,
@@ -104,7 +108,7 @@ def apply(
         from onnxrecipe.checks.verifier import Options
         from onnxrecipe.commands import applying
         from onnxrecipe.inputs import array_files, user_data
-        from onnxrecipe.report import text
+        from onnxrecipe.report import applied
 
         loaded = applying.load_recipe(recipe, _params(settings)).require_steps()
         targets = applying.destinations(loaded, models, output)
@@ -115,7 +119,7 @@ def apply(
 
             files.check_destination(report, {*loaded.files, *models, *targets, *data.files})
         of_runtime = runtime, runtime_python, runtime_tolerance, runtime_timeout
-        outcomes: list[tuple[Path, applying.Result | Error]] = []
+        outcomes: list[tuple[Path, Result | Error]] = []
         for model, target in zip(models, targets, strict=True):
             if outcomes:
                 gc.collect()
@@ -141,15 +145,13 @@ def apply(
                 terminal.error(error, f"Nothing was written{f' for {model}' if len(models) > 1 else ''}.")
                 outcomes.append((model, error))
                 continue
-            text.applied(f"{loaded.name} on {model}", result)
+            applied.show(f"{loaded.name} on {model}", result, verbose)
             if verify == Verify.off:
                 terminal.say("not checked: the results, since --verify is off", "yellow")
             if check:
                 terminal.say(f"{target} is up to date")
             else:
-                terminal.say(
-                    f"a dry run: would write {target}" if dry_run else f"wrote {' and '.join(map(str, result._files))}"
-                )
+                terminal.say(f"a dry run: would write {target}" if dry_run else f"wrote {_written(result)}")
             outcomes.append((model, result))
     if report:
         files.write(report, loaded, outcomes)
@@ -160,6 +162,12 @@ def apply(
     if terminal.lost_output():
         terminal.say(f"standard output is closed or full, so the report is lost: {summary}", "red", err=True)
     raise typer.Exit(max(statuses, default=0))
+
+
+def _written(result: Result) -> str:
+    if result.parts:
+        return f"{count(len(result.files), 'file')} to {result.output}"
+    return " and ".join(map(str, result.files))
 
 
 def explain(

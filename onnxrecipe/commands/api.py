@@ -14,11 +14,11 @@ import onnx
 from onnxrecipe.checks.report import Policy
 from onnxrecipe.checks.verifier import Mode, Options
 from onnxrecipe.commands import applying, diffing, examining, folders, inspecting, probing, testing, verifying
-from onnxrecipe.commands.applying import Result
 from onnxrecipe.commands.diffing import Diff
 from onnxrecipe.commands.examining import Examination
 from onnxrecipe.commands.inspecting import Inspection
 from onnxrecipe.commands.probing import Probe
+from onnxrecipe.commands.results import Result
 from onnxrecipe.commands.testing import TestRun
 from onnxrecipe.commands.verifying import Comparison
 from onnxrecipe.diagnosis.examiner import Examiner
@@ -58,7 +58,8 @@ def apply(
     """Apply a recipe to a model, which is never changed. The recipe is a path, a bundled name, or a map as in YAML.
 
     The result goes to `output`; by default, beside a model that is given by its path. For a
-    ModelProto without an `output`, nothing is written: read `Result.model`.
+    ModelProto without an `output`, nothing is written: read `Result.model`. If the recipe makes several models,
+    `output` is a folder, and `Result.models` has them.
 
     `inputs` are real inputs of the model, and `expect` inputs and outputs that the result has to reproduce: each a
     path, a map of arrays by name, or a list of those. A doubt is refused, unless you `accept_doubts`. With `strict`,

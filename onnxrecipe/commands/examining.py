@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import onnx
 from msgspec import Struct
 
+from onnxrecipe.checks import chains
 from onnxrecipe.checks.evidence import Check, Finding
+from onnxrecipe.commands.editing import Edited
+from onnxrecipe.commands.session import Session
 from onnxrecipe.diagnosis import shrinking, specimens
 from onnxrecipe.diagnosis.examiner import Examiner, FlakyError
 from onnxrecipe.diagnosis.shrinking import Shrinker
 from onnxrecipe.diagnosis.specimens import Specimen
 from onnxrecipe.diagnosis.verdicts import PHRASES, Kind, Verdict
-from onnxrecipe.errors import FitError, InputError, UndecidedError, count, some
+from onnxrecipe.errors import Error, FitError, InputError, UndecidedError, count, some
 from onnxrecipe.execution import runtimes
-from onnxrecipe.execution.engines import Feed
+from onnxrecipe.execution.engines import Feed, run_all
 from onnxrecipe.execution.process import Worker
 from onnxrecipe.execution.subjects import Subject
 from onnxrecipe.files import writing
@@ -27,7 +31,6 @@ from onnxrecipe.graph import serialization, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.inputs.user_data import UserData
 from onnxrecipe.lang import printing
-from onnxrecipe.recipe.plan import Exported
 
 _SHOWN_NODES = 24
 _SAVED = (".onnx", ".npz", ".expected.npz")
@@ -121,22 +124,33 @@ def _check(examiner: Examiner, verdict: Verdict, on_users_inputs: bool) -> Check
     return Finding("same" if verdict.kind == "right" else "ran", text).about(f"in {examiner.runtime.name}")
 
 
-def require_right(
-    examiner: Examiner,
-    model: Model,
-    files: Mapping[Path, writing.Pieces],
-    users: Sequence[Feed],
-    export: Exported | None,
+def require_all_right(
+    examiner: Examiner, edited: Edited, files: Mapping[str, Mapping[Path, writing.Pieces]]
+) -> Iterator[tuple[str, Check]]:
+    """`files` are what `apply` would write, by model. A part gets what the ones before it give in our own engine."""
+    for whole in edited.wholes():
+        users = [case.feed for case in whole.session.verifier.users]
+        feeds = users or feeds_for(whole.session.model, users, examiner)[:1]
+        for part in whole.members or [whole]:
+            subject = part.session.verifier.subject("a part")
+            own = [{name: feed[name] for name in subject.inputs} for feed in feeds]
+            try:
+                if part.fits is not False:
+                    yield part.name, _require_right(examiner, part.session, files[part.name], own, bool(users))
+                feeds = run_all(partial(chains.run, [subject]), feeds) if whole.members else feeds
+            except Error as error:
+                error.details += [f"in {part.name}.onnx"] if part.name else []
+                raise
+
+
+def _require_right(
+    examiner: Examiner, session: Session, files: Mapping[Path, writing.Pieces], feeds: Sequence[Feed], are_users: bool
 ) -> Check:
-    """`files` are what `apply` would write: the model, or that export of it."""
-    if export:
+    if export := session.export:
         examiner.export = lambda part: export.of(part).files(list(files)[-1])
-    feeds = feeds_for(model, users, examiner)
-    cases = [
-        Specimen(model, feed, examiner.engines, files, examiner.export) for feed in (feeds if users else feeds[:1])
-    ]
+    cases = [Specimen(session.model, feed, examiner.engines, files, examiner.export) for feed in feeds]
     if isinstance(found := _diagnosed(examiner, cases), Verdict):
-        return _check(examiner, found, bool(users))
+        return _check(examiner, found, are_users)
     fault, message = described(found), f"in {examiner.runtime.name}, "
     if not export:
         hint = "`onnxrecipe probe` writes a target that avoids what a runtime gets wrong."

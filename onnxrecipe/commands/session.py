@@ -35,6 +35,8 @@ class StepResult:
     changed: bool = False
     interface: list[str] = field(default_factory=list)  # changed inputs and outputs
     notes: list[str] = field(default_factory=list)
+    skipped: bool = False  # by its `when`; the note says why
+    part: str | None = None  # the variant or the part that it ran on
 
 
 class Session:
@@ -46,7 +48,7 @@ class Session:
         self.logs: dict[Entry, Log] = {}
         self.last_change: Place | None = None
         self.used: set[str] = set()  # the other recipes that have run
-        self._on_step = on_step
+        self.on_step = on_step
         self._interface = _interface(model)
         self._idle: dict[tuple[Entry, int], int] = {}  # the journal's length when a step last changed nothing
         self._policy = Policy()  # of the steps and recipes that are running
@@ -85,7 +87,8 @@ class Session:
         try:
             with at(entry.place):
                 if entry.when and (objection := first_objection(entry.when, Env.for_step(self.model))):
-                    self._result(entry).notes[:] = [f"skipped: {objection.reason}"]
+                    result = self._result(entry)
+                    result.skipped, result.notes[:] = not result.changed, [f"skipped: {objection.reason}"]
                 elif entry.repeat:
                     self._run_until_settled(entry)
                 else:
@@ -132,8 +135,8 @@ class Session:
         edits, nodes, interface = len(model.journal), model.node_count(), self._interface
         if self._idle.get((entry, id(step))) == edits:
             return  # in a repeating step, it has found nothing to do in this very model
-        if self._on_step:
-            self._on_step(entry.rule or entry.key)
+        if self.on_step:
+            self.on_step(entry.rule or entry.key)
         model.journal.place = entry.place
         check = self.verifier.begin(entry, entry.key, self._policy)
         log.measure = check.peaks
@@ -147,7 +150,7 @@ class Session:
             raise FitError(f'rule "{entry.rule}" has grown the model to {model.node_count():,} nodes, over the limit')
         check.end(effect)
         result.nodes_after += model.node_count() - nodes
-        result.changed |= log.export is not None
+        result.changed |= log.export is not None or log.several is not None
         self._add_uses(entry, log.fit_report.uses if log.fit_report else (), nodes)
         if model.journal.since(edits):
             result.changed, self.last_change = True, entry.place

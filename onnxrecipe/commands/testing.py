@@ -18,7 +18,7 @@ from onnxrecipe.analysis import shapes
 from onnxrecipe.checks.report import Policy
 from onnxrecipe.checks.tolerance import MODEL, Tolerance, compare
 from onnxrecipe.checks.verifier import Options, Verifier
-from onnxrecipe.commands import applying
+from onnxrecipe.commands import applying, editing, results
 from onnxrecipe.commands.session import Session
 from onnxrecipe.errors import Error, FitError, InputError, Mistakes, Place, at, gist, guarded, one_of
 from onnxrecipe.execution.engines import MISSING, RunError, run_all
@@ -188,14 +188,14 @@ def run(case: Case, worker: Worker) -> Verdict:
         with guarded(case.name):
             model = serialization.load(case.model, case.recipe.ops)
             session = Session(model, Verifier(model, worker, Options("full", Policy(case.recipe.strict))))
-            warnings = applying.edit(case.recipe, session)
+            edited = editing.edit(case.recipe, session)
             if refusal is False:
-                verdict.failures += _failures(case, expect, session, verdict)
+                verdict.failures += [*_failures(case, expect, session, verdict), *_wrong_parts(expect, edited)]
             else:
                 verdict.failures.append("the model was not refused")
-        verdict.unchecked += [check.line for check in session.verifier.checks if check.is_weak]
+        verdict.unchecked += [check.line for check in results.of(edited, {}, None, []).checks if check.is_weak]
         if not isinstance(case.model, Path):  # a model that is written for the test has no excuse
-            verdict.failures += warnings.of_input
+            verdict.failures += edited.faults
     except Error as error:
         if refusal is False or isinstance(error, InputError):
             verdict.failures += error.lines()
@@ -248,6 +248,11 @@ def _failures(case: Case, expect: Item, session: Session, verdict: Verdict) -> I
         yield from _wrong_outputs(_inputs(case), expect.option("outputs"), session)
 
 
+def _wrong_parts(expect: Item, edited: editing.Edited) -> Iterator[str]:
+    if expect.get("parts") and expect.names("parts") != list(edited.products):
+        yield f"parts: expected {expect.names('parts')}, got {[name for name in edited.products if name]}"
+
+
 def _inputs(case: Case) -> Mapping[str, object]:
     """A map of values, or an .npz file beside the recipe."""
     item = case.item.get("inputs")
@@ -272,11 +277,11 @@ def _unlike(actual: Json, wanted: Item, path: str) -> Iterator[str]:
 def _wrong_outputs(inputs: Mapping[str, object], wanted: dict[str, Json], session: Session) -> Iterator[str]:
     subject = session.verifier.subject()
     try:
-        results = run_all(subject.run, [{name: inputs[name] for name in subject.inputs}])[0]
+        got = run_all(subject.run, [{name: inputs[name] for name in subject.inputs}])[0]
         differences = {
             name: (
-                compare(np.asarray(values, results[name].dtype), results[name], Tolerance(stated=MODEL)),
-                results[name],
+                compare(np.asarray(values, got[name].dtype), got[name], Tolerance(stated=MODEL)),
+                got[name],
             )
             for name, values in wanted.items()
         }
@@ -286,7 +291,7 @@ def _wrong_outputs(inputs: Mapping[str, object], wanted: dict[str, Json], sessio
         yield f"the result does not run on the test's `inputs`: {gist(error)}"
     else:
         yield from (
-            f'output "{name}": {each.text}; got {gist(str(got.tolist()))}'
-            for name, (each, got) in differences.items()
+            f'output "{name}": {each.text}; got {gist(str(array.tolist()))}'
+            for name, (each, array) in differences.items()
             if not each.same
         )

@@ -1,11 +1,12 @@
 """Puts new files in the place of old ones, so that not even a kill leaves a model beside another run's weights.
 
-The files are written into a hidden folder. Then the old ones move into that, the model first; and the new ones move
-out, the model last. The next run in the folder undoes what a killed one has left half done, and removes its draft.
+The files are written into a hidden folder. Then the old ones move into that, the models first; and the new ones move
+out, the models last. The next run in the folder undoes what a killed one has left half done, and removes its draft.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import sys
@@ -15,7 +16,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX = ".onnxrecipe-draft-"
-_NEW, _OLD_MODEL, _OLD_OTHERS = "new", "old model", "old others"
+_NEW, _OLD_MODELS, _OLD_OTHERS = "new", "old models", "old others"
+_STAMPS = "stamps.json"  # by which the new files are known, once they have moved out
 
 
 class Draft:
@@ -29,7 +31,7 @@ class Draft:
             self._root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=self._folder))
             stack.enter_context(_locked(self._root))  # which tells other runs that this one is alive
             stack.callback(_discard, self._root)
-            for name in (_NEW, _OLD_MODEL, _OLD_OTHERS):
+            for name in (_NEW, _OLD_MODELS, _OLD_OTHERS):
                 (self._root / name).mkdir()
             self._stack = stack.pop_all()
         return self
@@ -40,21 +42,23 @@ class Draft:
     def path_for(self, path: Path) -> Path:
         return self._root / _NEW / path.name
 
-    def put_in_place(self, paths: Sequence[Path]) -> None:
-        """The model is the last."""
-        *others, model = paths
+    def become(self, folder: Path) -> None:
+        (self._root / _NEW).rename(folder)
+
+    def put_in_place(self, paths: Sequence[Path], removed: Sequence[Path] = ()) -> None:
+        """The last is a model, whatever its name."""
         with _locked(self._folder):
             try:
-                for path in [model, *others] if others else ():
-                    if os.path.lexists(path):
-                        path.replace(self._root / (_OLD_MODEL if path is model else _OLD_OTHERS) / path.name)
+                if len(paths) > 1 or removed:
+                    stamps = {path.name: _stamp(self.path_for(path)) for path in reversed(paths)}
+                    (self._root / _STAMPS).write_text(json.dumps(stamps), encoding="utf-8")
+                    for path in filter(os.path.lexists, [*removed, *reversed(paths)]):
+                        is_model = path == paths[-1] or path.suffix == ".onnx"
+                        path.replace(self._root / (_OLD_MODELS if is_model else _OLD_OTHERS) / path.name)
                 for path in paths:
                     self.path_for(path).replace(path)
             except BaseException:
-                if self.path_for(model).exists():
-                    for path in (each for each in others if not self.path_for(each).exists()):
-                        path.unlink()
-                    _restore(self._root)
+                _undo(self._root)
                 raise
 
 
@@ -68,16 +72,28 @@ def recover(folder: Path) -> None:
 
 
 def _discard(root: Path) -> None:
-    with suppress(FileNotFoundError):
-        if any(not os.path.lexists(root.parent / old.name) for old in (root / _OLD_MODEL).iterdir()):
-            _restore(root)
+    _undo(root)
     shutil.rmtree(root, ignore_errors=True)
 
 
-def _restore(root: Path) -> None:
-    for backups in (root / _OLD_OTHERS, root / _OLD_MODEL):
-        for old in backups.iterdir() if not backups.is_symlink() else ():
-            old.replace(root.parent / old.name)
+def _undo(root: Path) -> None:
+    """If not all of the new files have moved out. A model that someone has put there meanwhile stays."""
+    folder = root.parent
+    with suppress(FileNotFoundError, ValueError):
+        stamps = dict(json.loads((root / _STAMPS).read_bytes()))
+        if not any((root / _NEW).iterdir()) or any(each.is_symlink() for each in root.iterdir()):
+            return
+        for path, stamp in ((folder / Path(name).name, stamp) for name, stamp in stamps.items()):
+            if os.path.lexists(path) and _stamp(path) == stamp:
+                path.unlink()
+        if not any(os.path.lexists(folder / old.name) for old in (root / _OLD_MODELS).iterdir()):
+            for old in [*(root / _OLD_OTHERS).iterdir(), *(root / _OLD_MODELS).iterdir()]:
+                old.replace(folder / old.name)
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.lstat()
+    return [status.st_ino, status.st_mtime_ns]
 
 
 @contextmanager

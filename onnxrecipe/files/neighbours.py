@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,43 +14,43 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxrecipe.files import protos, wire, writing
-from onnxrecipe.files.store import Store
 
 
 class Neighbours:
-    def __init__(self, path: Path, inputs: set[Path]) -> None:
-        self.path, self._inputs = path, {each.resolve() for each in inputs}
-        self.replaced = _outline(path)  # the model that is there now
-        ours = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
-        self._owned = sorted(name for name in _data_names(self.replaced) if ours.fullmatch(name))
+    """Of models that share one data file, which is called STEM.data. `paths` also has those that are to go."""
 
-    def files_as_they_are(self, skeleton: bytes, store: Store) -> dict[Path, writing.Pieces]:
-        """A model's files, under the names that the one in its place has."""
-        name = self._owned[0] if self._owned else next(self._names())
-        return writing.model_files(skeleton, store, self.path, self.path.with_name(name))
+    def __init__(self, paths: Sequence[Path], stem: str, inputs: set[Path]) -> None:
+        self._paths, self._stem, self._inputs = paths, stem, {each.resolve() for each in inputs}
+        self._folder = paths[0].parent
+        ours = re.compile(re.escape(stem) + r"(\.\d+)?\.data")
+        self._owned = sorted(filter(ours.fullmatch, _read_by(paths)))
 
-    def files(self, skeleton: bytes, store: Store) -> dict[Path, writing.Pieces]:
-        """A model's files, with the first name for its data file that harms nothing."""
+    def files_as_they_are(self, models: writing.Models) -> dict[Path, writing.Pieces]:
+        """The files, under the names that the models in their place have."""
+        return writing.files_of(models, self._folder / next(itertools.chain(self._owned, self._names())))
+
+    def files(self, models: writing.Models) -> dict[Path, writing.Pieces]:
+        """The files, with the first name for the data file that harms nothing."""
         for name in itertools.chain(self._owned, self._names()):
-            data = self.path.with_name(name)
-            files = writing.model_files(skeleton, store, self.path, data)
+            data = self._folder / name
+            files = writing.files_of(models, data)
             if data not in files or self._is_free(data):
                 return files
             if writing.is_written(data, files[data]):  # so it need not be touched
-                return {self.path: files[self.path]}
+                return {path: files[path] for path in models}
         raise AssertionError("there is no end to the names")
 
     def remove_old_data(self) -> None:
-        """After the model was replaced: the data files that only it has read."""
-        still_read = _data_names(_outline(self.path)) if self._owned else set()
-        for data in (self.path.with_name(name) for name in self._owned if name not in still_read):
+        """After the models were replaced: the data files that only they have read."""
+        still_read = _read_by(self._paths) if self._owned else set()
+        for data in (self._folder / name for name in self._owned if name not in still_read):
             if self._is_free(data):
                 with suppress(OSError):
                     data.unlink()
 
     def _names(self) -> Iterator[str]:
-        yield f"{self.path.name}.data"
-        yield from (f"{self.path.name}.{number}.data" for number in itertools.count(2))
+        yield f"{self._stem}.data"
+        yield from (f"{self._stem}.{number}.data" for number in itertools.count(2))
 
     def _is_free(self, data: Path) -> bool:
         is_another_file = (data.is_symlink() or data.exists()) and data.name not in self._owned
@@ -60,17 +60,17 @@ class Neighbours:
     def _read_by_others(self) -> set[str]:
         """A copy of the replaced model, kept under another name, reads the same data file."""
         try:
-            others = [each for each in self.path.parent.iterdir() if each.name != self.path.name]
+            others = [each for each in self._folder.iterdir() if each not in self._paths]
         except OSError:
             return set()
-        return {name for each in others if not _leads_to(each, self.path) for name in _data_names(_outline(each))}
+        return _read_by(each for each in others if not any(_leads_to(each, path) for path in self._paths))
 
 
 def _leads_to(link: Path, path: Path) -> bool:
     return link.is_symlink() and not path.is_symlink() and link.exists() and link.resolve() == path.resolve()
 
 
-def _outline(path: Path) -> onnx.ModelProto | None:
+def outline(path: Path) -> onnx.ModelProto | None:
     """The model in a file, without its weights; None for any other file."""
     with suppress(OSError, ValueError, DecodeError):
         if path.is_file():
@@ -81,6 +81,8 @@ def _outline(path: Path) -> onnx.ModelProto | None:
     return None
 
 
-def _data_names(proto: onnx.ModelProto | None) -> set[str]:
-    entries = (entry for tensor in (protos.tensors(proto) if proto else ()) for entry in tensor.external_data)
+def _read_by(paths: Iterable[Path]) -> set[str]:
+    """The names of the data files of those that are models."""
+    tensors = (tensor for proto in filter(None, map(outline, paths)) for tensor in protos.tensors(proto))
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
     return {str(entry.value).removeprefix("./") for entry in entries if entry.key == "location"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 import secrets
@@ -57,6 +58,12 @@ class Blob(Struct, frozen=True):
             return (source[offset : offset + length] for offset, length in moved)
         return source.read(moved)
 
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.digest()
+
     def read(self) -> bytes:
         return b"".join(self.chunks(self.length or 1))
 
@@ -76,6 +83,10 @@ class Store:
         self._files: dict[Path, InputFile] = {}
         self._blobs: dict[str, Blob] = {}
         self._spool = Spool()
+
+    def fork(self) -> Store:
+        """One with the same tensors, now and later, and with a `storage` of its own."""
+        return copy.copy(self)
 
     @property
     def files(self) -> set[Path]:
@@ -184,13 +195,10 @@ class Store:
 
     def digest(self, tensor: ir.TensorProtocol) -> bytes:
         """A hash of a tensor's data."""
-        digest, blob = hashlib.sha256(), self.blob(tensor)
         if tensor.dtype == ir.DataType.STRING:
-            digest.update(repr(tensor.numpy().tolist()).encode())
-        else:
-            for chunk in blob.chunks() if blob else [tensor.tobytes()]:
-                digest.update(chunk)
-        return digest.digest()
+            return hashlib.sha256(repr(tensor.numpy().tolist()).encode()).digest()
+        blob = self.blob(tensor)
+        return hashlib.sha256(tensor.tobytes()).digest() if blob is None else blob.digest()
 
     def read_into(self, model: onnx.ModelProto) -> None:
         """Give each lazy tensor of a skeleton its data. One at a time, so the model may pass 2 GB."""

@@ -50,6 +50,28 @@ class ChangedSizes(Effect, frozen=True, kw_only=True):
     remarks: Sequence[str] = ()  # for the report, beside the notes, which are repairs
 
 
+class Cache(NamedTuple):
+    input: str
+    output: str
+    axis: int  # along which it grows
+
+
+class FixedCaches(Effect, frozen=True, kw_only=True):
+    """A decoder generates what it did, if each cache is filled from its end, and the mask says how far."""
+
+    caches: Sequence[Cache]
+    token_axes: Mapping[str, int]  # by input
+    mask: str  # inputs that the old model may lack; the new one may lack the second
+    positions: str
+
+
+class GainedAlternative(Effect, frozen=True, kw_only=True):
+    """The results are another model's where a new input is true, and stay where it is false."""
+
+    condition: str
+    other: bytes  # a skeleton, with its weights in the same store
+
+
 class ChangedPrecision(Effect, frozen=True, kw_only=True):
     """The results are rounded otherwise."""
 

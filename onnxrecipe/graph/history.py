@@ -9,11 +9,16 @@ from onnxrecipe.graph import editor
 from onnxrecipe.graph.model import Model
 
 KEY = "onnxrecipe.applied"
+MEMBER = "part"  # in a record: which of a run's several models this is
 
 
 def entries(model: Model) -> list[dict[str, object]]:
+    return parse(model.ir.metadata_props.get(KEY, "[]"))
+
+
+def parse(text: str) -> list[dict[str, object]]:
     try:
-        found = json.loads(model.ir.metadata_props.get(KEY, "[]"))
+        found = json.loads(text)
     except (ValueError, RecursionError):
         return []
     return [entry for entry in found if isinstance(entry, dict)] if isinstance(found, list) else []

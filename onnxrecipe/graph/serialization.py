@@ -12,7 +12,8 @@ import onnx_ir as ir
 from onnxrecipe.errors import InputError, gist
 from onnxrecipe.files import protos, reading
 from onnxrecipe.files.store import Store
-from onnxrecipe.graph import editor, stash, walk
+from onnxrecipe.graph import editor, stash, value_info, walk
+from onnxrecipe.graph.assumptions import Assumptions
 from onnxrecipe.graph.header import Header
 from onnxrecipe.graph.journal import Entry
 from onnxrecipe.graph.model import Cache, Declaration, Model
@@ -41,6 +42,18 @@ def reopen(model: Model, earlier: bytes, store: Store | None = None) -> Model:
     """A new model from a skeleton that this one had."""
     proto = onnx.ModelProto.FromString(earlier)
     return _from_skeleton(proto, protos.parts(proto), store or model.store, model.declared)
+
+
+def copy(model: Model) -> Model:
+    """One to edit apart from it. What is assumed of the inputs and what was applied so far carries over."""
+    new = reopen(model, skeleton(model), model.store.fork())
+    inputs = {new.tensor(str(value.name)): model.assumptions.of_input(value) for value in model.inputs}
+    new.assume(Assumptions(inputs, model.assumptions.stated))
+    new.journal.recipes, new.journal.leaves_record = set(model.journal.recipes), model.journal.leaves_record
+    for node in model.graph:
+        for value in filter(value_info.is_trusted, node.outputs):
+            editor.trust(new, new.tensor(str(value.name)))
+    return new
 
 
 def _from_skeleton(

@@ -53,17 +53,7 @@ class Lowering:
 
     def run(self) -> KeptResults:
         """Raises MisfitError, unless the target keeps what is left."""
-        if self.model.ir.functions:
-            self._inline(spared=[RuleCandidate(self.model, offer.rule) for tier in self.target.using for offer in tier])
-        self._convert()
-        self._tidy()
-        misfits = self.judge.misfits()
-        self.fit_report.nodes = sum(1 for _ in self.judge.subjects())
-        computing = {node: cause for node, cause in misfits.items() if node.op_type != "Constant"}  # those are weights
-        for group, nodes in self._grouped(computing).items():
-            self.fit_report.found.append(group)
-            self._groups |= dict.fromkeys(nodes, group)
-        if misfits:
+        if misfits := self._start():
             self._lower(misfits)
         self._require_converted()
         tolerances = [candidate.tolerance for candidate in self._uses if candidate.tolerance is not None]
@@ -74,6 +64,11 @@ class Lowering:
             tolerance=max(tolerances, default=None),
             doubts=self._conversion.doubts,
         )
+
+    def trial(self) -> list[ir.Node]:
+        """The nodes that cannot be made to fit. The model is of no use afterwards."""
+        misfits = self._start()
+        return list(self._search(self._planner(self.target.approximate), misfits)) if misfits else []
 
     @property
     def warnings(self) -> list[str]:
@@ -98,6 +93,19 @@ class Lowering:
         return sum(measures.cost(self.model, node) for node in self.model.nodes())
 
     # Before the search
+
+    def _start(self) -> dict[ir.Node, Cause]:
+        if self.model.ir.functions:
+            self._inline(spared=[RuleCandidate(self.model, offer.rule) for tier in self.target.using for offer in tier])
+        self._convert()
+        self._tidy()
+        misfits = self.judge.misfits()
+        self.fit_report.nodes = sum(1 for _ in self.judge.subjects())
+        computing = {node: cause for node, cause in misfits.items() if node.op_type != "Constant"}  # those are weights
+        for group, nodes in self._grouped(computing).items():
+            self.fit_report.found.append(group)
+            self._groups |= dict.fromkeys(nodes, group)
+        return misfits
 
     def _inline(self, spared: Sequence[RuleCandidate] = ()) -> bool:
         """The local functions that the table does not list, and no rule names. Returns whether there were any."""
@@ -141,6 +149,19 @@ class Lowering:
             causes = {node: cause if node in own else bad_inputs[0] for node, cause in misfits.items()}
             self.fit_report.left += self._grouped(causes)
             raise MisfitError(self.fit_report, self._hint())
+        misfits = self._search(planner, misfits)
+        self.fit_report.uses = list(self._uses.values())
+        for group in (group for node, group in self._groups.items() if node not in misfits):
+            group.remedies[_NEIGHBOURS] += 1
+        for number, (group, nodes) in enumerate(self._grouped(misfits).items()):
+            cause = self.judge.cause(nodes[0]) if nodes and group.is_root and number < SHOWN_GROUPS else None
+            group.nearest = self._nearest(planner, nodes[0], cause) if cause and not self._bad_inputs() else []
+            self.fit_report.left.append(group)
+        if misfits and not self.target.keeps_misfits:
+            raise MisfitError(self.fit_report, self._hint())
+
+    def _search(self, planner: Planner, misfits: dict[ir.Node, Cause]) -> dict[ir.Node, Cause]:
+        """Returns those that are left."""
         self._first_cost = self._cost()
         self.model.journal.announce()  # rules that are each right within rounding may not be so together
         self._candidates = [list(tier) for tier in planner.tiers]
@@ -159,15 +180,7 @@ class Lowering:
                 self.model, list(filter(self._for_quantized.__contains__, computing))
             )
             misfits = in_floats | self.judge.misfits()
-        self.fit_report.uses = list(self._uses.values())
-        for group in (group for node, group in self._groups.items() if node not in misfits):
-            group.remedies[_NEIGHBOURS] += 1
-        for number, (group, nodes) in enumerate(self._grouped(misfits).items()):
-            cause = self.judge.cause(nodes[0]) if nodes and group.is_root and number < SHOWN_GROUPS else None
-            group.nearest = self._nearest(planner, nodes[0], cause) if cause and not self._bad_inputs() else []
-            self.fit_report.left.append(group)
-        if misfits and not self.target.keeps_misfits:
-            raise MisfitError(self.fit_report, self._hint())
+        return misfits
 
     def _without_remedy(self, planner: Planner, nodes: Iterable[ir.Node]) -> set[ir.Node]:
         """Those that cannot be folded, and have neither a definition nor a rule for their op."""
@@ -360,7 +373,7 @@ class Lowering:
             return f"To compute those layers in floats, {remedies.recipe_first('quantized-layer')}."
         if self.target.only_records:
             return "Add entries to the table, or replace these nodes in a step before it."
-        return "Add a rule under `using`, or keep these nodes with `otherwise: keep`."
+        return "Add a rule under `using`; or keep these nodes with `otherwise: keep`, or cut with `otherwise: split`."
 
 
 def _route_for_another(planner: Planner, cause: Cause) -> Route | None:

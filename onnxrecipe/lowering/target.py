@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import onnx_ir as ir
 from msgspec import Struct, field
@@ -95,9 +95,13 @@ class Target(Struct, frozen=True):
     ir_version: int | None = None  # the newest
     using: Sequence[Sequence[Offer]] = ()  # by recipe, the preferred one first
     approximate: bool = False
-    keeps_misfits: bool = False
+    otherwise: Literal["refuse", "keep", "split"] = "refuse"
     view: Callable[[Model, ir.Node], View] = NodeView  # what `node` is in a condition
     only_records: bool = False  # as in an export, which leaves out constants, bodies and functions
+
+    @property
+    def keeps_misfits(self) -> bool:
+        return self.otherwise == "keep"
 
     def lists(self, key: OpKey) -> bool:
         return self.ops is not None and key in self.ops

@@ -18,7 +18,7 @@ from onnxrecipe.lang.scope import Definition, Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.recipe import declarations, document, params, parts, repositories, schema
 from onnxrecipe.recipe.document import Item
-from onnxrecipe.recipe.plan import Entry, Once, Part, Recipe, Step, final_export
+from onnxrecipe.recipe.plan import FOLDER, Entry, Once, Part, Recipe, Step, final_step
 from onnxrecipe.recipe.repositories import Fetch, Pin
 from onnxrecipe.rewrite import conditions
 
@@ -221,7 +221,7 @@ class Loader:
             scope = Scope(plain, origins, matches=conditions.matches, folder=path.parent)
             context = Context(self, scope, is_trusted=is_sound and not given)
             own = _load_names(root, context, mistakes)
-            entries = self._entries(root, context, mistakes) if with_steps else []
+            entries = self.entries(root.listed("steps"), context, mistakes) if with_steps else []
         mistakes.raise_all()
 
         name = root.name("name") or path.stem
@@ -248,9 +248,9 @@ class Loader:
             digest=digest.hexdigest(),
         )
 
-    def _entries(self, root: Item, context: Context, mistakes: Mistakes) -> list[Entry]:
+    def entries(self, steps: Sequence[Item], context: Context, mistakes: Mistakes) -> list[Entry]:
         entries: list[Entry] = []
-        for item in root.listed("steps"):
+        for item in steps:
             with mistakes.catch():
                 keys = [key for key in item.entries() if key in self._steps]
                 if len(keys) > 1:
@@ -261,8 +261,9 @@ class Loader:
                     )
                 if not item.given and item.entries().keys() <= {"when", "repeat", "accept_doubts"}:
                     raise item.error("this step does nothing", f"Give it one of: {', '.join(self._steps)}.")
-                if final_export(entries):
-                    raise item.error("no step can follow an export")
+                if last := final_step(entries):
+                    what = "one that writes several models" if FOLDER in last[1] else "an export"
+                    raise item.error(f"no step can follow {what}")
                 when: tuple[Guard, ...] = ()
                 with mistakes.catch():
                     when = parts.guards(item.listed("when"), context.scope)

@@ -45,6 +45,23 @@ class Exported(Protocol):
         """Of the record that makes a tensor."""
 
 
+class Member(Struct, frozen=True):
+    """One of several models that a step has made."""
+
+    name: str
+    model: Model
+    entries: Sequence[Entry] = ()  # that are still to be run on it
+    fits: bool | None = None  # the target, if one has made the cuts
+
+
+class Several(Struct, frozen=True):
+    members: Sequence[Member]
+    are_parts: bool  # of one whole; otherwise each stands by itself
+
+
+FOLDER = "/"  # in place of an ending, for a step that makes several models
+
+
 class Log(Struct):
     """What passes between a step and the session, beyond the effect. It lasts over the rounds of a repeating step."""
 
@@ -55,6 +72,7 @@ class Log(Struct):
     attempts: Attempts | None = None
     fit_report: FitReport | None = None  # of a lowering
     export: Exported | None = None
+    several: Several | None = None
 
 
 class Step(Struct, frozen=True):
@@ -99,15 +117,15 @@ class Entry(Struct, frozen=True, eq=False):
     accept_doubts: bool = False
 
 
-def final_export(parts: Sequence[Part]) -> tuple[Entry, Sequence[str]] | None:
-    """The entry that exports the model, with its endings, if the parts end in one."""
+def final_step(parts: Sequence[Part]) -> tuple[Entry, Sequence[str]] | None:
+    """The entry that writes other files than one model, with its endings, if the parts end in one."""
     entry = parts[-1] if parts else None
     if not isinstance(entry, Entry) or not entry.parts:
         return None
     last = entry.parts[-1]
     if isinstance(last, Step):
         return (entry, last.endings) if last.endings else None
-    return final_export(entry.parts)
+    return final_step(entry.parts)
 
 
 class Recipe(Struct, frozen=True):

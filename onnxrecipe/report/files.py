@@ -9,13 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from onnxrecipe.checks.evidence import WORDS
-from onnxrecipe.commands.applying import Result
+from onnxrecipe.commands.results import Result
 from onnxrecipe.errors import Error, InputError
 from onnxrecipe.files import writing
 from onnxrecipe.recipe.plan import Recipe
+from onnxrecipe.report.applied import part_summary, step_outcome, titled
 from onnxrecipe.report.page import page
 from onnxrecipe.report.terminal import safe
-from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Box, Picture
 
 VERSION = 1
@@ -52,6 +52,8 @@ def _json(recipe: Recipe, outcomes: Outcomes) -> str:
             "input": str(model),
             "exit_status": 0,
             "output": outcome.output and str(outcome.output),
+            "files": list(map(str, outcome.files)),
+            "parts": [asdict(part) for part in outcome.parts],
             "changed": outcome.changed,
             "steps": [asdict(step) for step in outcome.steps],
             "checks": [asdict(check) for check in outcome.checks],
@@ -87,12 +89,13 @@ def _markdown(recipe: Recipe, outcomes: Outcomes) -> Iterator[str]:
         for step in outcome.steps:
             details = "<br>".join(map(_text, (*step.interface, *step.notes)))
             yield (
-                f"| {_text(step_title(step))} | {step_outcome(step)} | "
+                f"| {_text(titled(step))} | {step_outcome(step)} | "
                 f"{step.nodes_before} → {step.nodes_after} | {details} |"
             )
         yield ""
+        yield from (f"- **{_text(part.name)}.onnx:** {part_summary(part)}" for part in outcome.parts)
         yield from (
-            f"- **{WORDS[check.evidence].capitalize()}:** {_text(check.subject)}: {_text(check.text)}"
+            f"- **{WORDS[check.evidence].capitalize()}:** {_text(check.title)}: {_text(check.text)}"
             for check in outcome.checks
         )
         yield from (f"- **Warning:** {_text(warning)}" for warning in outcome.warnings)

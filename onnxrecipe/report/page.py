@@ -8,13 +8,13 @@ from html import escape
 from pathlib import Path
 
 from onnxrecipe.checks.evidence import WORDS
-from onnxrecipe.commands.applying import Result
+from onnxrecipe.commands.results import Result
 from onnxrecipe.errors import Error, count
 from onnxrecipe.lowering.report import FitReport, Group, MisfitError
 from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.report import drawing
+from onnxrecipe.report.applied import part_summary, step_outcome, titled
 from onnxrecipe.report.terminal import safe
-from onnxrecipe.report.text import step_outcome, step_title
 from onnxrecipe.rewrite.picture import Picture
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -66,12 +66,19 @@ def _failure(error: Error) -> Iterator[str]:
 def _result(result: Result) -> Iterator[str]:
     yield _tag("p", f"Wrote {result.output.name}." if result.output else "A dry run; nothing was written.")
     yield _lines((f"Warning: {warning}" for warning in result.warnings), "doubt")
+    if result.parts:
+        yield _tag("h3", "The models")
+        parts = (
+            [_lines([f"{each.name}.onnx"]), _lines([part_summary(each)]), _lines(each.inputs), _lines(each.outputs)]
+            for each in result.parts
+        )
+        yield from _table(["File", "Holds", "Inputs", "Outputs"], parts)
     for fit_report in result._fit_reports:
         yield from _account(fit_report)
     yield _tag("h3", "Steps")
     rows = (
         (
-            _lines([step_title(step)]) + _lines([step.place], "faint"),
+            _lines([titled(step)]) + _lines([step.place], "faint"),
             _lines([step_outcome(step)]),
             _lines([f"{step.nodes_before:,} → {step.nodes_after:,}"] if step.changed else []),
             _lines([*step.interface, *step.notes]),
@@ -82,7 +89,7 @@ def _result(result: Result) -> Iterator[str]:
     yield _tag("h3", "Evidence")
     if result.checks:
         checks = (
-            (_lines([WORDS[each.evidence]], each.evidence), _lines([each.subject]), _lines([each.text]))
+            (_lines([WORDS[each.evidence]], each.evidence), _lines([each.title]), _lines([each.text]))
             for each in result.checks
         )
         yield from _table(["Verdict", "Of", "What was seen"], checks)

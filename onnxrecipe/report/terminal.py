@@ -18,6 +18,7 @@ from onnxrecipe.errors import Error
 # Control characters, and those that reverse or break a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _QUIET_SECONDS = 20
+COLOURS = {"same": "green", "ran": None, "doubt": "yellow", "none": "yellow"}  # by evidence
 
 
 def safe(text: str) -> str:
@@ -54,6 +55,10 @@ def give_up(problem: OSError, *, err: bool = False) -> None:
 
 def lost_output() -> bool:
     return getattr(sys.stdout, "name", None) == os.devnull
+
+
+def limited(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines] if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:

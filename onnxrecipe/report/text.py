@@ -3,80 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from onnxrecipe.errors import Place, count, some
 from onnxrecipe.recipe.plan import Entry, Recipe
-from onnxrecipe.report.terminal import say, table
+from onnxrecipe.report.applied import step_outcome, step_title
+from onnxrecipe.report.terminal import COLOURS, limited, say, table
 
 if TYPE_CHECKING:  # so that one command does not import all the others
     from onnxrecipe.commands import inspecting
-    from onnxrecipe.commands.applying import Result
     from onnxrecipe.commands.diffing import Diff
     from onnxrecipe.commands.examining import Examination
     from onnxrecipe.commands.probing import Probe
-    from onnxrecipe.commands.session import Session, StepResult
+    from onnxrecipe.commands.session import Session
     from onnxrecipe.commands.testing import Verdict
     from onnxrecipe.commands.verifying import Compared, Comparison
     from onnxrecipe.lowering.report import FitReport
-
-_MOST_LINES = 12  # of one kind, under one heading
-_MANY_STEPS = 8
-_COLOURS = {"same": "green", "ran": None, "doubt": "yellow", "none": "yellow"}
-
-
-def step_title(step: StepResult) -> str:
-    return f"{step.step} {step.rule}" if step.rule else step.step
-
-
-def step_outcome(step: StepResult) -> str:
-    if step.matches is not None:
-        return count(step.matches, "match")
-    return "done" if step.changed else "holds" if step.step == "require" and not step.notes else "no change"
-
-
-def _limited(lines: Sequence[str], most: int = _MOST_LINES) -> list[str]:
-    return [*lines] if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
-
-
-def _node_counts(steps: Sequence[StepResult]) -> Iterator[tuple[int, int]]:
-    """Steps that repeat take turns. So that the counts join up, each is shown as if it had run at once."""
-    total = steps[0].nodes_before if steps else 0
-    for step in steps:
-        if step.step == "target" and step.rule:  # the target's own row has counted it
-            yield step.nodes_before, step.nodes_after
-        else:
-            before, total = total, total + step.nodes_after - step.nodes_before
-            yield before, total
-
-
-def applied(title: str, result: Result) -> None:
-    say(title, "bold")
-    done = [step for step in result.steps if step.step not in ("require", "metadata") or step.changed]
-    steps = [step for step in done if step.changed or step.notes or len(done) <= _MANY_STEPS]
-    sources = [PurePath(step.place.rsplit(":", 2)[0]).stem if step.step != "target" else "" for step in steps]
-    is_chain = len(set(filter(None, sources))) > 1
-    rows = [
-        (
-            step_title(step),
-            step_outcome(step),
-            f"{before:,} -> {after:,} nodes" if step.changed and step.step != "export" else "",
-            source if is_chain else "",
-        )
-        for step, source, (before, after) in zip(steps, sources, _node_counts(steps), strict=True)
-    ]
-    for step, line in zip(steps, table(rows), strict=True):
-        say(line)
-        for note in (*_limited(step.interface), *step.notes):
-            say(f"    {note}")
-    if len(steps) < len(done):
-        say(f"  {count(len(done) - len(steps), 'other step')} changed nothing")
-    for check in result.checks:
-        say(check.line, _COLOURS[check.evidence])
-    for warning in result.warnings:
-        say(f"warning: {warning}", "yellow")
 
 
 def explained(session: Session, most: int) -> None:
@@ -92,10 +35,14 @@ def explained(session: Session, most: int) -> None:
             say(f"  {note}")
         if log and log.fit_report:
             _accounted(log.fit_report)
+        for member in log.several.members if log and log.several else ():
+            fits = {None: "", True: ", can be made to fit", False: ", does not fit"}[member.fits]
+            ops = some(list(member.model.op_counts()))
+            say(f"  {member.name}.onnx: {count(member.model.node_count(), 'node')}{fits}: {ops}")
         attempts = log.attempts if log else None
         if attempts is None:
             continue
-        for line in _limited([f"matched {nodes}" for nodes in attempts.matched], most):
+        for line in limited([f"matched {nodes}" for nodes in attempts.matched], most):
             say(f"  {line}", "green")
         groups: dict[tuple[float, Place], list[str]] = {}  # misses that stopped at the same point of the rule
         for node, miss in sorted(attempts.misses.items(), key=lambda item: -item[1].progress):
@@ -233,7 +180,7 @@ def compared(comparison: Comparison) -> None:
 
 def examined(found: Examination) -> None:
     if found.check:
-        say(found.check.line, _COLOURS[found.check.evidence])
+        say(found.check.line, COLOURS[found.check.evidence])
     for fault in found.faults:
         say(fault.title, "red")
         for line in fault.lines:

@@ -8,8 +8,8 @@ from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context, LoadStep
 from onnxrecipe.recipe.plan import Part, Step
 
-_NAMES = """annotate append assume export expose extract fold freeze inline merge metadata opset precision prepend
-    rename require rewrite shapes target unroll use weights"""
+_NAMES = """annotate append assume cache export expose extract fold freeze inline merge metadata opset precision prepend
+    rename require rewrite shapes split target unroll use variants weights"""
 
 
 def _load(name: str, item: Item, context: Context) -> Step | Sequence[Part]:

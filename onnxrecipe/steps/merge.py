@@ -1,4 +1,4 @@
-"""`merge`: chains a second model after this one, or before it."""
+"""`merge`: chains a second model after this one, or before it; or puts the two under an If."""
 
 from __future__ import annotations
 
@@ -31,6 +31,10 @@ def load(item: Item, context: Context) -> Step:
         reading.read(path, store)
         with at(item["model"].place):  # so that the recipe's hash covers the model
             context.scope.files.extend(repositories.confined(path.parent, file) for file in sorted(store.files))
+    if item.get("if"):
+        if others := [key for key in ("position", "connect", "prefix") if item.get(key)]:
+            raise item[others[0]].error(f"`{others[0]}` is for a chain, and `if` makes alternatives")
+        return Alternate(path, item["if"].text)
     connect = {name: each.text for name, each in item.entries("connect").items()} if item.get("connect") else None
     return Merge(path, connect, item.option("position") == "before", item.name("prefix") or f"{path.stem}/")
 
@@ -49,3 +53,11 @@ class Merge(Step, frozen=True):
             hits = wildcards.expand(connect, outputs, "output")
             connect = {name: hit.fill(connect[hit.pattern]) for name, hit in hits.items()}
         return merging.merge(model, other, connect, self.before, self.prefix)
+
+
+class Alternate(Step, frozen=True):
+    path: Path
+    condition: str
+
+    def run(self, model: Model, log: Log) -> Effect:
+        return merging.alternate(model, serialization.load(self.path, store=model.store), self.condition)

@@ -8,18 +8,19 @@ from msgspec.structs import replace
 
 from onnxrecipe import bundle
 from onnxrecipe.errors import Mistakes, gist
-from onnxrecipe.graph.effects import Effect
+from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.lang.tree import Guard
 from onnxrecipe.lang.values import NODE_FIELDS
+from onnxrecipe.lowering import dividing
 from onnxrecipe.lowering.avoiding import ATTR, NODE, Avoided
 from onnxrecipe.lowering.driver import Lowering
 from onnxrecipe.lowering.target import TENSOR, Cause, Offer, Row, Target
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
-from onnxrecipe.recipe.plan import Entry, Log, Part, Step
+from onnxrecipe.recipe.plan import FOLDER, Entry, Log, Member, Part, Several, Step
 from onnxrecipe.spec import classes
 from onnxrecipe.spec.ops import OpKey
 from onnxrecipe.steps import opset, tables
@@ -51,8 +52,8 @@ def load(item: Item, context: Context) -> Sequence[Part]:
     mistakes.raise_all()
     if base is None and not any(map(item.get, ("ops", "avoid", "opset", "ir_version", "tensors"))):
         raise item.error("`target` needs `ops`, `avoid`, `opset`, `tensors` or `extends`")
-    keeps = item.option("otherwise", "keep" if target.keeps_misfits else "refuse") == "keep"
-    target = replace(target, approximate=item.option("approximate", target.approximate), keeps_misfits=keeps)
+    otherwise = item.option("otherwise", target.otherwise)
+    target = replace(target, approximate=item.option("approximate", target.approximate), otherwise=otherwise)
     return [*earlier, Lower(target)]
 
 
@@ -132,7 +133,13 @@ def _rows(item: Item, base: Sequence[Row], keys: Sequence[OpKey], scope: Scope, 
 class Lower(Step, frozen=True):
     target: Target
 
+    @property
+    def endings(self) -> Sequence[str]:
+        return [FOLDER] if self.target.otherwise == "split" else ()
+
     def run(self, model: Model, log: Log) -> Effect:
+        if self.target.otherwise == "split":
+            return self._split(model, log)
         lowering = Lowering(model, self.target)
         log.fit_report = lowering.fit_report
         effect = lowering.run()
@@ -141,3 +148,13 @@ class Lower(Step, frozen=True):
             Metadata({"ir_version": newest}, {}).run(model, log)
             return replace(effect, notes=[*effect.notes, f"IR version {newest}"])
         return effect
+
+    def _split(self, model: Model, log: Log) -> Effect:
+        refusing, divided = Lower(replace(self.target, otherwise="refuse")), dividing.divide(model, self.target)
+        if not any(fits for _, fits in divided):
+            return refusing.run(model, log)  # which says why
+        assert model.journal.place is not None
+        lower = Entry("target", model.journal.place, [refusing])
+        members = [Member(str(k), part, [lower] if fits else [], fits) for k, (part, fits) in enumerate(divided)]
+        log.several = Several(members, are_parts=True)
+        return KeptResults()

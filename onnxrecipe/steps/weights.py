@@ -8,7 +8,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from onnxrecipe.analysis import constants, shapes
-from onnxrecipe.errors import Error, FitError, Mistakes, Place
+from onnxrecipe.errors import Error, FitError, Mistakes, Place, in_bytes
 from onnxrecipe.files.store import Storage
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.effects import Effect, KeptResults
@@ -63,7 +63,9 @@ class NewWeights(Step, frozen=True):
         if not number:
             return KeptResults()
         annotating.refresh(model, keep_names=True)
-        return replace(self.effect, notes=[f"all weights: {_size(before)} -> {_size(constants.total_bytes(model))}"])
+        return replace(
+            self.effect, notes=[f"all weights: {in_bytes(before)} -> {in_bytes(constants.total_bytes(model))}"]
+        )
 
     def _replace(self, model: Model, old: ir.Value, env: Env) -> bool:
         if first_objection(self.where, env):
@@ -80,10 +82,6 @@ class NewWeights(Step, frozen=True):
         if takeover:
             editor.splice(model, builder, takeover)
         return bool(takeover)
-
-
-def _size(length: int) -> str:
-    return f"{length / 1e6:,.1f} MB" if length >= 1e6 else f"{length / 1e3:.1f} kB"
 
 
 class Weights(Step, frozen=True):

@@ -26,27 +26,52 @@ def extract(
     """The model's own inputs stay, as far as they are still needed. So do the `optional` ones among `inputs`."""
     graph, cut = model.graph, _Cut(model, inputs, outputs)
     cut.require_complete()
-    notes, measurements = cut.notes(), cut.measurements()
-    kept = [*cut.kept, *(node for builder, _, _ in measurements for node in builder.nodes)]
-    needed = {*outputs, *(value for node in kept for value in walk.reads(node))}
+    sources = {*outputs, *(value for node in cut.kept for value in walk.reads(node))}
+    measured = [value for value in cut.measured if value in sources]
+    for builder, _, _ in _measurements(model, measured, cut.yardstick):
+        sources.update(value for node in builder.nodes for value in walk.reads(node))
+        builder.discard()
     for value in inputs:
-        if value not in needed and value not in optional:
+        if value not in sources and value not in optional:
             raise FitError(f'no output depends on the new input "{value.name}"')
-    remaining = [value for value in dict.fromkeys([*inputs, *graph.inputs]) if value in needed]
+    remaining = [value for value in dict.fromkeys([*inputs, *graph.inputs]) if value in sources]
     if list(outputs) == list(graph.outputs) and remaining == list(graph.inputs):
         return interface.rename_ends(model, names)
-    for value in (*(each for each in inputs if each in needed), *outputs):
+    notes = cut.notes()
+    notes += ["dropped `training_info`, which was for the whole model"] if editor.drop_training(model) else []
+    ends = keep(model, remaining, outputs, measured, cut.yardstick)
+    interface.rename_ends(model, {ends.get(value, value): name for value, name in names.items() if value in sources})
+    return ChangedInterface(notes=notes)
+
+
+def keep(
+    model: Model,
+    inputs: Sequence[ir.Value],
+    outputs: Sequence[ir.Value],
+    measured: Sequence[ir.Value],
+    yardstick: Yardstick,
+) -> dict[ir.Value, ir.Value]:
+    """The outputs have to follow from the inputs and the `measured` shapes. Returns what each end has become."""
+    measurements = _measurements(model, measured, yardstick)
+    for value in (*inputs, *outputs):
         annotating.for_interface(model, value)
     editor.set_interface(model, outputs=outputs)
-    ends = {each: each if each.is_graph_input() else _cut(model, each) for each in remaining}
+    ends = {each: each if each.is_graph_input() else _cut(model, each) for each in inputs}
     editor.set_interface(model, inputs=list(ends.values()))
     for builder, old, new in measurements:
         editor.splice(model, builder, builder.with_copies({old: new}))
-    ends |= zip(outputs, graph.outputs, strict=True)
-    notes += ["dropped `training_info`, which was for the whole model"] if editor.drop_training(model) else []
+    ends |= zip(outputs, model.graph.outputs, strict=True)
+    editor.drop_training(model)
     editor.remove_all_dead(model)
-    interface.rename_ends(model, {ends.get(value, value): name for value, name in names.items() if value in needed})
-    return ChangedInterface(notes=notes)
+    return ends
+
+
+def _measurements(
+    model: Model, measured: Sequence[ir.Value], yardstick: Yardstick
+) -> list[tuple[Builder, ir.Value, ir.Value]]:
+    """For each shape: new nodes, the old result and the new one."""
+    builders = {old: Builder(model) for old in measured}
+    return [(each, old, yardstick.measure(each, shapes.fact(model, old).data or ())) for old, each in builders.items()]
 
 
 def _cut(model: Model, value: ir.Value) -> ir.Value:
@@ -107,12 +132,3 @@ class _Cut:
     def notes(self) -> list[str]:
         again = sum(node in self.before and not constants.is_const(self.model, node.outputs[0]) for node in self.kept)
         return [f"kept {count(again, 'node')} that the part before the cut needs too"] if again else []
-
-    def measurements(self) -> list[tuple[Builder, ir.Value, ir.Value]]:
-        """For each shape that is needed of a lost tensor: new nodes, the old result and the new one."""
-        read = {*self.outputs, *(value for node in self.kept for value in walk.reads(node))}
-        found = []
-        for old in filter(read.__contains__, self.measured):
-            builder = Builder(self.model)
-            found.append((builder, old, self.yardstick.measure(builder, shapes.fact(self.model, old).data or ())))
-        return found

@@ -1,17 +1,24 @@
-"""Chains a second model after a model, or before it."""
+"""Chains a second model after a model or before it, or puts the two under an If."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import shapes
-from onnxrecipe.errors import FitError
-from onnxrecipe.graph import editor, value_info
-from onnxrecipe.graph.effects import ChangedInterface
+from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.errors import FitError, in_bytes
+from onnxrecipe.graph import editor, serialization, value_info
+from onnxrecipe.graph.effects import ChangedInterface, GainedAlternative
 from onnxrecipe.graph.model import Model
-from onnxrecipe.transforms import annotating, interface
+from onnxrecipe.spec import dims
+from onnxrecipe.spec.dtypes import Array
+from onnxrecipe.spec.facts import Fact, of_array
+from onnxrecipe.transforms import annotating, bodies, duplicates, inlining, interface
+from onnxrecipe.transforms.bodies import Body
+from onnxrecipe.transforms.builder import Builder
+from onnxrecipe.transforms.copying import Copier
 from onnxrecipe.transforms.opset import conversion
 
 
@@ -36,6 +43,89 @@ def merge(model: Model, other: Model, connect: Mapping[str, str] | None, before:
         editor.redirect(model, target, source)
     annotating.refresh(model)
     return ChangedInterface()
+
+
+def alternate(model: Model, other: Model, condition: str) -> GainedAlternative:
+    """`other` runs where the new input is true. Inputs and outputs of one name are one, and so are equal weights."""
+    skeleton = serialization.skeleton(other)
+    _align(model, other)
+    if other.ir.functions:
+        inlining.inline(other, None)
+    if model.find(condition) or other.find(condition):
+        raise FitError(f'a tensor is called "{condition}" already')
+    own, outputs = list(model.graph.inputs), _outputs(model, other)
+    theirs = [_input_like(model, other, value) for value in other.inputs]
+    switch, builder = editor.new_input(model, condition, Fact(ir.DataType.BOOL, (1,))), Builder(model)
+    editor.set_interface(model, inputs=list(dict.fromkeys([*own, *theirs, switch])))
+
+    def branch(graph: ir.Graph, copier: Copier, inputs: Sequence[ir.Value | None]) -> Body:
+        def build(inner: Builder, _: object) -> list[ir.Value]:
+            results = dict(zip((value.name for value in graph.outputs), copier.copy(inner, graph, inputs), strict=True))
+            return [results.get(name) or inner.constant(_nothing_like(fact)) for name, fact in outputs.items()]
+
+        return Body((), build)
+
+    fed = dict(zip(other.inputs, theirs, strict=True))
+    branches = {
+        "then_branch": branch(other.graph, Copier(), list(map(fed.get, other.graph.inputs))),
+        "else_branch": branch(model.graph, Copier(constants={w: w for w in model.graph.initializers.values()}), own),
+    }
+    results = bodies.add(builder, ("", "If"), [switch], {}, branches)
+    editor.insert(model, builder, condition)
+    editor.set_interface(model, outputs=results)
+    editor.remove_all_dead(model)
+    for value, fact in zip(results, outputs.values(), strict=True):
+        editor.annotate(model, value, fact)
+    interface.rename_ends(model, dict(zip(results, outputs, strict=True)))
+    weights = constants.total_bytes(model)
+    duplicates.merge_weights(model)
+    notes = [f"the two share {in_bytes(weights - constants.total_bytes(model))} of weights"]
+    return GainedAlternative(condition=condition, other=skeleton, notes=notes)
+
+
+def _input_like(model: Model, other: Model, value: ir.Value) -> ir.Value:
+    name, fact = str(value.name), shapes.fact(other, value)
+    holder = model.find(name)
+    if holder is not None and holder.is_graph_input():
+        editor.annotate(model, holder, _either(name, shapes.fact(model, holder), fact))
+        return holder
+    if holder is not None:
+        editor.rename(model, {holder: model.index.fresh_name(name)})
+    return editor.new_input(model, name, fact)
+
+
+def _outputs(model: Model, other: Model) -> dict[str, Fact]:
+    """Of both. One that a model lacks is empty in its branch."""
+    first, second = (
+        {
+            str(value.name): shapes.fact(each, value).filled_from(value_info.declared(value))
+            for value in each.graph.outputs
+        }
+        for each in (model, other)
+    )
+    return {
+        name: _either(name, *(each.get(name) or of_array(_nothing_like(fact)) for each in (first, second)))
+        for name, fact in (first | second).items()
+    }
+
+
+def _nothing_like(fact: Fact) -> Array:
+    shape = [dim if isinstance(dim, int) and axis else int(axis > 0) for axis, dim in enumerate(fact.shape or ())]
+    return np.zeros(shape, (fact.dtype or ir.DataType.FLOAT).numpy())
+
+
+def _either(name: str, first: Fact, second: Fact) -> Fact:
+    """A dim in which they differ is dynamic."""
+    if (
+        first.dtype != second.dtype
+        or first.shape is None
+        or second.shape is None
+        or len(first.shape) != len(second.shape)
+    ):
+        raise FitError(f'"{name}" is {first} in one model and {second} in the other')
+    pairs = zip(first.shape, second.shape, strict=True)
+    shape = (a if a == b or dims.is_symbolic(a) else b if dims.is_symbolic(b) else dims.unknown() for a, b in pairs)
+    return Fact(first.dtype, tuple(shape))
 
 
 def _links(first: Model, second: Model, connect: Mapping[str, str] | None) -> dict[ir.Value, ir.Value]:

@@ -40,7 +40,9 @@ def test_much_growth_is_announced():
     steps = "- target: {ops: [Tanh, Mul, Add, Clip], approximate: true}"
     (warning,) = result_of(steps, model).warnings
     assert "times as much, mostly for rule" in warning
-    assert not result_of("- target: {ops: [Max]}", graph("g (float[999,999] x) => (float[999,999] y) { y = Relu (x) }")).warnings
+    assert not result_of(
+        "- target: {ops: [Max]}", graph("g (float[999,999] x) => (float[999,999] y) { y = Relu (x) }")
+    ).warnings
 
 
 def test_inputs_that_do_not_fit_come_first_and_then_only_ops_without_a_rule():
