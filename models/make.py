@@ -78,21 +78,57 @@ digits (float[1,1,28,28] image, float[8,1,5,5] w1, float[8] b1, float[16,8,5,5] 
 }
 """
 
+
+def decoder():
+    """A language model in small: two layers with one head each, and the inputs that exporters give a decoder."""
+    caches = [f"{layer}_{kind}" for layer in range(2) for kind in ("keys", "values")]
+    weights = [f"float[32,32] w{kind}{layer}" for layer in range(2) for kind in "qkvo"]
+    layers = [
+        f"""q{n} = MatMul (h{n}, wq{n})  k{n} = MatMul (h{n}, wk{n})  v{n} = MatMul (h{n}, wv{n})
+        present_{n}_keys = Concat <axis = 2> (past_{n}_keys, k{n})
+        present_{n}_values = Concat <axis = 2> (past_{n}_values, v{n})
+        turned{n} = Transpose <perm = [0, 1, 3, 2]> (present_{n}_keys)
+        scores{n} = MatMul (q{n}, turned{n})  masked{n} = Where (visible, scores{n}, low)
+        shares{n} = Softmax (masked{n})  mixed{n} = MatMul (shares{n}, present_{n}_values)
+        out{n} = MatMul (mixed{n}, wo{n})  bent{n} = Tanh (out{n})  h{n + 1} = Add (h{n}, bent{n})"""
+        for n in range(2)
+    ]
+    return f"""
+    <ir_version: 8, opset_import: ["": 17], producer_name: "models/make.py">
+    decoder (int64[batch,tokens] input_ids, int64[batch,total] attention_mask, int64[batch,tokens] position_ids,
+             {", ".join(f"float[batch,1,past,32] past_{each}" for each in caches)},
+             float[50,32] words, float[128,32] places, float[32,50] head, {", ".join(weights)})
+      => (float[batch,tokens,50] logits, {", ".join(f"float[batch,1,total,32] present_{each}" for each in caches)})
+      <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64[1] second = {{1}}, int64[2] middle = {{1, 2}},
+       float low = {{-1e30}}>
+    {{
+      new = Shape (input_ids)  old = Shape (past_0_keys)  count = Gather (new, one)  start = Gather (old, two)
+      end = Add (start, count)  at = Range (start, end, one)  rows = Unsqueeze (at, second)
+      columns = Range (zero, end, one)  causal = LessOrEqual (columns, rows)
+      real = Cast <to = 9> (attention_mask)  filled = Unsqueeze (real, middle)  visible = And (causal, filled)
+      what = Gather (words, input_ids)  where = Gather (places, position_ids)  sum = Add (what, where)
+      h0 = Unsqueeze (sum, second)
+      {" ".join(layers)}
+      last = Squeeze (h2, second)  logits = MatMul (last, head)
+    }}
+    """
+
+
 LINEAR = """
 <ir_version: 8, opset_import: ["": 17]>
 g (float[1,16] x, float[16,16] w) => (float[1,16] y) { y = MatMul (x, w) }
 """
 
 
-def build(text):
-    """Every input but the first becomes a weight, and the nodes get names as an exporter would give them."""
+def build(text, inputs=1):
+    """All further inputs become weights, and the nodes get names as an exporter would give them."""
     model = onnx.parser.parse_model(text)
     random = np.random.default_rng(0)
-    for info in model.graph.input[1:]:
+    for info in model.graph.input[inputs:]:
         values = 0.3 * random.standard_normal([dim.dim_value for dim in info.type.tensor_type.shape.dim], np.float32)
         values = abs(values) + 0.5 if info.name == "variance" else values
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, info.name))
-    del model.graph.input[1:]
+    del model.graph.input[inputs:]
     for index, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{index}"
     onnx.checker.check_model(model, full_check=True)
@@ -102,6 +138,7 @@ def build(text):
 if __name__ == "__main__":
     for name, text in (("detector", DETECTOR), ("digits", DIGITS), ("mobilenetv2_tiny", mobilenetv2_tiny())):
         onnx.save(build(text), Path(__file__).with_name(f"{name}.onnx"))
+    onnx.save(build(decoder(), inputs=7), Path(__file__).with_name("decoder.onnx"))
     linear = build(LINEAR)
     path, data = (Path(__file__).with_name(f"external_data.onnx{ending}") for ending in ("", ".data"))
     data.unlink(missing_ok=True)  # onnx would append to it

@@ -87,7 +87,7 @@ def _input_like(model: Model, other: Model, value: ir.Value) -> ir.Value:
     name, fact = str(value.name), shapes.fact(other, value)
     holder = model.find(name)
     if holder is not None and holder.is_graph_input():
-        editor.annotate(model, holder, _either(name, shapes.fact(model, holder), fact))
+        editor.annotate(model, holder, _either(name, shapes.fact(model, holder), fact, keeps_names=True))
         return holder
     if holder is not None:
         editor.rename(model, {holder: model.index.fresh_name(name)})
@@ -114,8 +114,8 @@ def _nothing_like(fact: Fact) -> Array:
     return np.zeros(shape, (fact.dtype or ir.DataType.FLOAT).numpy())
 
 
-def _either(name: str, first: Fact, second: Fact) -> Fact:
-    """A dim in which they differ is dynamic."""
+def _either(name: str, first: Fact, second: Fact, keeps_names: bool = False) -> Fact:
+    """A dim in which they differ is dynamic. An input may keep a name for it; for an output, that would be a claim."""
     if (
         first.dtype != second.dtype
         or first.shape is None
@@ -123,8 +123,10 @@ def _either(name: str, first: Fact, second: Fact) -> Fact:
         or len(first.shape) != len(second.shape)
     ):
         raise FitError(f'"{name}" is {first} in one model and {second} in the other')
-    pairs = zip(first.shape, second.shape, strict=True)
-    shape = (a if a == b or dims.is_symbolic(a) else b if dims.is_symbolic(b) else dims.unknown() for a, b in pairs)
+    shape = []
+    for a, b in zip(first.shape, second.shape, strict=True):
+        names = [dim for dim in (a, b) if keeps_names and dims.is_symbolic(dim)]
+        shape.append(a if a == b else names[0] if names else dims.unknown())
     return Fact(first.dtype, tuple(shape))
 
 
