@@ -23,7 +23,7 @@ define: |
       """An activation is fused into a MatMul before it, and is lost if that has no weight. See fully_connected_layer.cpp."""
       return not matches(x, MatMul(_, _)) or is_const(producer(x).inputs[1])
 
-  def is_factor(k, x):
+  def is_one_number(k, x):
       """Arithmetic with one number becomes a Power layer, which is an activation."""
       return is_const(k) and size(k) == 1 and rank(k) <= rank(x) and is_safe(x)
 
@@ -126,7 +126,7 @@ steps:
 
         # Arithmetic. Where shapes differ, parseBias and parseMul make a Scale layer, which begins at a fixed axis.
         Add: &bias
-          - where: are_alike(node.inputs) or is_factor(attr.B, attr.A)
+          - where: are_alike(node.inputs) or is_one_number(attr.B, attr.A)
           - where:
               - not is_const(attr.A) and (size(attr.B) > 1 or not is_const(attr.B))
               - spans(attr.B, attr.A, rank(attr.A) - rank(attr.B) if is_const(attr.B) else 1)
@@ -134,12 +134,12 @@ steps:
         Mul:
           - where: is_false_gate(attr.A, attr.B)
             refuse: onnx_graph_simplifier.cpp would take this for a HardSwish or a Mish
-          - &alike_or_number {where: "are_alike(node.inputs) or is_factor(attr.B, attr.A)"}
+          - &alike_or_number {where: "are_alike(node.inputs) or is_one_number(attr.B, attr.A)"}
           - &scale {where: "not is_const(attr.A) and size(attr.B) > 1 and spans(attr.B, attr.A, 1)"}
           - where: not is_const(attr.A) and not is_const(attr.B) and size(attr.A) > 1 and spans(attr.A, attr.B, 1)
         Div: [*alike_or_number, *scale]
         Pow:                            # parsePow
-          where: is_factor(attr.Y, attr.X)
+          where: is_one_number(attr.Y, attr.X)
         Sum: &alike                     # parseBias, parseMinMax
           where: are_alike(node.inputs) and len(node.inputs) > 1
         Max: *alike

@@ -3,10 +3,11 @@ description: Change the batch size, or make it dynamic, and repair what the old 
 params:
   batch: {type: dim, help: "A number, or a name such as N for a dynamic batch."}
   tolerance: {type: float, default: null, help: How far a sample in a batch may be from the same sample alone.}
+  changes_results: {type: bool, default: false, help: "The samples are meant to mix, as in a dynamically quantized model."}
   leave: {type: list, default: [], help: "Nodes that are right as they are, so that they get no repair and no doubt."}
 
 steps:
-  - shapes: {batch: $batch, tolerance: $tolerance, leave: $leave}
+  - shapes: {batch: $batch, tolerance: $tolerance, changes_results: $changes_results, leave: $leave}
   - use: update_metadata
 
 tests:

@@ -272,8 +272,9 @@ def _with_shared_types(op: ops.Op, inputs: Sequence[Fact | None]) -> list[Fact |
 
 
 def _by_rule(call: Call) -> Sequence[Sequence[Dim | None]] | None:
+    name = call.op.base or f"{call.op.domain}.{call.op.name}"
     try:
-        return RULES[call.op.base](call) if call.op.base in RULES else None
+        return RULES[name](call) if name in RULES else None
     except (UndecidedError, IndexError, TypeError, ValueError, ArithmeticError):
         return None  # too little is known, or the node is malformed, which onnx puts into words
 

@@ -82,12 +82,18 @@ def is_default(model: Model, node: ir.Node, name: str) -> bool:
         return False
 
 
+def is_telling(model: Model, node: ir.Node, name: str) -> bool:
+    """Whether an attribute or input has to be written out to describe the node."""
+    op = model.op_of(node)
+    return (op is not None and name in op.required_attributes) or not is_default(model, node, name)
+
+
 def fingerprints(model: Model, node: ir.Node) -> dict[str, Hashable]:
     """For each attribute that is not at its default, something that is equal where those are. Bodies are left out."""
     found: dict[str, Hashable] = {}
     for name, attribute in node.attributes.items():
         if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
             found[name] = constants.fingerprint(model, literals.tensor_of(attribute))
-        elif attribute.type != ir.AttributeType.GRAPH and not is_default(model, node, name):
+        elif attribute.type != ir.AttributeType.GRAPH and is_telling(model, node, name):
             found[name] = attribute.ref_attr_name or repr(attribute.value)
     return found

@@ -254,6 +254,7 @@ RULES: dict[str, Callable[[Call], Shapes]] = {
     **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv", *classes.POOL), _window),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _blocks),
+    **dict.fromkeys(("ai.onnx.ml.Normalizer", "ai.onnx.ml.Scaler"), lambda call: [call.shape()]),
     "Col2Im": _col2im,
     "Concat": _concat,
     "ConstantOfShape": lambda call: [[_size(item) for item in call.get("input")]],

@@ -124,5 +124,6 @@ def _first_mixer(pair: Pair, batching: _Batching, feed: Feed) -> str | None:
                 tolerance = comparison.tolerance_for(after, value, pair.usual, None)
                 if not all(compare(np.sort(x, None), np.sort(whole, None), tolerance).same for x in wanted):
                     gives = f"which gave {list(each[0].shape)} and gives {list(whole.shape)}"
+                    gives = "which gives one result for all samples" if whole.size == each[0].size else gives
                     return f"node {walk.title_with_op(node)}, {gives}"
     return None

@@ -135,7 +135,8 @@ class Matches:
         ]
         for node in nodes:
             declaration = self.model.declaration_of(node)
-            if declaration and not declaration.body and node.domain not in ("", ops.CONTRIB_DOMAIN):
+            is_retired = not node.domain and node in replacement.nodes  # onnxruntime still runs some of those
+            if declaration and not declaration.body and node.domain != ops.CONTRIB_DOMAIN and not is_retired:
                 raise UnsupportedError(f"{ops.full_name(ops.key_of(node))} is declared without a body")
         first: dict[str, Trial] = {}
         for inference in _inferences(self.model, replacement.fragment.graph):

@@ -92,7 +92,14 @@ class Verifier:
         if finding := stretch.end(after, always=self.options.mode == "full"):
             place = None if is_final else self.model.journal.place
             finding = finding._replace(text=f"{finding.text}, up to the step at {place}") if place else finding
-            self.sections[stretch] = Section(place, stretch.policy, settled=[("the whole model", finding)])
+            subject = "the whole model" if is_final and self._has_kept_results() else "the exact steps together"
+            self.sections[stretch] = Section(place, stretch.policy, settled=[(subject, finding)])
+
+    def _has_kept_results(self) -> bool:
+        done = (effect for section in self.sections.values() for effect in section.effects)
+        return all(
+            isinstance(each, KeptResults) or (isinstance(each, ChangedSizes) and each.only_pinned) for each in done
+        )
 
     def finish(self) -> None:
         self.end_stretch(is_final=True)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from onnxrecipe.cli import runtimes
-from onnxrecipe.errors import InputError, guarded
+from onnxrecipe.errors import FitError, InputError, guarded
 from onnxrecipe.execution.process import Worker
 from onnxrecipe.report import terminal
 
@@ -29,9 +29,10 @@ def inspect(
     batch: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Try a batch: a number, or a word for a dynamic one.")
     ] = None,
+    graph: Annotated[bool, typer.Option("--graph", help="Print every node, in the language of patterns.")] = False,
     around: Annotated[
         str | None,
-        typer.Option(metavar="NODE", help="Print a node's neighbourhood as a pattern. A tensor's name does too."),
+        typer.Option(metavar="NODE", help="Print a node's neighbourhood as a pattern. A tensor or an op does too."),
     ] = None,
     depth: Annotated[int, typer.Option(min=0, max=50, help="How far --around reaches.")] = 1,
 ) -> None:
@@ -40,10 +41,10 @@ def inspect(
     from onnxrecipe.report import text
 
     with guarded(model):
-        if around is not None and (as_json or shapes or inputs or dims or batch):
-            raise InputError("--around prints a pattern, and goes with --depth only")
-        if around is not None:
-            for line in inspecting.around(model, around, depth).split("\n"):
+        if (graph or around is not None) and (as_json or shapes or inputs or dims or batch or (graph and around)):
+            raise InputError(f"{'--graph' if graph else '--around'} prints a pattern, and takes no such other option")
+        if graph or around is not None:
+            for line in inspecting.graph(model) if around is None else inspecting.around(model, around, depth):
                 terminal.say(line)
             return
         found = inspecting.summary(model, inspecting.overrides(inputs or [], dims or [], batch), shapes)
@@ -54,16 +55,33 @@ def inspect(
 
 
 def diff(
-    a: Path, b: Path, limit: Annotated[int, typer.Option(min=1, help="Lines to show in each section.")] = 40
+    a: Path,
+    b: Path,
+    limit: Annotated[int, typer.Option(min=1, help="Edits to show, and lines in each section.")] = 40,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE.yaml", help="Write a recipe that turns the first into the second.")
+    ] = None,
 ) -> None:
-    """Compare two models by structure. Exits 1 if they differ."""
+    """Compare two models by structure. Exits 1 if they differ; with --recipe, if that cannot be written."""
     from onnxrecipe.commands import diffing
     from onnxrecipe.report import text
 
+    if recipe:
+        from onnxrecipe.commands import drafting
+
+        drafting.require_free(recipe, {a, b})
     with guarded(f"{a} or {b}"):
         found = diffing.diff(a, b)
     text.differences(found, limit)
-    raise typer.Exit(int(not found.same))
+    if recipe is None:
+        raise typer.Exit(int(not found.same))
+    if found.same:
+        raise FitError("no recipe was written, since there is nothing to do")
+    with guarded(f"{a} or {b}"):
+        notes = drafting.write(a, b, recipe)
+    for note in notes:
+        terminal.say(f"note: {note}", "yellow")
+    terminal.say(f"wrote {recipe}, which turns {a} into {b}")
 
 
 def verify(

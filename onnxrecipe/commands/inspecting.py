@@ -147,16 +147,24 @@ def _nodes(model: Model) -> list[Node]:
     ]
 
 
-def around(path: Path, name: str, depth: int) -> str:
-    """The neighbourhood of a node, given by its name or by one of its outputs, as a pattern."""
+def graph(path: Path) -> list[str]:
     model = serialization.load(path)
-    nodes = {str(value.name): node for node in model.nodes() for value in node.outputs if value.name}
-    nodes |= {walk.title(node): node for node in reversed(list(model.nodes()))}
+    with validity.explaining_crashes(model):
+        return list(printing.listing(model))
+
+
+def around(path: Path, name: str, depth: int) -> list[str]:
+    """The neighbourhood of a node as a pattern. It is given by its name, by an output, or as the first of its op."""
+    model = serialization.load(path)
+    last_first = list(model.nodes())[::-1]
+    nodes = {op: node for node in last_first for op in (node.op_type, ops.full_name(ops.key_of(node)))}
+    nodes |= {str(value.name): node for node in model.nodes() for value in node.outputs if value.name}
+    nodes |= {walk.title(node): node for node in last_first}
     if name not in nodes:
         raise InputError(
-            f'the model has no node "{name}", and no node gives a tensor of that name', hint=one_of(name, nodes)
+            f'the model has no node or op "{name}", and no node gives a tensor of that name', hint=one_of(name, nodes)
         )
-    return printing.neighbourhood(model, nodes[name], depth)
+    return printing.neighbourhood(model, nodes[name], depth).split("\n")
 
 
 def _output_fact(model: Model, value: ir.Value, resized: bool) -> Fact:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import Struct
 
 from onnxrecipe.analysis import constants, settings, shapes
 from onnxrecipe.diffing import pairing
+from onnxrecipe.diffing.alignment import Alignment
 from onnxrecipe.diffing.pairing import Fingerprints
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import value_info, walk
@@ -27,11 +29,24 @@ class Line(NamedTuple):
     text: str
 
 
+_About = tuple[Line, Sequence[ir.Node | None]]  # with the nodes that it is about
+
+
+class Found(Struct):
+    alignment: Alignment
+    lines: list[_About]
+
+
 def diff(first: Model, second: Model) -> list[Line]:
     """The differences, in the order of their sections."""
+    return [line for line, _ in compare(first, second).lines]
+
+
+def compare(first: Model, second: Model) -> Found:
     table: dict[Hashable, int] = {}
     a, b = Fingerprints(first, table), Fingerprints(second, table)
-    lines = list(_interface(a, b))
+    alignment = Alignment(a, b)
+    lines: list[_About] = [(line, ()) for line in _interface(a, b)]
     graphs = [(a.model.graph, b.model.graph)]
     graphs += [
         (function.graph, b.model.ir.functions[key].graph)
@@ -40,7 +55,7 @@ def diff(first: Model, second: Model) -> list[Line]:
     ]
     counterparts: dict[ir.Value, ir.Value] = {}
     for left, right in graphs:  # grows as bodies are paired
-        pairs = pairing.pair(a, b, left, right)
+        pairs = pairing.pair(a, b, left, right, alignment.kept)
         graphs += pairing.paired_bodies(pairs)
         named = {value.name: value for value in right.inputs if right is b.model.graph}
         counterparts |= {old: named.get(old.name, new) for old, new in zip(left.inputs, right.inputs, strict=False)}
@@ -50,12 +65,12 @@ def diff(first: Model, second: Model) -> list[Line]:
         lines += _nodes(a, b, left, right, pairs, counterparts)
     if not lines:  # the pairing is a guess; the fingerprints are not
         lines += [
-            Line("nodes", "~", f'output "{old.name}" is wired differently')
+            (Line("nodes", "~", f'output "{old.name}" is wired differently'), ())
             for left, right in graphs
             for old, new in zip(left.outputs, right.outputs, strict=False)
             if a.of(old) != b.of(new)
         ]
-    return sorted(lines, key=lambda line: SECTIONS.index(line.section))
+    return Found(alignment, sorted(lines, key=lambda each: SECTIONS.index(each[0].section)))
 
 
 def _interface(a: Fingerprints, b: Fingerprints) -> Iterator[Line]:
@@ -87,10 +102,10 @@ def _nodes(
     right: ir.Graph,
     pairs: Mapping[ir.Node, ir.Node],
     counterparts: Mapping[ir.Value, ir.Value],
-) -> Iterator[Line]:
+) -> Iterator[_About]:
     taken, known = set(pairs.values()), set(counterparts.values())
-    yield from (Line("nodes", "-", _title(node)) for node in a.nodes(left) if node not in pairs)
-    yield from (Line("nodes", "+", _title(node)) for node in b.nodes(right) if node not in taken)
+    yield from ((Line("nodes", "-", _title(node)), [node]) for node in a.nodes(left) if node not in pairs)
+    yield from ((Line("nodes", "+", _title(node)), [node]) for node in b.nodes(right) if node not in taken)
     for node in a.nodes(left):
         other = pairs.get(node)
         if other is None or a.of(node.outputs[0]) == b.of(other.outputs[0]):
@@ -98,11 +113,8 @@ def _nodes(
         old, new = settings.fingerprints(a.model, node), settings.fingerprints(b.model, other)
         for name in {**old, **new}:
             if old.get(name) != new.get(name):
-                yield Line(
-                    "attributes",
-                    "~",
-                    f"{_title(node)} {name}: {_attribute(a, node, name)} -> {_attribute(b, other, name)}",
-                )
+                text = f"{_title(node)} {name}: {_attribute(a, node, name)} -> {_attribute(b, other, name)}"
+                yield Line("attributes", "~", text), [node]
         yield from _inputs(a, b, node, other, counterparts, known)
 
 
@@ -113,7 +125,7 @@ def _inputs(
     other: ir.Node,
     counterparts: Mapping[ir.Value, ir.Value],
     known: set[ir.Value],
-) -> Iterator[Line]:
+) -> Iterator[_About]:
     old, new = list(node.inputs), list(other.inputs)
     commutes = ops.commutes(node)
     if commutes:
@@ -121,13 +133,23 @@ def _inputs(
         new.sort(key=lambda value: b.weight(value) is not None)
     for position, (before, after) in enumerate(itertools.zip_longest(old, new), 1):
         if a.weight(before) != b.weight(after) or (before is None) != (after is None):
-            yield Line("weights", "~", f"{_title(node)} input {position}: {_weight_change(a, b, before, after)}")
+            yield (
+                Line("weights", "~", f"{_title(node)} input {position}: {_weight_change(a, b, before, after)}"),
+                [node],
+            )
         elif (
             before
             and (before in counterparts or after in known)
             and counterparts.get(before) not in (new if commutes else [after])
         ):
-            yield Line("nodes", "~", f"{_title(node)} reads {show(after)} in place of {show(before)}")
+            text = f"{_title(node)} reads {_source(after)} in place of {_source(before)}"
+            yield Line("nodes", "~", text), [node, before.producer()]
+
+
+def _source(value: ir.Value | None) -> str:
+    """By its node too, since a new tensor often has the name of the old one."""
+    maker = value.producer() if value else None
+    return f"{show(value)} from {maker.op_type}" if maker else show(value)
 
 
 def _title(node: ir.Node) -> str:

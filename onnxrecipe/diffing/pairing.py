@@ -89,9 +89,11 @@ def _in_order(node: ir.Node, items: tuple[int | None, ...]) -> tuple[int | None,
     return tuple(sorted(items, key=str)) if ops.commutes(node) else items
 
 
-def pair(a: Fingerprints, b: Fingerprints, first: ir.Graph, second: ir.Graph) -> dict[ir.Node, ir.Node]:
+def pair(
+    a: Fingerprints, b: Fingerprints, first: ir.Graph, second: ir.Graph, known: Mapping[ir.Node, ir.Node] = {}
+) -> dict[ir.Node, ir.Node]:
     """Each node of `first` that has a counterpart in `second`. The surest signs of that are tried first."""
-    pairs: dict[ir.Node, ir.Node] = {}
+    pairs = {node: known[node] for node in first if node in known and known[node].graph is second}
     signs: list[Callable[[Fingerprints, ir.Node], Hashable]] = [
         lambda side, node: (side.exact[node.outputs[0]], side.future[node]),
         lambda side, node: side.exact[node.outputs[0]],

@@ -147,3 +147,8 @@ class Replacement(Struct):
     effect: Effect
     basis: Basis = Basis.CLAIM
     context: Sequence[ir.Node] = ()  # other nodes that it relies on
+
+    @property
+    def stem(self) -> str:
+        """What the new names begin with."""
+        return str(next(iter(self.takeover or self.nodes[0].outputs)).name)

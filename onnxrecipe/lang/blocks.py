@@ -21,21 +21,21 @@ from onnxrecipe.lang.tree import Block, Expression, Guard, Let, Symbol
 def block(source: Source, scope: Scope) -> Block:
     """Statements that build nodes."""
     statements = Statements(source, replace(scope, builds=True), {})
-    lines = statements.resolve(source.parse())
+    lines = statements.resolve(scope.parse(source))
     return Block(lines, statements.own, frozenset(statements.resolver.reads))
 
 
 def let(source: Source, scope: Scope, into: Let) -> None:
     """Add statements to a `let`. A name that it has already is the same variable."""
     own = {symbol.name: symbol for symbol in into.needs}
-    for line in Statements(source, replace(scope, builds=False), own).resolve(source.parse()):
+    for line in Statements(source, replace(scope, builds=False), own).resolve(scope.parse(source)):
         into.add(line)
 
 
 def add_recipe_let(source: Source, scope: Scope) -> None:
     """Each line is a `let` of its own, since it may make sense for some models only."""
     resolver = Resolver(source)
-    for line in source.parse():
+    for line in scope.parse(source):
         if not isinstance(line, ast.Assign) or len(line.targets) != 1 or not isinstance(line.targets[0], ast.Name):
             raise source.error(line, "each line here gives one name to an expression, as in `image = inputs[0]`")
         name = line.targets[0].id
@@ -56,7 +56,7 @@ def require_assigned(code: Block, names: Sequence[str], source: Source) -> None:
 
 def expression(source: Source, scope: Scope) -> Expression:
     resolver = Resolver(source)
-    found = [resolver.expression(each, scope) for each in _expressions(resolver)]
+    found = [resolver.expression(each, scope) for each in _expressions(resolver, scope)]
     resolver.mistakes.raise_all()
     if len(found) != 1:
         raise InputError(f"one expression is needed here, not {len(found)}", source.place)
@@ -66,14 +66,14 @@ def expression(source: Source, scope: Scope) -> Expression:
 def guards(source: Source, scope: Scope) -> list[Guard]:
     """One for each line."""
     resolver = Resolver(source)
-    found = [resolver.guard(each, scope) for each in _expressions(resolver)]
+    found = [resolver.guard(each, scope) for each in _expressions(resolver, scope)]
     resolver.mistakes.raise_all()
     return found
 
 
-def _expressions(resolver: Resolver) -> list[ast.expr]:
+def _expressions(resolver: Resolver, scope: Scope) -> list[ast.expr]:
     found = []
-    for statement in resolver.source.parse():
+    for statement in scope.parse(resolver.source):
         if isinstance(statement, ast.Expr):
             found.append(statement.value)
         else:

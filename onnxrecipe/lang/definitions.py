@@ -16,12 +16,12 @@ from onnxrecipe.lang.syntax import Source
 from onnxrecipe.spec import ops
 
 
-def define(source: Source, scope: Scope) -> tuple[dict[str, Definition], Scope]:
+def define(source: Source, scope: Scope, later_ops: Iterable[str] = ()) -> tuple[dict[str, Definition], Scope]:
     """The block's definitions, and the scope that has them. They may use each other in any order."""
     own: dict[str, Definition] = {}
     visible = dict(scope.definitions)
     scope, mistakes = replace(scope, definitions=visible), Mistakes()
-    for node in source.parse():
+    for node in scope.parse(source, later_ops):
         with mistakes.catch():
             if not isinstance(node, ast.FunctionDef):
                 raise source.error(node, "`define` holds only definitions, each beginning with `def`", _LET)

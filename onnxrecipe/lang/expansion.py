@@ -23,6 +23,10 @@ from onnxrecipe.spec.ops import OpKey
 DEFAULT_TOLERANCE = 1e-3
 _FORM = "each line of a pattern is like `y = Relu(x)`"
 _SIZE = f"a pattern has from 1 to {limits.PATTERN_NODES} nodes"
+_AROUND_A_NODE = {
+    "normal": "normal takes one node, as in normal(Softmax(x, axis=-1))",
+    "named": 'named takes one node and its name, as in named(Relu(x), "Relu_3")',
+}
 _Tally = Counter[str]
 
 
@@ -32,7 +36,7 @@ class _TooLargeError(Exception):
 
 def pattern(source: Source, scope: Scope) -> Pattern:
     lines = []
-    for statement in source.parse():
+    for statement in scope.parse(source):
         if not isinstance(statement, ast.Assign) or len(statement.targets) != 1:
             hint = "A line for a shape goes under `let`." if isinstance(statement, ast.AnnAssign) else ""
             raise source.error(statement, _FORM, hint)
@@ -167,11 +171,8 @@ class _Writer:
             self.assign(outputs, result, inner)
         elif is_node_pattern(value):
             self._node(value, outputs, frame)
-        elif isinstance(value, ast.Call) and frame.wrapper(value) == "normal":
-            [node, *others] = value.args
-            if others or value.keywords or not is_node_pattern(node) or _definition(node, frame):
-                raise source.error(value, "normal takes one node, as in normal(Softmax(x, axis=-1))")
-            self._node(node, outputs, frame, normal=True)
+        elif isinstance(value, ast.Call) and (wrapper := frame.wrapper(value)) in _AROUND_A_NODE:
+            self._around_a_node(value, str(wrapper), outputs, frame)
         elif isinstance(value, ast.Tuple) and len(value.elts) == len(outputs):
             for output, part in zip(outputs, value.elts, strict=True):
                 self.assign((output,), self.pick(part, frame), frame)
@@ -180,6 +181,21 @@ class _Writer:
             raise source.error(value, f"this gives {given}, and its use takes {len(outputs)}")
         else:
             self._through(value, outputs[0].symbol or self.new_symbol(), frame)
+
+    def _around_a_node(self, call: ast.Call, wrapper: str, outputs: tuple[Operand, ...], frame: Frame) -> None:
+        node = call.args[0] if len(call.args) == 1 + (wrapper == "named") and not call.keywords else None
+        is_node = node and (
+            (is_node_pattern(node) and not _definition(node, frame)) or frame.wrapper(node) in _AROUND_A_NODE
+        )
+        if node is None or not is_node:
+            raise frame.source.error(call, _AROUND_A_NODE[wrapper])
+        self.assign(outputs, node, frame)
+        step = self.steps.pop()
+        assert isinstance(step, NodePattern)
+        if wrapper == "normal":
+            self.steps.append(replace(step, normal=True))
+        else:
+            self.steps.append(replace(step, names=frame.resolver.expression(call.args[1], frame.scope)))
 
     def _through(self, value: ast.expr, result: Symbol, frame: Frame) -> None:
         """A `through`, or a plain name."""
@@ -197,7 +213,7 @@ class _Writer:
 
     # Nodes
 
-    def _node(self, call: ast.Call, outputs: tuple[Operand, ...], frame: Frame, normal: bool = False) -> None:
+    def _node(self, call: ast.Call, outputs: tuple[Operand, ...], frame: Frame) -> None:
         source = frame.source
         self._nodes += 1
         if self._nodes > limits.PATTERN_NODES:
@@ -220,7 +236,7 @@ class _Writer:
         if keys:
             frame.scope.check_call(keys, call, source)
         rest = frame.symbol(rests[0]) or IGNORED if rests else None
-        self.steps.append(NodePattern(keys, op_symbol, inputs, keywords, rest, outputs, source.place_of(call), normal))
+        self.steps.append(NodePattern(keys, op_symbol, inputs, keywords, rest, outputs, source.place_of(call)))
 
     def _ops(self, func: ast.expr, frame: Frame) -> list[OpKey]:
         keys = []
@@ -384,7 +400,7 @@ def _definition(call: ast.Call, frame: Frame) -> Definition | None:
 
 
 def _has_nodes(node: ast.expr, frame: Frame) -> bool:
-    return is_node_pattern(node) or frame.wrapper(node) in ("through", "normal")
+    return is_node_pattern(node) or frame.wrapper(node) in ("through", *_AROUND_A_NODE)
 
 
 def _members(value: ast.expr) -> list[ast.expr]:

@@ -18,7 +18,7 @@ from onnxrecipe.lang.syntax import Source, dotted, is_node_pattern
 from onnxrecipe.lang.tree import Symbol
 
 ANYTHING = "_"
-_WRAPPERS = ("optional", "through", "normal", "each")
+_WRAPPERS = ("optional", "through", "normal", "named", "each")
 
 
 class Frame(Struct):
@@ -56,7 +56,8 @@ class Frame(Struct):
         name = dotted(node.func) if isinstance(node, ast.Call) else None
         if name in self.scope.definitions or name not in (*_WRAPPERS, "approx") or not isinstance(node, ast.Call):
             return None
-        return None if name == "normal" and not any(map(is_node_pattern, node.args)) else name
+        has_node = any(is_node_pattern(each) or self.wrapper(each) == "named" for each in node.args)
+        return None if name == "normal" and not has_node else name
 
     def captures(self, nodes: Iterable[ast.AST], results: Iterable[str] = ()) -> list[str]:
         """The names that some code binds: not those that are constants there."""

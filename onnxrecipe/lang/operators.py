@@ -200,11 +200,26 @@ def _equal_arrays(env: Env, a: Value, b: Value) -> bool | Array:
     return result if result.ndim else bool(result)
 
 
+def _broadcast(env: Env, a: Value, b: Value) -> tuple[Value, Value]:
+    """Two arrays in their common shape, if they have one. Anything else stays."""
+    if a is b or not all(
+        _is_array(each) and (not is_tensor(each) or constants.is_const(env.model, each)) for each in (a, b)
+    ):
+        return a, b
+    a, b = np.asarray(env.plain(a)), np.asarray(env.plain(b))
+    try:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+    except ValueError:
+        return a, b
+    env.afford(math.prod(shape))
+    return np.broadcast_to(a, shape), np.broadcast_to(b, shape)
+
+
 def compare(env: Env, kind: type, a: Value, b: Value) -> Value:
     if kind in (ast.Is, ast.IsNot):
         return (a is b or (isinstance(a, NodeView) and a == b)) == (kind is ast.Is)
     if kind in (ast.Eq, ast.NotEq):
-        result = equal(env, a, b)
+        result = equal(env, *_broadcast(env, a, b))
         return result if kind is ast.Eq else ~result if isinstance(result, np.ndarray) else not result
     if kind in (ast.In, ast.NotIn):
         return _contains(env, b, a) == (kind is ast.In)

@@ -34,6 +34,7 @@ class NodePattern(Struct, frozen=True, eq=False, dict=True):
     outputs: tuple[Operand, ...]
     place: Place
     normal: bool = False  # its keywords are read in their normal form
+    names: Expression | None = None  # of which the node has to have one
 
     @cached_property
     def star(self) -> int | None:

@@ -121,7 +121,9 @@ class Resolver:
                 return self._as_built(first, scope)
             case ast.Call(func=ast.BinOp(op=ast.BitOr(), left=first)):
                 return self._as_built(ast.copy_location(ast.Call(first, node.args, node.keywords), node), scope)
-            case ast.Call(func=ast.Name(id="approx" | "optional" | "through" | "normal" as name), args=[first, *_]):
+            case ast.Call(
+                func=ast.Name(id="approx" | "optional" | "through" | "normal" | "named" as name), args=[first, *_]
+            ):
                 is_wrapper = name not in scope.definitions and (name != "normal" or syntax.is_node_pattern(first))
                 return self._as_built(first, scope) if is_wrapper else node
             case ast.Name(id="_") | ast.Call(func=ast.NamedExpr() | ast.Name(id="_" | "each")):

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from onnxrecipe.errors import InputError, Mistakes, Place, count, did_you_mean, one_of
 from onnxrecipe.graph.model import Declaration
+from onnxrecipe.lang.functions import FUNCTIONS
 from onnxrecipe.lang.syntax import Source
 from onnxrecipe.lang.tree import Expr, Let, Matches, Name, Routine, Symbol
 from onnxrecipe.lang.values import Value
@@ -98,6 +99,13 @@ class Scope(Struct, frozen=True):
         new = {symbol.name: Variable(Name(symbol, let), fields) for symbol in symbols}
         return replace(self, variables={**self.variables, **new})
 
+    def parse(self, source: Source, later_ops: Iterable[str] = ()) -> list[ast.stmt]:
+        """A declared op can be called however it is spelled, unless a function or a definition has that name."""
+        names = (
+            ops.full_name(key) for key in (*self.declared, *map(ops.parse_name, later_ops)) if not key[1][:1].isupper()
+        )
+        return source.parse({name for name in names if name not in FUNCTIONS and name not in self.definitions})
+
     def versions(self, key: OpKey) -> tuple[Op, ...]:
         """Every known form of an op; none for one of another domain that nobody describes."""
         return (*ops.history(key), *([self.declared[key].op] if key in self.declared else []))
@@ -129,20 +137,18 @@ class Scope(Struct, frozen=True):
         return key
 
     def keywords(self, keys: Collection[OpKey]) -> list[str] | None:
-        """The attributes and inputs that any of the ops has in any opset; None if one is not described."""
-        if not all(map(self.versions, keys)):
+        """The attributes and inputs that any of the ops has in any opset; None if one may have any."""
+        if not all(self.versions(key) and not self.versions(key)[-1].is_open for key in keys):
             return None
         return sorted({name for key in keys for op in self.versions(key) for name in (*op.attributes, *op.positions)})
 
     def check_call(self, keys: Collection[OpKey], call: ast.Call, source: Source) -> None:
         """Refuse keywords and inputs that the ops have in no opset."""
-        known = self.keywords(keys)
-        if known is None:
+        if not all(map(self.versions, keys)):
             return
-        names = ops.either(keys)
-        mistakes = Mistakes()
+        known, names, mistakes = self.keywords(keys), ops.either(keys), Mistakes()
         for keyword in call.keywords:
-            if keyword.arg and keyword.arg not in known:
+            if keyword.arg and known is not None and keyword.arg not in known:
                 message = f'{names} has no attribute or input "{keyword.arg}"'
                 mistakes.add(source.error(keyword, message, one_of(keyword.arg, known)))
         versions = [op for key in keys for op in self.versions(key)]

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import ast
 import inspect
+import io
+import re
+import sys
+import tokenize
 import warnings
+from collections.abc import Container
 from functools import cached_property
 from typing import TypeGuard
 
@@ -16,6 +21,7 @@ from onnxrecipe.lang.functions import FUNCTIONS
 
 _BRACKETS = (("(", ")"), ("[", "]"), ("{", "}"))
 _PYTHON_MODULES = ("np", "numpy", "math", "os")  # a call into one of these is a slip of habit, and no op
+_IN_BRACES = "In the braces of an f-string, use the other kind of quotes, and no backslash or line break."
 _SYNTAX_PER_STEP = 4  # parts of an expression that count as one step of the budget
 
 
@@ -35,13 +41,14 @@ class Source(Struct, frozen=True, dict=True):
     def error(self, node: ast.AST, message: str, hint: str = "") -> InputError:
         return InputError(message, self.place_of(node), hint=hint)
 
-    def parse(self) -> list[ast.stmt]:
+    def parse(self, lower_case_ops: Container[str] = ()) -> list[ast.stmt]:
+        """A call of one of those ops comes back in quotes, as any op may be written."""
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(self.text)
         except SyntaxError as error:
             place = self.place.moved((error.lineno or 1) - 1, max(error.offset or 1, 1) - 1)
-            raise InputError(f"this is not valid code: {error.msg}", place, hint=self._syntax_hint()) from None
+            raise InputError(f"this is not valid code: {error.msg}", place, hint=self._syntax_hint(error.msg)) from None
         except (RecursionError, MemoryError, ValueError):
             raise InputError("this code is nested too deeply, or is not text", self.place) from None
         level: list[ast.AST] = [tree]
@@ -49,7 +56,28 @@ class Source(Struct, frozen=True, dict=True):
             level = [child for node in level for child in ast.iter_child_nodes(node)]
         if level:
             raise InputError(f"this code is nested more than {limits.NESTING} deep", self.place)
+        self._require_portable_quotes()
+        for node in ast.walk(tree) if lower_case_ops else ():
+            if isinstance(node, ast.Call) and (name := dotted(node.func)) in lower_case_ops:
+                node.func = ast.copy_location(ast.Constant(name), node.func)
         return tree.body
+
+    def _require_portable_quotes(self) -> None:
+        """From Python 3.12 on, the braces of an f-string take what 3.11 refuses. A recipe has to run on both."""
+        if sys.version_info < (3, 12) or not re.search("[fF][rR]?[\"']", self.text):
+            return
+        quotes: list[str] = []  # of the f-strings that are open
+        for token in tokenize.generate_tokens(io.StringIO(self.text).readline):
+            kind, text = tokenize.tok_name[token.type], token.string
+            if kind == "FSTRING_END":
+                quotes.pop()
+            elif quotes and kind != "FSTRING_MIDDLE":
+                breaks_line = kind == "NL" and any(len(quote) == 1 for quote in quotes)
+                if breaks_line or kind == "COMMENT" or any(sign in text for sign in (*quotes, "\\")):
+                    place = self.place.moved(token.start[0] - 1, token.start[1])
+                    raise InputError("this is not valid code in Python 3.11", place, hint=_IN_BRACES)
+            if kind == "FSTRING_START":
+                quotes.append(text.lstrip("fFrR"))
 
     def signature(self, arguments: ast.arguments) -> inspect.Signature:
         """Of a definition or a lambda. Its defaults are syntax."""
@@ -64,7 +92,9 @@ class Source(Struct, frozen=True, dict=True):
         except ValueError:
             raise self.error(names[-1], "two parameters have one name") from None
 
-    def _syntax_hint(self) -> str:
+    def _syntax_hint(self, message: str) -> str:
+        if "f-string" in message:
+            return _IN_BRACES
         if "\n" not in self.text.strip() and any(self.text.count(a) != self.text.count(b) for a, b in _BRACKETS):
             return (
                 "In [...] and {...}, YAML splits text at each comma. Quote the expression, or write it in block style."
@@ -73,15 +103,23 @@ class Source(Struct, frozen=True, dict=True):
 
 
 def dotted(node: ast.expr) -> str | None:
-    """`com.microsoft.Gelu` as text; None for anything but names and dots."""
+    """`com.microsoft.Gelu` as text; None for anything but names and dots, or an op in quotes."""
+    if _is_quoted(node):
+        return str(node.value)
     if isinstance(node, ast.Attribute):
-        base = dotted(node.value)
+        base = None if _is_quoted(node.value) else dotted(node.value)
         return base and f"{base}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else None
 
 
+def _is_quoted(node: ast.expr) -> TypeGuard[ast.Constant]:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
 def is_node_call(node: ast.expr) -> bool:
-    """Whether this is a capitalised call, or one into a domain."""
+    """Whether this is a capitalised call, one into a domain, or one of an op in quotes."""
+    if isinstance(node, ast.Call) and _is_quoted(node.func):
+        return True
     name = dotted(node.func) if isinstance(node, ast.Call) else None
     if name is None:
         return False

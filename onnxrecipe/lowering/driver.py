@@ -282,7 +282,7 @@ class Lowering:
         if candidate not in self._uses:
             editor.assign_names(model, replacement.fragment, str(next(iter(replacement.takeover)).name))
             self._uses[candidate] = Use(
-                candidate.name, candidate.place, picture(replacement, partial(shapes.fact, model))
+                candidate.name, candidate.place, picture(model, replacement, partial(shapes.fact, model))
             )
         use, nodes = self._uses[candidate], model.node_count()
         replacement.fragment.origin = candidate.place

@@ -60,12 +60,14 @@ def _signature(key: OpKey, item: Item, scope: Scope) -> Op:
             raise parent.error(f"{parent.text} has no schema to extend")
         op = replace(versions[-1], domain=key[0], name=key[1], schema=None)
     typed = [Item.of(name, each.key_place or each.place) for name, each in item.entries("outputs").items()]
+    stated = item.entries("attributes")
     return replace(
         op,
         inputs=_slots(item.listed("inputs")) or op.inputs,
         outputs=_slots(typed or [each for each in item.listed("outputs") if each.text]) or op.outputs,
         writes_defaults=item.option("write_defaults", op.writes_defaults),
-        attributes={**op.attributes, **{name: _attribute(each) for name, each in item.entries("attributes").items()}},
+        attributes={**op.attributes, **{name: _attribute(each) for name, each in stated.items() if name != "*"}},
+        is_open="*" in stated or op.is_open or not (item.get("attributes") or item.get("extends") or item.get("body")),
     )
 
 

@@ -297,7 +297,7 @@ def _load_names(root: Item, context: Context, mistakes: Mistakes) -> Mapping[str
     context.import_all(root.listed("import"), imports)
     imports.raise_all()
     if define := root.get("define"):
-        own, context.scope = definitions.define(define.source, context.scope)
+        own, context.scope = definitions.define(define.source, context.scope, root.entries("ops"))
     if let := root.get("let"):
         blocks.add_recipe_let(let.source, context.scope)
     declarations.declare(root, context.scope, mistakes)

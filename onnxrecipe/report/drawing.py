@@ -9,12 +9,13 @@ from statistics import fmean
 from msgspec import Struct
 
 from onnxrecipe.errors import count
-from onnxrecipe.report.terminal import safe
+from onnxrecipe.report.terminal import limited, safe
 from onnxrecipe.rewrite.picture import Box, Picture
 
 _MOST_BOXES = 40
-_WIDTH, _HEIGHT, _LANE, _GAP, _ROW = 148, 38, 8, 12, 62  # pixels
-_LETTERS = 23  # that fit into a box
+_MOST_LINES = 8  # in a box
+_WIDTH, _LINE, _PADDING, _LANE, _GAP, _BETWEEN_LAYERS = 184, 14, 10, 8, 12, 24  # pixels
+_LETTERS = 26  # that fit into a box
 
 
 class _Slot(Struct, eq=False):
@@ -24,8 +25,10 @@ class _Slot(Struct, eq=False):
     layer: int
     parents: list[_Slot] = []
     title: str = ""
-    detail: str = ""
+    details: Sequence[str] = ()
     x: float = 0
+    top: int = 0
+    height: int = 0  # of its whole layer
 
     @property
     def width(self) -> int:
@@ -40,12 +43,16 @@ def svg(picture: Picture, boxes: Sequence[Box], results: Mapping[str, str]) -> s
         [each for each in slots if each.layer == layer] for layer in range(max((s.layer for s in slots), default=0) + 1)
     ]
     width = max(sum(each.width + _GAP for each in layer) for layer in layers)
+    top = 0
     for layer in layers:
         layer.sort(key=lambda slot: fmean([parent.x for parent in slot.parents] or [width]))
         left = (width - sum(each.width + _GAP for each in layer) + _GAP) / 2
+        height = _PADDING + _LINE * max((1 + len(slot.details) for slot in layer), default=0)
         for slot in layer:
             slot.x, left = left + slot.width / 2, left + slot.width + _GAP
-    height = len(layers) * _ROW - (_ROW - _HEIGHT) + 2
+            slot.top, slot.height = top, height
+        top += height + _BETWEEN_LAYERS
+    height = top - _BETWEEN_LAYERS + 2
     parts = [*(path for slot in slots for path in _edges(slot)), *(_box(each) for each in slots if each.kind != "lane")]
     rest = f"<p>and {count(len(boxes) - len(shown), 'more node')}</p>" if len(shown) < len(boxes) else ""
     return f'<svg role="img" width="{width}" viewBox="0 -1 {width} {height}">{"".join(parts)}</svg>{rest}'
@@ -57,13 +64,13 @@ def _slots(picture: Picture, boxes: Sequence[Box], results: Mapping[str, str]) -
 
     def maker(name: str) -> _Slot:
         if name not in makers:
-            slots.append(_Slot("tensor", 0, [], name, picture.types.get(name, "")))
+            slots.append(_Slot("tensor", 0, [], name, [picture.types[name]] if name in picture.types else []))
             makers[name] = slots[-1]
         return makers[name]
 
-    def add(kind: str, reads: Sequence[str], title: str, detail: str, least_layer: int) -> _Slot:
+    def add(kind: str, reads: Sequence[str], title: str, details: Sequence[str], least_layer: int) -> _Slot:
         parents = [maker(name) for name in dict.fromkeys(reads)]
-        slot = _Slot(kind, max([least_layer, *(parent.layer + 1 for parent in parents)]), [], title, detail)
+        slot = _Slot(kind, max([least_layer, *(parent.layer + 1 for parent in parents)]), [], title, details)
         for parent in parents:
             for layer in range(parent.layer + 1, slot.layer):
                 slots.append(parent := _Slot("lane", layer, [parent]))
@@ -78,33 +85,36 @@ def _slots(picture: Picture, boxes: Sequence[Box], results: Mapping[str, str]) -
             constants.update(box.outputs)
             continue
         detail = picture.types.get(box.outputs[0], box.name) if box.outputs else box.name
-        makers |= dict.fromkeys(box.outputs, add("node", reads, box.op, detail, 1))
+        details = limited([*filter(None, [detail]), *box.settings], _MOST_LINES)
+        makers |= dict.fromkeys(box.outputs, add("node", reads, box.op, details, 1))
     bottom = max((slot.layer for slot in slots), default=0) + 1
     for name, source in results.items():
-        add("tensor", [source], name, "", bottom)
+        add("tensor", [source], name, [], bottom)
     return slots
 
 
 def _edges(slot: _Slot) -> Iterator[str]:
-    top = slot.layer * _ROW
-    start, middle = top - _ROW + _HEIGHT, top - (_ROW - _HEIGHT) / 2
-    onwards = f"v{_HEIGHT}" if slot.kind == "lane" else ""
+    start, middle = slot.top - _BETWEEN_LAYERS, slot.top - _BETWEEN_LAYERS / 2
+    onwards = f"v{slot.height}" if slot.kind == "lane" else ""
     for parent in slot.parents:
-        curve = f"C{parent.x:g} {middle:g} {slot.x:g} {middle:g} {slot.x:g} {top}"
+        curve = f"C{parent.x:g} {middle:g} {slot.x:g} {middle:g} {slot.x:g} {slot.top}"
         yield f'<path d="M{parent.x:g} {start}{curve}{onwards}"/>'
 
 
 def _box(slot: _Slot) -> str:
-    top, corner = slot.layer * _ROW, _HEIGHT // 2 if slot.kind == "tensor" else 4
-    lines = [(slot.title, 16, "title"), (slot.detail, 30, "detail")] if slot.detail else [(slot.title, 23, "title")]
-    texts = (f'<text class="{style}" x="{slot.x:g}" y="{top + y}">{_short(text)}</text>' for text, y, style in lines)
+    """A name is told by its end, and a setting by its beginning. The whole text shows under the pointer."""
+    title = safe(slot.title)
+    lines = [title if len(title) <= _LETTERS else f"…{title[1 - _LETTERS :]}"]
+    lines += [each if len(each) <= _LETTERS else f"{each[: _LETTERS - 1]}…" for each in map(safe, slot.details)]
+    first = slot.top + (slot.height - _LINE * len(lines)) // 2 + _LINE - 3
+    styles = ["title", *["detail"] * len(slot.details)]
+    texts = (
+        f'<text class="{styles[row]}" x="{slot.x:g}" y="{first + row * _LINE}">{escape(line)}</text>'
+        for row, line in enumerate(lines)
+    )
+    corner = _LINE if slot.kind == "tensor" else 4
     return (
-        f'<g class="{slot.kind}"><title>{escape(safe(f"{slot.title} {slot.detail}"))}</title>'
-        f'<rect x="{slot.x - _WIDTH / 2:g}" y="{top}" width="{_WIDTH}" height="{_HEIGHT}" rx="{corner}"/>'
+        f'<g class="{slot.kind}"><title>{escape(safe("; ".join([slot.title, *slot.details])))}</title>'
+        f'<rect x="{slot.x - _WIDTH / 2:g}" y="{slot.top}" width="{_WIDTH}" height="{slot.height}" rx="{corner}"/>'
         f"{''.join(texts)}</g>"
     )
-
-
-def _short(text: str) -> str:
-    shown = safe(text)
-    return escape(shown if len(shown) <= _LETTERS else "…" + shown[1 - _LETTERS :])

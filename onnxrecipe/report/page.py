@@ -97,7 +97,6 @@ def _result(result: Result) -> Iterator[str]:
         yield _tag("p", "No results were compared.", "faint")
     if result._pictures:
         yield _tag("h3", "The first match of each rule")
-        yield _tag("p", "Constants are left out.", "faint")
     for rule, picture in result._pictures:
         yield f'<details class="rule" open>{_tag("summary", rule)}<div class="sides">{_sides(picture)}</div></details>'
 

@@ -144,13 +144,21 @@ def described(recipe: Recipe) -> None:
 
 
 def differences(found: Diff, most: int) -> None:
-    for title, group in itertools.groupby(found.differences, lambda line: line.section):
-        lines = list(group)
-        say(f"{title} ({len(lines):,})", "bold")
-        for line in lines[:most]:
-            say(f"  {line.sign} {line.text}", {"-": "red", "+": "green"}.get(line.sign))
-        if len(lines) > most:
-            say(f"  and {len(lines) - most:,} more")
+    for edit in found.edits[:most]:
+        say(f"{count(len(edit.nodes), 'edit')}, at {some(edit.nodes, 3)}", "bold")
+        for key, code, colour in (("match", edit.match, "red"), ("replace", edit.replace, "green")):
+            lines = code.split("\n")
+            for line in [f"{key}: {code}"] if len(lines) == 1 else [f"{key}: |", *(f"  {each}" for each in lines)]:
+                say(f"  {line}", colour)
+    if len(found.edits) > most:
+        say(f"and {count(len(found.edits) - most, 'more kind')} of edit", "bold")
+    for title, group in itertools.groupby(found._others, lambda line: line.section):
+        others = list(group)
+        say(f"{title} ({len(others):,})", "bold")
+        for other in others[:most]:
+            say(f"  {other.sign} {other.text}", {"-": "red", "+": "green"}.get(other.sign))
+        if len(others) > most:
+            say(f"  and {len(others) - most:,} more")
     say("the models have the same structure and weights" if found.same else "the models differ")
 
 

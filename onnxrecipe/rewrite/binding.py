@@ -35,6 +35,7 @@ class Test(Struct, frozen=True):
     wanted: Expression
     tolerance: float | None
     normal: bool = False
+    is_name: bool = False
 
 
 class _Row:
@@ -85,6 +86,8 @@ class Binding(Struct):
         new = Binding(self.model, self.pattern, self.values.copy(), self.tests.copy(), self.sources, nodes, steps)
         op = self.model.op_of(node)
         form = _form(step, op)
+        if step.names:
+            new.tests.append(Test(node, "the name", None, step.names, None, is_name=True))
         if step.op_symbol:
             new._unify(step.op_symbol, ops.full_name(ops.key_of(node)), node)
         if not new._bind_names(form.names, node.outputs, inputs):

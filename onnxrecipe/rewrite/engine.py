@@ -136,8 +136,8 @@ class _Rewriter:
     def _note(self, replacement: Replacement) -> None:
         attempts, fragment = self.attempts, replacement.fragment
         if attempts.picture is None:
-            editor.assign_names(self.model, fragment, str(next(iter(replacement.takeover)).name))
-            attempts.picture = picture(replacement)
+            editor.assign_names(self.model, fragment, replacement.stem)
+            attempts.picture = picture(self.model, replacement) if replacement.takeover else None
         if attempts.misses:
             attempts.misses.pop(walk.title(replacement.nodes[0]), None)
         if attempts.lists_matches:

@@ -23,9 +23,10 @@ from onnxrecipe.lang.tree import Symbol
 from onnxrecipe.lang.values import Value, show
 from onnxrecipe.rewrite import chains, constant_tests
 from onnxrecipe.rewrite.binding import Binding, Test, UnfitError
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import ops, stars
 
 STEPS_PER_GUARD = 10
+_NAMES_PER_STEP = 16
 _NO_NODE = ir.Node("", "matches", [])  # where a pattern is tried that begins at some values
 
 
@@ -242,6 +243,10 @@ class _Search:
 def _objection(test: Test, env: Env) -> str | None:
     try:
         wanted = evaluate(test.wanted, env)
+        if test.is_name:
+            names = list(map(str, wanted if isinstance(wanted, list) else [wanted]))
+            env.budget.spend(len(names) // _NAMES_PER_STEP)
+            return None if stars.fits_any(names, walk.title(test.node)) else f"is not {show(wanted)}"
         if test.normal and test.keyword in ("axis", "axes"):
             wanted = normal_form.as_axes(env.model, test.node, wanted)
         return constant_tests.objection(env.model, test.node, test.found, wanted, test.tolerance)

@@ -22,7 +22,7 @@ def outside_use(rule: Rule, match: Match, gone: Container[ir.Node] = ()) -> tupl
     for value in replaced:
         if value.producer() not in inside:  # as where a `through` stands for no node
             return rule.place, f'"{value.name}" is to be replaced, and no node of the match makes it'
-    if rule.allow_shared:
+    if rule.allow_shared or not rule.taken_over:
         return None
     staying: Container[ir.Node] = ()
     if rule.context:
@@ -53,9 +53,9 @@ def _shared(match: Match, position: int, value: ir.Value, how: str) -> tuple[Pla
     return step.place, f"{what} is {how}; `shared: allow` would keep it and rewrite all the same"
 
 
-def no_change(fragment: Fragment, takeover: Takeover) -> str | None:
+def no_change(fragment: Builder, takeover: Takeover) -> str | None:
     if not takeover:
-        return "the replacement is the match itself"
+        return None if fragment.new_outputs else "the replacement is the match itself"
     if len(takeover) == len(fragment.nodes) == 1 and fragment.nodes[0].op_type == "Identity":
         [old] = takeover
         node = old.producer()

@@ -59,7 +59,7 @@ def propose(
         return takeover
     in_place = obstacles.fits_in_place(rule, match, builder, takeover)
     reason = obstacles.no_change(builder, takeover)
-    if reason := reason or (None if in_place else obstacles.cycle(match, builder, takeover)):
+    if reason := reason or (None if in_place or not takeover else obstacles.cycle(match, builder, takeover)):
         builder.discard()
         return found.miss(rule.query, rule.place, reason)
     # What depends on a new input has nothing to be compared with.
@@ -82,7 +82,7 @@ def _build(rule: Rule, found: Found, builder: Builder) -> Takeover | Error:
         takeover = builder.with_copies(_pairs(rule, found, builder))
     except UndecidedError as error:
         return error
-    builder.keep_only(takeover.values())
+    builder.keep_only([*takeover.values(), *builder.new_outputs.values()])
     return takeover
 
 
@@ -126,7 +126,10 @@ def make(model: Model, proposal: Proposal) -> None:
     anchor = _producer(match, rule.keep_place) if rule.keep_place else None
     if builder.new_inputs:
         interface.add_new_inputs(builder, replacement.takeover.values())
-    editor.replace(model, replacement, anchor)
+    if replacement.takeover:
+        editor.replace(model, replacement, anchor)
+    else:  # it only adds outputs
+        editor.insert(model, builder, replacement.stem, match.nodes[0])
     annotating.declared_outputs(model, builder.nodes)
     _pass_on_names(model, match, replacement, namesake)
     if builder.new_outputs:

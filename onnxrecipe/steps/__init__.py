@@ -9,7 +9,7 @@ from onnxrecipe.recipe.loader import Context, LoadStep
 from onnxrecipe.recipe.plan import Part, Step
 
 _NAMES = """annotate append assume cache export expose extract fold freeze inline merge metadata opset precision prepend
-    rename require rewrite shapes split target unroll use variants weights"""
+    rename reorder require rewrite shapes split strip target unroll use variants weights"""
 
 
 def _load(name: str, item: Item, context: Context) -> Step | Sequence[Part]:

@@ -1,4 +1,4 @@
-"""`annotate`: states a shape or a type that inference cannot find."""
+"""`annotate`: states a shape or a type that inference cannot find, or writes down all that it does find."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from msgspec import Struct
 
-from onnxrecipe.errors import Place, at
+from onnxrecipe.errors import Place, at, count
 from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import (
     Effect,
@@ -24,6 +24,8 @@ from onnxrecipe.transforms import annotating
 
 
 def load(item: Item, context: Context) -> Step:
+    if item.value == "all":
+        return AnnotateAll()
     return Annotate(
         [
             _Statement(
@@ -54,3 +56,9 @@ class Annotate(Step, frozen=True):
             with at(each.place):
                 notes.append(annotating.state(model, model.tensor(name), each.dtype, each.shape))
         return KeptResults(notes=notes)
+
+
+class AnnotateAll(Step, frozen=True):
+    def run(self, model: Model, log: Log) -> Effect:
+        written = annotating.write_inferred(model)
+        return KeptResults(notes=[f"wrote {count(written, 'shape')}"] if written else [])

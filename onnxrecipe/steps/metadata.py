@@ -19,7 +19,7 @@ from onnxrecipe.lang.values import show
 from onnxrecipe.recipe.document import Item
 from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Log, Step
-from onnxrecipe.spec import opsets
+from onnxrecipe.spec import opsets, stars
 
 
 def load(item: Item, context: Context) -> Step:
@@ -46,7 +46,7 @@ class Metadata(Step, frozen=True):
             hint = "Convert it to an older `opset` first."
             raise FitError(f"this model needs IR version {needed} or later", hint=hint)
         notes = [f"{key} is set" for key, value in self.fields.items() if editor.set_field(model, key, value)]
-        for key, text in self._props(model).items():
+        for key, text in _with_stars(model, self._props(model)).items():
             if key == history.KEY and text is None:
                 history.stop(model)
                 notes.append("the model will hold no record of its recipes")
@@ -69,3 +69,10 @@ class Metadata(Step, frozen=True):
                 raise FitError(f"a property is text or a number, not {show(each)}", self.props.place, hint=hint)
             texts[str(key)] = None if each is None else str(each)
         return texts
+
+
+def _with_stars(model: Model, props: Mapping[str, str | None]) -> dict[str, str | None]:
+    """A pattern that is null removes each property that fits, and has no entry of its own."""
+    patterns = [key for key, text in props.items() if text is None and "*" in key]
+    present = [*model.ir.metadata_props, history.KEY]
+    return {key: None for key in present if stars.fits_any(patterns, key)} | dict(props)

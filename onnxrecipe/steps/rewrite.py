@@ -27,6 +27,8 @@ from onnxrecipe.spec import ops
 from onnxrecipe.steps import opset
 from onnxrecipe.transforms import annotating
 
+_OPS_IN_A_NAME = 3
+
 
 def load(item: Item, context: Context) -> Sequence[Part]:
     mistakes, entries = Mistakes(), []
@@ -59,7 +61,8 @@ class _Compiled:
 
 def _name(item: Item, pattern: Pattern) -> str:
     nodes = [step for step in pattern.plans[0].all_steps() if isinstance(step, NodePattern)]
-    return item.name("id") or "-".join(dict.fromkeys(node.ops[0][1] for node in reversed(nodes) if node.ops)) or "any"
+    names = list(dict.fromkeys(node.ops[0][1] for node in reversed(nodes) if node.ops))
+    return item.name("id") or "-".join(names if len(names) <= _OPS_IN_A_NAME else [names[0], "to", names[-1]]) or "any"
 
 
 def _rule(item: Item, scope: Scope, pattern: Pattern | None) -> Rule:
@@ -69,7 +72,7 @@ def _rule(item: Item, scope: Scope, pattern: Pattern | None) -> Rule:
     mistakes.raise_all()
     assert query is not None
     results, keep = query.pattern.results, item.entries("keep")
-    if results.keys().isdisjoint(replacement.assigns):
+    if results.keys().isdisjoint(replacement.assigns) and "new_output" not in item["replace"].text:
         message = "`replace` assigns none of the pattern's results"
         hint = f"Assign {' or '.join(reversed(list(results))) or 'a name, in both blocks'}."
         mistakes.add(InputError(message, item["replace"].source.place, hint=hint))

@@ -23,13 +23,18 @@ from onnxrecipe.rewrite.rule import Found, Query, Search
 from onnxrecipe.steps import wildcards
 
 
-def node_names(model: Model, patterns: Sequence[str]) -> list[str]:
+def node_hits(model: Model, patterns: Sequence[str]) -> dict[str, wildcards.Hit]:
+    """By the titles of the nodes."""
     titles = dict.fromkeys(walk.title(node) for node in model.nodes()) if patterns else {}
-    names = list(wildcards.expand(patterns, titles, "node"))
+    names = wildcards.expand(patterns, titles, "node")
     for name in names:
         if name not in titles:
             raise FitError(f'the model has no node "{name}"', hint=one_of(name, sorted(titles)))
     return names
+
+
+def node_names(model: Model, patterns: Sequence[str]) -> list[str]:
+    return list(node_hits(model, patterns))
 
 
 class Selected(Struct):

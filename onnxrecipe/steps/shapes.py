@@ -45,7 +45,7 @@ class Shapes(Step, frozen=True):
         effect = repairs.resize(model, request, node_names(model, self.leave))
         if self.samples_mix and isinstance(effect, ChangedSizes):
             effect = replace(effect, batch_axes={})
-        hint = "If samples are meant to mix, add `changes_results: true`; if it is rounding, a `tolerance`."
+        hint = "If samples are meant to mix, set `changes_results` to true; if it is rounding, set a `tolerance`."
         notes = [f"repaired {note}" for note in effect.notes]
         notes += effect.remarks if isinstance(effect, ChangedSizes) else ()
         return replace(effect, notes=notes, tolerance=self.tolerance, hint=hint)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxrecipe.errors import FitError, count, some
+from onnxrecipe.spec import stars
 from onnxrecipe.transforms import interface
 
 
@@ -36,28 +37,13 @@ def expand(patterns: Iterable[str], names: Collection[str], role: str) -> dict[s
         if pattern in exact:
             hits[pattern] = Hit(pattern)
             continue
-        found = {name: parts for name in names if (parts := _parts(pattern, name)) is not None}
+        found = {name: parts for name in names if (parts := stars.parts(pattern, name)) is not None}
         if not found:
             raise FitError(
                 f'no {role} matches "{pattern}"', hint=f"There are: {some(list(names), 16)}." if names else ""
             )
         hits |= {name: Hit(pattern, parts) for name, parts in found.items() if name not in exact and name not in hits}
     return hits
-
-
-def _parts(pattern: str, name: str) -> list[str] | None:
-    """Each star but the last takes as little as it can. So there is no going back, which a regex would do at length."""
-    first, *middle, last = pattern.split("*")
-    if len(name) < len(first) + len(last) or not name.startswith(first) or not name.endswith(last):
-        return None
-    rest, parts = name[len(first) : len(name) - len(last)], []
-    for piece in middle:
-        position = rest.find(piece)
-        if position < 0:
-            return None
-        parts.append(rest[:position])
-        rest = rest[position + len(piece) :]
-    return [*parts, rest]
 
 
 def names_of(values: Iterable[ir.Value]) -> dict[str, ir.Value]:

@@ -11,7 +11,7 @@ from onnxrecipe.errors import FitError
 from onnxrecipe.graph import editor, value_info, walk
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
-from onnxrecipe.spec.facts import Fact
+from onnxrecipe.spec.facts import UNKNOWN, Fact
 
 
 def refresh(model: Model, *, resized: bool = False, keep_names: bool = False) -> None:
@@ -33,6 +33,10 @@ def refresh(model: Model, *, resized: bool = False, keep_names: bool = False) ->
             old = _without_sizes(old, keep_rank=value.is_graph_output())
         if fact.container is None and old.container is None:
             editor.annotate(model, value, _as_named(fact.filled_from(old), old, keep_names))
+        elif fact.container is None and fact.dtype is not None:  # it has become a tensor
+            editor.annotate(model, value, fact)
+            if value.is_graph_output() and value.graph is model.graph:
+                for_interface(model, value)
         elif resized and old.container is not None:
             editor.annotate(model, value, old)
 
@@ -50,6 +54,40 @@ def _as_named(fact: Fact, old: Fact, always: bool) -> Fact:
 
     pairs = zip(old.shape, fact.shape, strict=True)
     return fact._replace(shape=tuple(was if stays(was, now) else now for was, now in pairs))
+
+
+def write_inferred(model: Model) -> int:
+    """Annotate each inner tensor whose type is known. Returns how many that has changed."""
+    facts = {value: shapes.fact(model, value) for value in _inner_tensors(model)}
+    start = len(model.journal)
+    for value, fact in facts.items():
+        old = value_info.declared(value)
+        if fact.dtype is not None:
+            new = fact if old.contradicts(fact) else _as_named(fact.filled_from(old), old, always=False)
+            if str(new) != str(old):
+                model.journal.announce()  # a runtime plans its memory by these, so the results are compared
+                editor.annotate(model, value, new)
+    return len(model.journal) - start
+
+
+def remove_inferred(model: Model) -> int:
+    """Those of ops without a schema stay, since nothing could find them again. Returns how many have gone."""
+    annotated = [value for value in _inner_tensors(model) if isinstance(value.type, ir.TensorType)]
+    annotated = [value for value in annotated if (node := value.producer()) and model.has_schema(node)]
+    for graph in model.graphs():
+        weights = (
+            each for each in graph.initializers.values() if not each.is_graph_input() and not each.is_graph_output()
+        )
+        annotated += [value for value in weights if value.type is not None]
+    for value in annotated:
+        editor.annotate(model, value, UNKNOWN)
+    return len(annotated)
+
+
+def _inner_tensors(model: Model) -> list[ir.Value]:
+    """Not those of functions, whose types depend on the caller."""
+    nodes = (node for node in model.nodes() if not model.in_function(walk.home(node)))
+    return [value for node in nodes for value in node.outputs if value.name and not value.is_graph_output()]
 
 
 def declared_outputs(model: Model, nodes: Sequence[ir.Node]) -> None:

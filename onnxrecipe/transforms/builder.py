@@ -118,7 +118,8 @@ class Builder(Fragment):
         if not given and len(arguments) == len(op.inputs) and op.needs_no_attribute and all(map(is_tensor, arguments)):
             return cast("list[ir.Value | None]", list(arguments)), []  # as most calls are, such as Sub(b, a)
         if op.is_open:
-            op = replace(op, attributes={name: ops.Attribute(None) for name in given if name not in op.positions})
+            others = {name: ops.Attribute(None) for name in given if name not in op.positions}
+            op = replace(op, attributes={**others, **op.attributes})
         if op.writes_defaults:
             stated = {name: item for name, item in given.items() if item is not None}
             given = {name: spec.default for name, spec in op.attributes.items()} | stated

@@ -114,7 +114,7 @@ def _nothing_like(fact: Fact) -> Array:
     return np.zeros(shape, (fact.dtype or ir.DataType.FLOAT).numpy())
 
 
-def _either(name: str, first: Fact, second: Fact, keeps_names: bool = False) -> Fact:
+def _either(name: str, first: Fact, second: Fact, *, keeps_names: bool = False) -> Fact:
     """A dim in which they differ is dynamic. An input may keep a name for it; for an output, that would be a claim."""
     if (
         first.dtype != second.dtype

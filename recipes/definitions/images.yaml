@@ -8,13 +8,17 @@ define: |
       """x behind nodes that leave each axis where it is. It only matches."""
       return through(x, Elementwise | Gather | Slice | Concat | Pad | Resize | BatchNormalization | Quantizer)
 
+  def shown_layout(images):
+      """The layout in which a Conv reads them, nchw or nhwc; None if none does."""
+      read = [node.inputs[0] for node in nodes("Conv") + nodes("ConvTranspose")]
+      if any([matches(x, Unmoved(images)) for x in read]):
+          return "nchw"
+      return "nhwc" if any([matches(x, Unmoved(Transpose(Unmoved(images), perm=[0, 3, 1, 2]))) for x in read]) else None
+
   def channel_axis(images, layout=None):
       """1 for [N, C, H, W], and 3 for [N, H, W, C]: as `layout` says, as a Conv reads them, or as the sizes allow."""
-      read = [node.inputs[0] for node in nodes("Conv")]
-      if layout or any([matches(x, Unmoved(images)) for x in read]):
-          return 3 if layout == "nhwc" else 1
-      if any([matches(x, Unmoved(Transpose(Unmoved(images), perm=[0, 3, 1, 2]))) for x in read]):
-          return 3
+      if layout or shown_layout(images):
+          return 3 if (layout or shown_layout(images)) == "nhwc" else 1
       fitting = [axis for axis in [1, 3] if same(shape(images)[axis], 3) or same(shape(images)[axis], 1)]
       assert len(fitting) < 2, "the channels may come first or last; add --set layout=nchw or layout=nhwc"
       return (fitting + [3])[0]

@@ -89,7 +89,7 @@ def test_inputs_come_from_several_files_and_follow_a_rename(cli):
     np.savez("one.npz", x=np.ones((1, 4)))
     np.savez("two words.npz", x=np.ones((3, 4), np.float32), unrelated=0)
     recipe = saved_recipe("- rename: {x: image}\n" + RIGHT)
-    outcome = cli("apply", recipe, save("m.onnx", ABS), "--inputs", "one.npz", "--inputs", "two words.npz")
+    outcome = cli("apply", recipe, save("m.onnx", ABS), "--inputs", "one.npz", "--inputs", "two words.npz", "-v")
     assert "1 of 1 match, 1 on your inputs" in outcome.out
     assert "verified: the whole model: same results on your inputs" in outcome.out
 

@@ -83,7 +83,7 @@ def test_completion_offers_the_bundled_recipes():
         subprocess.run(
             [sys.executable, "-m", "onnxrecipe"], env=os.environ | words, capture_output=True, text=True
         ).stdout
-        == "set_batch\nset_size\n"
+        == "set_batch\nset_layout\nset_size\n"
     )
 
 

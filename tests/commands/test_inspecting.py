@@ -1,5 +1,6 @@
 """`inspect`."""
 
+import ast
 import json
 
 import pytest
@@ -64,3 +65,27 @@ def test_around_pastes_back_on_real_models(name):
         pattern = printing.neighbourhood(model, node, 1)
         query = Query(expansion.pattern(Source(pattern, Place("pasted", 1, 1)), Scope()), (), Let())
         assert any(isinstance(each, Found) and node in each.match.nodes for each in Search(model, query).all()), pattern
+
+
+def test_around_takes_an_op_and_tells_the_size_of_a_pool(cli):
+    out = cli("inspect", DETECTOR.with_name("digits.onnx"), "--around", "MaxPool").out
+    assert "MaxPool(relu, kernel_shape=[2, 2], strides=[2, 2])" in out
+    assert "Conv(maxpool, w, b, " in out
+
+
+def test_any_lines_of_the_graph_are_a_pattern(cli):
+    lines = cli("inspect", DETECTOR, "--graph").out.splitlines()
+    assert len(lines) == 19 + 2
+    assert "# Conv_9: float32[1, 16, 16, 16]; w2 float32[16, 8, 3, 3]" in lines[10]
+    assert (
+        result_of(rule("\n".join(lines[10:13]).replace("; ", ", "), "coarse = Relu(c2)"), DETECTOR).steps[0].matches
+        == 1
+    )
+
+
+@needs_shared
+@pytest.mark.parametrize("name", REAL_MODELS)
+def test_the_graph_of_a_real_model_is_code_with_a_line_for_each_node(name):
+    model = serialization.load(real(name))
+    statements = ast.parse("\n".join(line.strip() for line in printing.listing(model))).body
+    assert len(statements) == sum(node.op_type != "Constant" for node in model.nodes())

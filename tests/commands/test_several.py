@@ -67,7 +67,8 @@ def test_a_part_ends_in_a_named_or_matched_tensor(at):
 
 def test_a_body_takes_what_it_reads_across_the_cut():
     model = graph("""g (float[4] x, bool c) => (float[4] y) { a = Relu (x)  b = Neg (a)
-        y = If <then_branch = t () => (float[4] p) { p = Add (a, b) }, else_branch = e () => (float[4] q) { q = Abs (x) }> (c) }""")
+        y = If <then_branch = t () => (float[4] p) { p = Add (a, b) },
+                else_branch = e () => (float[4] q) { q = Abs (x) }> (c) }""")
     result = result_of("- split: {at: [b]}", model, verify="rules")
     assert sorted(result.parts[1].inputs) == ["a", "b", "c", "x"]
 

@@ -14,7 +14,7 @@ from support import DETECTOR, apply, renumbered, rule, save
             rule("y = Conv(x, w, b, strides=[2, 2], **attrs)", "y = Conv(x, 2 * w, b, strides=[2, 2], **attrs)"),
             '"w2" differs in 1,152',
         ),
-        (rule("y = Transpose(x, **_)", "y = Relu(y)"), "+ Relu"),
+        (rule("y = Transpose(x, **_)", "y = Relu(y)"), "y = Relu(Transpose"),
         (rule("y = Concat(a, b, axis=2)", "y = Concat(b, a, axis=2)"), "in place of"),
     ],
 )

@@ -32,7 +32,7 @@ def each(flag, paths):
 
 
 def applied(cli, model, *flags, steps=RIGHT):
-    return cli("apply", saved_recipe(steps), save("m.onnx", model), "--dry-run", *flags)
+    return cli("apply", saved_recipe(steps), save("m.onnx", model), "--dry-run", "-v", *flags)
 
 
 def test_single_arrays_are_inputs(cli):

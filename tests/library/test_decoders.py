@@ -59,7 +59,8 @@ def test_two_models_go_under_an_if_with_their_weights_once(tmp_path):
         weights="w",
     )
     later = graph(
-        "g (float[T,32] x, float[P,32] past, float[32,32] v) => (float[?,32] y) { a = MatMul (x, v)  y = Concat <axis = 0> (past, a) }",
+        """g (float[T,32] x, float[P,32] past, float[32,32] v) => (float[?,32] y) {
+        a = MatMul (x, v)  y = Concat <axis = 0> (past, a) }""",
         weights="v",
     )
     onnx.save(later, tmp_path / "later.onnx")

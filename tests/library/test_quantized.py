@@ -59,6 +59,7 @@ def test_quantized_weights_are_small_and_the_reported_loss_is_the_real_one(bits,
     steps = f"- use: {{recipe: quantize_weights, with: {{bits: {bits}}}}}"
     result = result_of(steps, original, verify="rules", inputs=inputs)
     measured = share_off(run(result.model, inputs)[0], run(original, inputs)[0])
-    assert f"is {measured:.2%} off" in result.checks[-1].text
+    assert f"is {measured:.2%} off" in " ".join(check.text for check in result.checks)
+    assert "the whole model" not in [check.subject for check in result.checks]
     assert measured < loss
     assert sum(len(each.raw_data) for each in result.model.graph.initializer) < size * original.ByteSize()

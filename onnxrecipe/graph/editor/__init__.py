@@ -19,7 +19,7 @@ from onnxrecipe.graph.editor.header import (
     use_model_opset,
 )
 from onnxrecipe.graph.editor.moving import absorb, inline_branch
-from onnxrecipe.graph.editor.naming import assign_names, inherit, rename, set_label
+from onnxrecipe.graph.editor.naming import assign_names, inherit, rename, rename_node, set_label
 from onnxrecipe.graph.editor.nodes import (
     insert,
     redirect,
@@ -31,6 +31,7 @@ from onnxrecipe.graph.editor.nodes import (
     set_input,
     splice,
 )
+from onnxrecipe.graph.editor.notes import remove_doc_strings, remove_inner_properties
 from onnxrecipe.graph.editor.order import sort, tidy
 from onnxrecipe.graph.editor.tensors import (
     add_input,
@@ -59,8 +60,11 @@ __all__ = [
     "redirect",
     "remove_all_dead",
     "remove_dead",
+    "remove_doc_strings",
     "remove_function",
+    "remove_inner_properties",
     "rename",
+    "rename_node",
     "replace",
     "set_aside",
     "set_attribute",

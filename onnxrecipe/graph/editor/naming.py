@@ -42,6 +42,11 @@ def rename(model: Model, names: Mapping[ir.Value, str], displaced: str = "before
         set_name(model, value, name)
 
 
+def rename_node(model: Model, node: ir.Node, name: str) -> None:
+    model.index.names.add(name)
+    set_name(model, node, name)
+
+
 def set_name(model: Model, item: ir.Value | ir.Node, name: str | None) -> None:
     if item.name != name:
         item.name = name

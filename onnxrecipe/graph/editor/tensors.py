@@ -30,6 +30,7 @@ def write_annotation(value: ir.Value, fact: Fact) -> bool:
         value.metadata_props[stash.TYPE_KEY] = fact.container.hex()
     else:
         value.type, value.shape = _in_onnx_ir(fact, value)
+        value.metadata_props.pop(stash.TYPE_KEY, None)
     return True
 
 

@@ -42,7 +42,7 @@ def plan(outline: Outline, assignment: Assignment) -> list[Part]:
     parts = list(by_number.values())
     homes: dict[ir.Node | None, Part] = {node: by_number[number] for node, number in assignment.items()}
     for value in model.graph.outputs:
-        homes.get(value.producer(), parts[-1]).outputs.append(value)
+        homes.get(value.producer(), parts[-1]).outputs += [value]
     order = {value: number for number, value in enumerate(walk.tensors(model.graph).values())}
     for part in reversed(parts):
         inputs, part.measured = _sources(outline, part.nodes, part.outputs)
