@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).parent
-OURS, SLIM = (Path(sys.executable).with_name(name) for name in ("onnxrecipe", "onnxslim"))
+OURS, SLIM, SIM = (Path(sys.executable).with_name(name) for name in ("onnxrecipe", "onnxslim", "onnxsim"))
 PEER = [sys.executable, HERE / "peers.py"]
 RELU = "{match: y = Relu(x), replace: 'y = Max(x, 0)', expect: 1}"
 # Each rule, and the two nodes of a block that it matches.
@@ -94,6 +94,7 @@ def start(folder, _):
         "`apply fold_batchnorm`": [OURS, "apply", "fold_batchnorm", model, "-o", out],
         "`apply simplify`": [OURS, "apply", "simplify", model, "-o", out],
         "onnxslim": [SLIM, model, out],
+        "onnxsim": [SIM, model, out],
     }
     show("A small model", measure(commands, 9))
 
@@ -156,7 +157,7 @@ def nodes(folder, _):
                 "onnxrecipe": [OURS, "apply", path, model, "-o", out],
                 "onnxscript": [*PEER, "onnxscript", name, model, out],
             }
-            show(f"{name}, {size:,} nodes", measure(commands, 11))
+            show(f"{name}, {size:,} nodes", measure(commands, 5))
 
 
 def targets(folder, _):
@@ -179,23 +180,26 @@ def simplify(folder, extra):
     models = {path.stem: path for path in extra}
     models["MiniLM"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     models["Piper"] = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
-    print("\n| Model | nodes | after `simplify` | after onnxslim | seconds | with `--verify off` | onnxslim's |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("\n| Model | nodes | after `simplify` | onnxslim | onnxsim | seconds: `simplify` | onnxslim | onnxsim |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     ratios = []
     for name, path in models.items():
-        ours, theirs = folder / "ours.onnx", folder / "theirs.onnx"
-        command = [OURS, "apply", "simplify", path, "-o", ours]
-        commands = {"simplify": command, "off": [*command, "--verify", "off"], "onnxslim": [SLIM, path, theirs]}
+        outputs = [folder / f"{each}.onnx" for each in ("ours", "slim", "sim")]
+        commands = {
+            "simplify": [OURS, "apply", "simplify", path, "-o", outputs[0], "--force"],
+            "onnxslim": [SLIM, path, outputs[1]],
+            "onnxsim": [SIM, path, outputs[2]],
+        }
         try:
-            seconds = [each for each, _ in measure(commands, 5).values()]
+            seconds = [each for each, _ in measure(commands, 3).values()]
         except SystemExit as failure:
             print(f"| {name} | {failure} |")
             continue
-        counts = " | ".join(f"{elsewhere(count_nodes, each):,}" for each in (path, ours, theirs))
+        counts = " | ".join(f"{elsewhere(count_nodes, each):,}" for each in (path, *outputs))
         print(f"| {name} | {counts} | {' | '.join(f'{each:.2f}' for each in seconds)} |", flush=True)
-        ratios.append([each / seconds[-1] for each in seconds[:2]])
-    checked, unchecked = map(statistics.median, zip(*ratios, strict=True))
-    print(f"\nThe median of {len(ratios)} ratios to onnxslim: {checked:.2f}, and {unchecked:.2f} with --verify off.")
+        ratios.append([seconds[0] / each for each in seconds[1:]])
+    slim, sim = map(statistics.median, zip(*ratios, strict=True))
+    print(f"\nThe median of {len(ratios)} ratios: {slim:.2f} of onnxslim's time, and {sim:.2f} of onnxsim's.")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ define: |
       n = rank(w) - 2
       is_pointwise = all([each == 1 for each in shape(w)[2:] + node.attr.strides + [node.attr.group]]) and not any(node.attr.pads)
       if not is_pointwise or min(shape(w)[:2]) < 256 * n:
-          return Conv(x, Rescaled(*in_channels(w, 0, 127), 0), b, **attrs)
+          return Conv(x, InFloats(*in_channels(w, 0, 127), 0), b, **attrs)
       product = DynamicProduct(Transpose(x, perm=[0] + range(2, n + 2) + [1]), reshape(w, shape(w)[:2]), true)
       return Transpose(Plus(product, b), perm=[0, n + 1] + range(1, n + 1))
 

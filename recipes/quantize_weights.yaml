@@ -115,7 +115,7 @@ steps:
         - is_const(q, scale) and rank(q) >= 2 and size(scale) > 1
         - not any([matches(x, Dequantized(_, _, _)) and not is_const(x) for node in consumers(y) for x in node.inputs if x])
         - rank(q) != 2 or not all([node.op_type == "MatMul" and node.inputs[1] is y for node in consumers(y)])
-      replace: y = WidenedBlocks(q, scale, axis, block) if block else Rescaled(q, scale, axis)
+      replace: y = WidenedBlocks(q, scale, axis, block) if block else InFloats(q, scale, axis)
     when: not all_dequantize_linear
 
 tests:

@@ -2,16 +2,17 @@ version: 1
 description: |
   Let a model take and give its images as NHWC, or as NCHW.
   The graph shows which layout each input and output of rank 4 has now. One that has the wanted layout stays.
+  For nchw, it also runs cancel_transposes on the whole graph, to remove those that an export from TensorFlow has.
 import: [images]
 params:
   to: {type: str, default: nhwc, choices: [nhwc, nchw], help: The layout that you will feed and read.}
   ends: {type: str, default: both, choices: [both, inputs, outputs], help: Which to change.}
-  names: {type: list, default: null, help: "Only these. Where the graph does not show it, they have the other layout now."}
+  names: {type: list, default: null, help: "The inputs and outputs to convert. If a layout cannot be inferred, it is taken to be the opposite of `to`."}
 
 define: |
   def Planes():
       """The result of an op that has its channels first."""
-      return (Convolution | Pool | DepthToSpace | SpaceToDepth | GridSample | InstanceNormalization)(*_, **_)
+      return (Convolution | Pool | GlobalPool | DepthToSpace | SpaceToDepth | GridSample | InstanceNormalization)(*_, **_)
 
   def layout_of_output(y):
       if matches(y, Unmoved(through(Planes(), Softmax | LogSoftmax | ArgMax))):
@@ -31,12 +32,15 @@ let: |
 
 steps:
   - require:
-      where: chosen and all([x in candidates and rank(x) == 4 for x in chosen])
-      message: this recipe is for inputs and outputs of rank 4
+      where: not names or all([each in [name(x) for x in candidates] for each in names])
+      message: f"`names` takes inputs and outputs, here {[name(x) for x in candidates]}"
+  - require:
+      where: chosen and all([rank(x) == 4 for x in chosen])
+      message: this needs inputs or outputs whose rank is inferred to be 4; --set ends=inputs leaves the outputs alone
   - require:
       where: names or all([layout_now(x) for x in chosen])
       message: >-
-        f"the graph does not show the layout of {[name(x) for x in chosen if not layout_now(x)]}; say with --set names=A,B which ends to turn"
+        f"the graph does not show the layout of {[name(x) for x in chosen if not layout_now(x)]}. List those to convert with --set names=A,B, or try --set ends=inputs"
   - prepend:
       where: is_to_turn(y)
       shape: "[shape(y)[axis] for axis in order]"
@@ -45,6 +49,7 @@ steps:
       where: is_to_turn(x)
       nodes: y = Transpose(x, perm=order)
   - use: cancel_transposes
+    when: to == "nchw"
 
 tests:
   - name: both ends, with their dynamic dims

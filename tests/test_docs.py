@@ -36,6 +36,7 @@ def run_console(cli, block):
         program, *arguments = shlex.split(command)
         if program == "onnxrecipe":
             printed = "".join(cli(*arguments)[1:])
+            printed = re.sub(r"(?m)^the runtime is at call .*\n", "", printed)  # progress, on a slow machine
         else:
             printed = subprocess.run([program, *arguments], capture_output=True, text=True).stdout
         pattern = re.escape(shown).replace("\\.\\.\\.\\\n", ".*").replace("\\.\\.\\.", ".*")

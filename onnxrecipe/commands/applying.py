@@ -114,7 +114,7 @@ def run(
             further = {name: [check] for name, check in examining.require_all_right(examiner, edited, given)}
             edited.warnings += examiner.warnings
         elif export and export.is_a_model:
-            further = {"": verifier.unchecked("the export", "--runtime holds the files against the model")}
+            further = {"": verifier.unchecked("the export", "pass --runtime to compare the files with the model")}
     if not target:
         return results.of(edited, further, None, [])
     if only_check:

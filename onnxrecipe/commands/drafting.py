@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
 from msgspec import Struct
 
 from onnxrecipe.checks.report import Policy
@@ -21,6 +20,7 @@ from onnxrecipe.files import writing
 from onnxrecipe.graph import serialization
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang import printing
+from onnxrecipe.recipe import dumping
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.steps import STEPS
 
@@ -69,16 +69,6 @@ class _Rule(Struct):
         return {"rewrite": {"id": self.id, **code, **({"changes_results": True} if self.changes_results else {})}}
 
 
-class _Dumper(yaml.SafeDumper):
-    """Code goes into blocks, and each list of plain values onto one line."""
-
-    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-
 class _Draft:
     def __init__(self, first: Path, second: Model, path: Path, worker: Worker) -> None:
         self._first, self._second, self._path, self._worker = first, second, path, worker
@@ -91,9 +81,7 @@ class _Draft:
         description = f"A draft, from the differences between {self._first.name} and an edited copy."
         all_steps = [*self._before, *(rule.step() for rule in self._rules), *self._after]
         recipe = {"version": 1, "description": description, **({"ops": self._ops} if self._ops else {})}
-        return yaml.dump(
-            recipe | {"steps": all_steps}, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=120
-        )
+        return dumping.text(recipe | {"steps": all_steps})
 
     def complete(self) -> list[str]:
         """Raises unless the recipe gives the second model, under the usual checks."""

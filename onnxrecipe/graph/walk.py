@@ -98,3 +98,8 @@ def title(node: ir.Node) -> str:
 
 def title_with_op(node: ir.Node) -> str:
     return f"{title(node)} ({node.op_type})" if node.name else title(node)
+
+
+def names_of(node: ir.Node) -> list[str]:
+    """By which a pattern can ask for it. A node without a name goes by that of its first output too."""
+    return [title(node), *([node.name] if node.name else [str(value.name) for value in node.outputs[:1]])]

@@ -230,7 +230,8 @@ class Resolver:
             last = node.func.attr if isinstance(node.func, ast.Attribute) else name or ""
             known = [*FUNCTIONS, "load", "matches", *scope.definitions, *ops.names("")]
             hint = f"Write {last}(...)." if last in FUNCTIONS else did_you_mean(last, known)
-            raise self.source.error(node, f'unknown function "{gist(ast.unparse(node.func))}"', hint)
+            hint += " An op of that spelling is declared under `ops`." if last != last.lower() else ""
+            raise self.source.error(node, f'unknown function "{gist(ast.unparse(node.func))}"', hint.strip())
         if name in interface.NAMES and not scope.builds:
             raise self.source.error(node, f"{name} changes the model, which only code that builds nodes can do")
         call = tree.FunctionCall(name, self._list(node.args, scope), self._keywords(node.keywords, scope))

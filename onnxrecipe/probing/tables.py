@@ -17,6 +17,7 @@ from onnxrecipe.diagnosis.verdicts import PHRASES, Verdict
 from onnxrecipe.files import protos
 from onnxrecipe.lowering.target import Target
 from onnxrecipe.probing.variants import Sketch
+from onnxrecipe.recipe import dumping
 from onnxrecipe.recipe.loader import Loader
 from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.steps import STEPS
@@ -86,7 +87,7 @@ class Table(Struct):
         return {key: value for key, value in parts.items() if value}
 
     def text(self, **keys: object) -> str:
-        dumped = yaml.dump(self.data(**keys), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+        dumped = dumping.text(self.data(**keys))
         return re.sub(r"\n(?=(steps|tests):)", "\n\n", dumped)
 
     @classmethod
@@ -108,29 +109,6 @@ class Table(Struct):
             return table if table.text() == text else None
         except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
             return None
-
-
-class _Dumper(yaml.SafeDumper):
-    """In the style of the bundled recipes."""
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
-
-    def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> yaml.MappingNode:
-        return super().represent_mapping(
-            tag, mapping, mapping.keys().isdisjoint(("version", "target", "use", "avoid", "match", "model"))
-        )
-
-    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
-        return super().represent_sequence(
-            tag, sequence, all(isinstance(each, str) and each.isidentifier() for each in sequence)
-        )
 
 
 def target_of(recipe: Recipe) -> Target:

@@ -246,7 +246,8 @@ def _objection(test: Test, env: Env) -> str | None:
         if test.is_name:
             names = list(map(str, wanted if isinstance(wanted, list) else [wanted]))
             env.budget.spend(len(names) // _NAMES_PER_STEP)
-            return None if stars.fits_any(names, walk.title(test.node)) else f"is not {show(wanted)}"
+            fits = any(stars.fits_any(names, each) for each in walk.names_of(test.node))
+            return None if fits else f"is not {show(wanted)}"
         if test.normal and test.keyword in ("axis", "axes"):
             wanted = normal_form.as_axes(env.model, test.node, wanted)
         return constant_tests.objection(env.model, test.node, test.found, wanted, test.tolerance)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from onnxrecipe.errors import InputError, Mistakes, count, gist, one_of
+from onnxrecipe.errors import FitError, InputError, Mistakes, count, gist, one_of
+from onnxrecipe.graph import walk
 from onnxrecipe.graph.effects import (
     ChangedInterface,
     ChangedResults,
@@ -15,6 +16,8 @@ from onnxrecipe.graph.effects import (
 )
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang import expansion
+from onnxrecipe.lang.env import Env
+from onnxrecipe.lang.evaluation import evaluate
 from onnxrecipe.lang.patterns import NodePattern, Pattern
 from onnxrecipe.lang.scope import Scope
 from onnxrecipe.recipe import parts
@@ -23,7 +26,7 @@ from onnxrecipe.recipe.loader import Context
 from onnxrecipe.recipe.plan import Entry, Log, Part, Step
 from onnxrecipe.rewrite import engine
 from onnxrecipe.rewrite.rule import Rule
-from onnxrecipe.spec import ops
+from onnxrecipe.spec import ops, stars
 from onnxrecipe.steps import opset
 from onnxrecipe.transforms import annotating
 
@@ -95,6 +98,18 @@ def _rule(item: Item, scope: Scope, pattern: Pattern | None) -> Rule:
     )
 
 
+def _require_named_nodes(model: Model, pattern: Pattern) -> None:
+    """A slip in a name would leave its node as it is. Among alternatives, some may be for another export."""
+    [plan, *alternatives] = pattern.plans
+    for step in () if alternatives else plan.steps:
+        if isinstance(step, NodePattern) and step.names and not step.names.reads:
+            wanted = evaluate(step.names, Env.for_step(model))
+            known = dict.fromkeys(name for node in model.nodes() for name in walk.names_of(node))
+            for name in map(str, wanted if isinstance(wanted, list) else [wanted]):
+                if name not in known and not any(stars.fits_any([name], each) for each in known):
+                    raise FitError(f'the model has no node "{name}"', step.names.place, hint=one_of(name, known))
+
+
 class _ConvertFor(Step, frozen=True):
     """Converts the model to the opset that a rule needs, if the rule has a match."""
 
@@ -118,6 +133,8 @@ class Rewrite(Step, frozen=True):
             log.matches = log.matches or 0
             return KeptResults()
         rule, is_first_round = self.compiled.rule, log.attempts is None
+        if is_first_round:
+            _require_named_nodes(model, rule.query.pattern)
         last_ops = " or ".join(sorted(map(ops.full_name, rule.query.pattern.last_ops))) or "node"
         log.attempts = attempts = log.attempts or engine.Attempts(
             last_ops, log.explain, log.explain or bool(self.expect)

@@ -56,7 +56,7 @@ define: |
       """Some rows of a table that has a scale for each. Only those are dequantized."""
       return Mul(Cast(Gather(q, ids), to=dtype(scale)), Gather(cast(reshape(scale, [-1, 1]), dtype(scale)), ids))
 
-  def Rescaled(q, scale, axis):
+  def InFloats(q, scale, axis):
       """A weight that has a scale for each channel, in nodes that a runtime computes once, as it loads the model."""
       return Mul(Cast(q, to=dtype(scale)), cast(reshape(scale, [-1] + [1] * (rank(q) - axis - 1)), dtype(scale)))
 

@@ -106,7 +106,7 @@ def test_each_node_alone_shows_what_the_outputs_hide():
 
 def test_a_saved_piece_shows_the_fault_by_itself(cli):
     done = cli("verify", save("m.onnx", FUSED), "--runtime", command("fusion"), "--save", "bug.onnx")
-    assert done.status == 1 and "prelu = PRelu(mul, w)" in done.out and "wrote bug.onnx, bug.npz" in done.out
+    assert done.status == 1 and "prelu = PRelu(mul, k)" in done.out and "wrote bug.onnx, bug.npz" in done.out
     onnx.checker.check_model("bug.onnx", full_check=True)
     assert ops(onnx.load("bug.onnx")) == ["Mul", "PRelu"]
     inputs = dict(np.load("bug.npz"))

@@ -56,7 +56,7 @@ def test_a_detectors_activations_are_one_group():
         (DETECTOR, "- extract: {outputs: [h2, h1]}\n- rename: {h1: $$fine, images: x}"),
         (DETECTOR, "- expose: [fine]\n- reorder: {outputs: [fine]}"),
         (DETECTOR, "- opset: 17\n- shapes: {batch: 2}"),
-        (DETECTOR, rule("y = Conv(x, w, **attrs)", "y = Identity(Conv(x, w, **attrs))")),
+        (DETECTOR, rule("y = Conv(x, w, b, **attrs)", "y = Identity(Conv(x, w, b, **attrs))")),
         (DIGITS, "- use: gemm_to_conv"),
         (DIGITS, "- use: classifier_topk"),
         (DIGITS, rule("y = Relu(x)", "y = x", changes_results="true")),

@@ -44,9 +44,18 @@ def test_a_name_may_be_a_parameter_and_stand_inside_a_pattern():
     assert ops(apply(steps, CHAIN, header="params: {inner: {type: str, default: first}}")) == ["Relu", "Neg"]
 
 
-def test_a_miss_tells_the_name():
-    steps = rule('y = named(Neg(x), "third")', "y = Mul(x, -1)", expect=1)
-    assert 'is not "third"' in refusal(steps, CHAIN)
+def test_a_slip_in_one_of_several_names_is_refused():
+    assert 'no node "frist"' in refusal(rule('y = named(Relu(x), ["second*", "frist"])', "y = Max(x, 0)"), CHAIN)
+
+
+def test_a_node_without_a_name_goes_by_its_output():
+    assert ops(apply(rule('y = named(_(x), "y")', "y = Mul(x, -1)"), CHAIN)) == ["Relu", "Relu", "Mul"]
+
+
+def test_the_name_of_a_tensor_is_computed():
+    model = apply("""- rename: {a: 'f"{name(x)}_{rank(x)}"'}""", CHAIN)
+    assert model.graph.node[0].output == ["a_2"]
+    assert "is a node" in refusal("- rename: {first: stem}", CHAIN)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +162,7 @@ def test_a_rule_may_only_add_outputs():
     ],
 )
 def test_a_plugin_has_any_spelling_and_open_attributes(declared, call, key):
-    header = f"ops: {{{declared}: {{}}}}\ndefine: |\n  def Plugin(x):\n      return {call}(x, heads=8)"
+    header = f"ops: {{{declared}: }}\ndefine: |\n  def Plugin(x):\n      return {call}(x, heads=8)"
     steps = rule("y = Neg(x)", "y = Plugin(x)") + rule(f"y = {call}(x, **attrs)", f'y = {call}(x, mode="a", **attrs)')
     result = result_of(steps, CHAIN, header, verify="rules")
     node = result.model.graph.node[-1]
