@@ -84,9 +84,9 @@ steps:
           where:
             - is_plain_window(attr) and has_weights(node) and "output_shape" not in attr
             - attr.pads[:2] == attr.pads[2:] and max(attr.dilations) == 1 and attr.group == 1
-        Gemm:                           # parseGemm reads none of alpha, beta and transA, and takes no transB for 1
+        Gemm:                           # parseGemm reads none of alpha, beta and transA, and counts the outputs by the rows of B
           where:
-            - '"transB" in attr and [attr.alpha, attr.beta, attr.transA] == [1, 1, 0]'
+            - '[attr.alpha, attr.beta, attr.transA, attr.transB] == [1, 1, 0, 1]'
             - has_weights(node) and (not attr.C or shape(attr.C)[-1:] == shape(node.outputs[0])[1:] == [size(attr.C)])
         MatMul:                         # parseMatMul; fully_connected_layer.cpp
           - where: is_const(attr.B) and rank(attr.B) == 2 and not is_const(attr.A)
@@ -205,6 +205,9 @@ steps:
         - match: y = (Add | Sub | Mul | Div | Sum | Max | Min)(*xs)
           where: rank(y) > 5 and are_alike(xs)
           because: is rejected by eltwise_layer.cpp, which takes at most five axes
+        - match: y = (Add | Sub | Mul | Div)(Pow(_, _), k) | Sub(k, Pow(_, _))
+          where: is_const(k) and size(k) == 1
+          because: is computed wrongly, since it fuses the two Power layers as if the first had the exponent 1
         - match: y = PRelu(Arithmetic(*_), _)
           where: rank(y) != 4
           because: is computed wrongly, since eltwise_layer.cpp finds the channels of its activation only in images
@@ -231,6 +234,13 @@ tests:
       g (float[1,3,6,6] x, float[4,3,1,1] w, float[1,4,6,6] k) => (float[1,4,6,6] y) { c = Conv (x, w)  y = Mul (c, k) }
     weights: [w, k]
     expect: {ops: {Reshape: 1}}
+  - name: a Gemm gets its weight by rows, and a power is kept apart from its factor
+    model: |
+      g (float[2,4] x, float[4,6] w, float[6] b) => (float[2,6] y) <float three = {3}, float k = {0.5}> {
+        g = Gemm (x, w, b)  p = Pow (g, three)  y = Mul (p, k)
+      }
+    weights: [w, b]
+    expect: {where: 'nodes("Gemm")[0].attr.transB == 1 and not matches(outputs[0], Mul(Pow(_, _), _))'}
   - name: a model that runs there is left alone
     opset: 11
     model: g (float[1,8] x) => (float[1,8] y) { y = Relu (x) }

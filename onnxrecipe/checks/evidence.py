@@ -23,7 +23,7 @@ class Check:
 
     @property
     def title(self) -> str:
-        return f"{self.subject}, in {self.part}.onnx" if self.part else self.subject
+        return f"{self.subject}, in {self.part}" if self.part else self.subject
 
     @property
     def line(self) -> str:

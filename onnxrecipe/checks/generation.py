@@ -43,7 +43,11 @@ def require_same(pair: Pair, effect: FixedCaches) -> Finding:
         else:
             largest = comparison.largest([outcome for step in steps for outcome in step])
             return Finding("same", f"same results in {count(len(steps), 'step')}, largest difference {largest:.2g}")
-    return doubt("the new model generates what the old one does", "Export it with dynamic dims", measured=why)
+    return doubt(
+        "the new model generates what the old one does",
+        "Use an export with dynamic dims that onnxruntime runs",
+        measured=why,
+    )
 
 
 class _Generation(Struct):

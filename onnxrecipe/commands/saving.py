@@ -122,6 +122,10 @@ class Destination(Struct, frozen=True):
         for prefix in {name[:-1] for name in models if name.split(".")[-1] == "0"}:
             names = (name for number in itertools.count() if (name := f"{prefix}{number}") not in models)
             stale += itertools.takewhile(Path.is_file, map(self._path_of, names))
+        for whole in {name.rpartition(".")[0] for name in models} - {""}:  # a variant that is split now
+            stale += filter(Path.is_file, [self._path_of(whole)])
+        for name in (name for name in models if name and not name.split(".")[-1].isdigit()):  # and the reverse
+            stale += itertools.takewhile(Path.is_file, (self._path_of(f"{name}.{each}") for each in itertools.count()))
         return sorted(stale)
 
     def _require_writable(self, path: Path) -> None:

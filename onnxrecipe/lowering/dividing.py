@@ -7,6 +7,7 @@ its nodes and its opset, and each other one is lowered and checked like any mode
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -18,24 +19,38 @@ from onnxrecipe.transforms.splitting import cuts, parts
 from onnxrecipe.transforms.splitting.outline import Outline
 
 
-def divide(model: Model, target: Target) -> list[tuple[Model, bool]]:
-    """Each part, and whether it can be made to fit. A cut may cost a node its way, so this goes on until none does."""
+class Division(NamedTuple):
+    parts: list[tuple[Model, bool]]  # each with whether it can be made to fit
+    causes: dict[str, str]  # by op
+
+
+def divide(model: Model, target: Target) -> Division:
+    """A cut may cost a node its way, or lie where no part can end. So this goes on until none does."""
     apart: set[ir.Node] = set()
+    causes: dict[str, str] = {}
     fitting: set[tuple[frozenset[ir.Value], ...]] = set()  # parts that have passed, by their ends
     varying = constants.depending_on_values(model)
     while True:
         outline = Outline(model, repeats_sizes=not any(varying.isdisjoint(node.outputs) for node in apart))
         planned = parts.plan(outline, cuts.around(outline, apart))
-        found: set[ir.Node] = set()
-        for part in (each for each in planned if apart.isdisjoint(each.nodes)):
-            if (ends := (frozenset(part.inputs), frozenset(part.outputs))) not in fitting:
-                trial = part.build(model)
-                left = set(_originals(model, trial, Lowering(trial, target).trial()))
+        crossing = (value for part in planned for value in part.inputs if cuts.is_vague(model, value))
+        found = {node for value in crossing for node in (value.producer(), *value.consumers()) if node}
+        for part in (each for each in planned if apart.isdisjoint(each.nodes)) if found <= apart else ():
+            if _ends(part) not in fitting:
+                lowering = Lowering(trial := part.build(model), target)
+                left = set(_originals(model, trial, lowering.trial()))
+                groups = (each for each in lowering.fit_report.found if each.is_root and not each.is_lowered)
+                causes = {each.subject: each.cause for each in groups if left} | causes
                 found |= left
-                fitting.update([] if left else [ends])
+                fitting.update([] if left else [_ends(part)])
         if found <= apart:
-            return [(part.build(model), apart.isdisjoint(part.nodes)) for part in planned]
+            fits = (apart.isdisjoint(part.nodes) and _ends(part) in fitting for part in planned)
+            return Division([(part.build(model), each) for part, each in zip(planned, fits, strict=True)], causes)
         apart |= found
+
+
+def _ends(part: parts.Part) -> tuple[frozenset[ir.Value], ...]:
+    return frozenset(part.inputs), frozenset(part.outputs)
 
 
 def _originals(model: Model, lowered: Model, nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

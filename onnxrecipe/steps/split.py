@@ -28,7 +28,7 @@ class Split(Step, frozen=True):
         return [FOLDER]
 
     def run(self, model: Model, log: Log) -> Effect:
-        outline = Outline(model)
+        outline = Outline(model, repeats_dequantizing=isinstance(self.where, int))
         if isinstance(self.where, int):
             assignment = cuts.by_weight(outline, self.where)
         else:

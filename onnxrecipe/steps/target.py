@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from onnxrecipe import bundle
-from onnxrecipe.errors import Mistakes, gist
+from onnxrecipe.analysis import constants
+from onnxrecipe.errors import FitError, Mistakes, count, gist
 from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.scope import Scope
@@ -16,6 +17,7 @@ from onnxrecipe.lang.values import NODE_FIELDS
 from onnxrecipe.lowering import dividing
 from onnxrecipe.lowering.avoiding import ATTR, NODE, Avoided
 from onnxrecipe.lowering.driver import Lowering
+from onnxrecipe.lowering.report import SHOWN_GROUPS
 from onnxrecipe.lowering.target import TENSOR, Cause, Offer, Row, Target
 from onnxrecipe.recipe import parts
 from onnxrecipe.recipe.document import Item
@@ -150,11 +152,25 @@ class Lower(Step, frozen=True):
         return effect
 
     def _split(self, model: Model, log: Log) -> Effect:
-        refusing, divided = Lower(replace(self.target, otherwise="refuse")), dividing.divide(model, self.target)
+        refusing, (divided, causes) = (
+            Lower(replace(self.target, otherwise="refuse")),
+            dividing.divide(model, self.target),
+        )
         if not any(fits for _, fits in divided):
-            return refusing.run(model, log)  # which says why
+            try:
+                return refusing.run(model, log)
+            except FitError as error:  # which says why
+                error.hint = f"No part of the model fits, so it is not split. {error.hint.partition('; or keep')[0]}"
+                raise
         assert model.journal.place is not None
         lower = Entry("target", model.journal.place, [refusing])
         members = [Member(str(k), part, [lower] if fits else [], fits) for k, (part, fits) in enumerate(divided)]
         log.several = Several(members, are_parts=True)
-        return KeptResults()
+        weights = [(constants.total_bytes(part), fits) for part, fits in divided]
+        if 2 * sum(size for size, fits in weights if fits) < sum(size for size, _ in weights):
+            log.warnings.append(
+                "most of the weights are in parts that do not fit; `otherwise: refuse` says what would help"
+            )
+        notes = [f"cut around {op}: {cause}" for op, cause in causes.items()]
+        more = [f"and {count(len(notes) - SHOWN_GROUPS, 'more op')}"] if len(notes) > SHOWN_GROUPS else []
+        return KeptResults(notes=notes[:SHOWN_GROUPS] + more)

@@ -229,3 +229,34 @@ def test_the_parts_that_can_fit_are_lowered():
 
 def test_a_refusal_suggests_the_split():
     assert "otherwise: split" in refusal(TABLE % "refuse", BRANCHES)
+
+
+def test_a_part_that_does_not_fit_says_why():
+    [step, *_] = result_of(TABLE % "split", BRANCHES).steps
+    assert "cut around Sin: the table has no entry for this op" in step.notes
+
+
+def test_a_target_cuts_where_the_rank_is_known():
+    model = graph("""<ir_version: 8, opset_import: ["": 17, "my": 1]>
+        g (float[4] x) => (float[4] y) { a = Relu (x)  b = my.Op (a)  y = Neg (b) }""")
+    result = result_of(TABLE % "split", model)
+    assert [(ops(model), part.fits) for model, part in zip(result.models.values(), result.parts, strict=True)] == [
+        (["Relu"], True),
+        (["Op", "Neg"], False),
+    ]
+
+
+def test_a_quantized_layer_is_not_cut():
+    layer = """d{k} = DequantizeLinear (q{k}, s, z)  m{k} = MatMul (d{k}, w{k})  a{k} = Add (m{k}, d0)
+        q{j} = QuantizeLinear (a{k}, s, z)"""
+    body = "  ".join(layer.format(k=k, j=k + 1) for k in range(4))
+    weights = ", ".join(f"float[32,32] w{k}" for k in range(4))
+    text = f"g (int8[2,32] q0, {weights}) => (int8[2,32] q4) <float s = {{0.1}}, int8 z = {{0}}> {{ {body} }}"
+    result = result_of("- split: {parts: 2}", graph(text, weights="w0 w1 w2 w3"), verify="rules")
+    assert result.parts[1].inputs == ["q0", "q2"]
+
+
+def test_a_variant_and_its_parts_do_not_stay_side_by_side(cli):
+    for steps, expected in (("fold: {}", ["a.onnx"]), ("split: {parts: 2}", ["a.0.onnx", "a.1.onnx"])) * 2:
+        cli("apply", saved_recipe(f"- variants: {{a: [{steps}]}}"), save("m.onnx", layers()), "-o", "out/")
+        assert listing() == expected

@@ -29,6 +29,7 @@ def caches(model: Model) -> list[Cache]:
                 found += [Cache(str(source.name), str(output.name), axis) for axis in axes[-1:]]
     if not found:
         hint = "A decoder needs its past keys and values as inputs, and the present ones as outputs."
+        hint = "Caches inside an If do not count: `freeze` its condition, and `fold`." if model.owners else hint
         raise FitError("the model has no cache: no output is an input with more joined to it", hint=hint)
     return found
 

@@ -126,7 +126,8 @@ def _add_positions(model: Model, uses: Sequence[positions.Use], layout: Layout) 
     if not uses:
         return f'it needs no "{layout.positions}", since nothing counts from the length of the cache'
     if layout.batch > 1:
-        raise FitError(f'the model has no input "{layout.positions}", and one can be added only for a batch of 1')
+        message = f'the model has no input "{layout.positions}", and one can be added only for a batch of 1'
+        raise FitError(message, hint="Export it with that input.")
     value = _new_input(model, layout.positions, (1, layout.tokens))
     for use in uses:
         if use.node.graph is not None:

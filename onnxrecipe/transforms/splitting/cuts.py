@@ -10,13 +10,15 @@ import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, count
-from onnxrecipe.graph import walk
+from onnxrecipe.graph import value_info, walk
+from onnxrecipe.graph.model import Model
 from onnxrecipe.spec.dtypes import Array
 from onnxrecipe.transforms.splitting.outline import LIGHT, Assignment, Outline
 
 # A part costs the square of the share by which its weight is off. So a cut with one tensor more, or with twice the
 # bytes, has to save as much as two parts that are each a sixth off.
 _PER_TENSOR = _PER_DOUBLING = 0.055
+_PER_BROKEN_LAYER = 1_000  # for a cut before a QuantizeLinear, which leaves its layer in floats
 _DYNAMIC_SIZE = 16  # what such a dim counts as
 _MOST_PLACES = 2_000  # that are weighed against each other
 
@@ -39,7 +41,8 @@ def by_weight(outline: Outline, parts: int) -> Assignment:
         choices.append(totals.argmin(axis=0))
     if not np.isfinite(least[-1]):
         possible = count(int(np.isfinite(widths[places[1:-1]]).sum()), "place")
-        raise FitError(f"the model cannot be cut into {parts:,} parts: it has {possible} for a cut")
+        hint = "No cut goes through an If or a Loop, or through a tensor of unknown rank, which `annotate` can state."
+        raise FitError(f"the model cannot be cut into {parts:,} parts: it has {possible} for a cut", hint=hint)
     ends = [len(places) - 1]
     for choice in reversed(choices):
         ends.insert(0, int(choice[ends[0]]))
@@ -59,7 +62,11 @@ def _in_line(outline: Outline) -> list[ir.Node]:
     for node in reversed(outline.needs):
         if node not in layers:
             position[node] = first_use.get(node, position[node])
-        elif node not in needed and outline.weights[node] < LIGHT and layers.issuperset(outline.needs[node]):
+        elif (
+            (_quantizes(node) or (node not in needed and outline.weights[node] < LIGHT))
+            and outline.needs[node]
+            and layers.issuperset(outline.needs[node])
+        ):
             position[node] = max(position[each] for each in outline.needs[node])
         for each in outline.needs[node]:
             first_use[each] = min(first_use.get(each, position[node]), position[node])
@@ -73,16 +80,27 @@ def _widths(outline: Outline, nodes: Sequence[ir.Node]) -> Array:
         for value in (*walk.reads(node), *node.outputs):
             if value.producer() in outline.needs or (value.is_graph_input() and not value.is_initializer()):
                 spans.setdefault(value, [place, place])[1] = place
-    changes = np.zeros([3, len(nodes) + 1])
+    changes = np.zeros([4, len(nodes) + 1])
     for value, (first, last) in spans.items():
         fact = shapes.fact(model, value)
         sizes = [dim if isinstance(dim, int) else _DYNAMIC_SIZE for dim in fact.shape or ()]
-        is_vague = value.producer() is not None and (fact.dtype is None or fact.shape is None)  # so it is no output
         bits = fact.dtype.bitwidth if fact.dtype and fact.dtype != ir.DataType.STRING else 64
-        changes[:, first + 1] += (crossing := [1, math.prod(sizes) * bits, is_vague])
+        is_unquantized = value.producer() is not None and any(map(_quantizes, value.consumers()))
+        changes[:, first + 1] += (crossing := [1, math.prod(sizes) * bits, is_vague(model, value), is_unquantized])
         changes[:, last + 1] -= crossing
-    tensors, bits_, vague = np.cumsum(changes, axis=1)
-    return np.where(vague, np.inf, _PER_TENSOR * tensors + _PER_DOUBLING * np.log2(np.maximum(bits_, 1)))
+    tensors, bits_, vague, unquantized = np.cumsum(changes, axis=1)
+    costs = _PER_TENSOR * tensors + _PER_DOUBLING * np.log2(np.maximum(bits_, 1)) + _PER_BROKEN_LAYER * unquantized
+    return np.where(vague, np.inf, costs)
+
+
+def is_vague(model: Model, value: ir.Value) -> bool:
+    """Whether an inner tensor lacks the type or the rank that an output has to have."""
+    fact = shapes.fact(model, value).filled_from(value_info.declared(value))
+    return value.producer() is not None and fact.container is None and (fact.dtype is None or fact.shape is None)
+
+
+def _quantizes(node: ir.Node) -> bool:
+    return node.op_type == "QuantizeLinear"
 
 
 def at_tensors(outline: Outline, tensors: Collection[ir.Value]) -> Assignment:

@@ -19,7 +19,8 @@ LIGHT = 1 << 12  # bytes of weights
 
 
 class Outline:
-    def __init__(self, model: Model, repeats_sizes: bool = True) -> None:
+    def __init__(self, model: Model, repeats_sizes: bool = True, repeats_dequantizing: bool = False) -> None:
+        """With `repeats_dequantizing`, each part dequantizes what it reads, so that integers cross the cuts."""
         self.model = model
         self.needs: dict[ir.Node, set[ir.Node]] = {}  # in the order of the graph
         self.weights: dict[ir.Node, int] = {}  # bytes
@@ -32,7 +33,8 @@ class Outline:
                 continue
             weight = self._weight(node)
             is_cheap = varying.isdisjoint(node.outputs) and weight < LIGHT and node.op_type != "Size"
-            if repeats_sizes and is_cheap:
+            is_reader = node.op_type == "DequantizeLinear" and not node.outputs[0].is_graph_output()
+            if (repeats_sizes and is_cheap) or (repeats_dequantizing and is_reader):
                 behind[node] = before
             else:
                 behind[node], self.needs[node], self.weights[node] = {node}, before, weight
