@@ -96,7 +96,7 @@ def start(folder, _):
         "onnxslim": [SLIM, model, out],
         "onnxsim": [SIM, model, out],
     }
-    show("A small model", measure(commands, 9))
+    show("A small model", measure(commands, 9, out))
 
 
 def weights(folder, _):
@@ -123,7 +123,7 @@ def memory(folder, extra):
     for detector in (path for path in extra if path.name.startswith("yolox")):
         batched = folder / "batched.onnx"
         subprocess.run([OURS, "apply", "set_batch", detector, "--set", "batch=8", "-o", batched], capture_output=True)
-        commands["`float16`, YOLOX at batch 8"] = [OURS, "apply", "float16", batched, "-o", out]
+        commands["`float16`, YOLOX at batch 8"] = [OURS, "apply", "float16", batched, "-o", out, "--accept-doubts"]
     show("New weights and large checks", measure(commands, 1, out))
 
 
@@ -157,7 +157,7 @@ def nodes(folder, _):
                 "onnxrecipe": [OURS, "apply", path, model, "-o", out],
                 "onnxscript": [*PEER, "onnxscript", name, model, out],
             }
-            show(f"{name}, {size:,} nodes", measure(commands, 5))
+            show(f"{name}, {size:,} nodes", measure(commands, 5, out))
 
 
 def targets(folder, _):
@@ -186,7 +186,7 @@ def simplify(folder, extra):
     for name, path in models.items():
         outputs = [folder / f"{each}.onnx" for each in ("ours", "slim", "sim")]
         commands = {
-            "simplify": [OURS, "apply", "simplify", path, "-o", outputs[0], "--force"],
+            "simplify": [OURS, "apply", "simplify", path, "-o", outputs[0]],
             "onnxslim": [SLIM, path, outputs[1]],
             "onnxsim": [SIM, path, outputs[2]],
         }

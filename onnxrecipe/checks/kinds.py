@@ -34,6 +34,7 @@ class Kinds:
         self._kinds: set[Hashable] = set()
         self._leaning: set[Hashable] = set()
         self._operands: dict[ir.Value, Hashable] = {}
+        self._domains: dict[ir.Value, str | None] = {}
         self._elements = self._bytes = self._variants_run = 0
 
     def leans_on_context(self, replacement: Replacement) -> None:
@@ -102,8 +103,14 @@ class Kinds:
         return tuple(described)
 
     def _kind_of_tensor(self, value: ir.Value, fact: Fact) -> Hashable:
-        domain = domains.of(value, shapes.inference(self.model)) if not constants.is_const(self.model, value) else None
-        return fact.dtype, fact.shape and tuple(map(_kind_of_dim, fact.shape)), repr(domain)
+        return fact.dtype, fact.shape and tuple(map(_kind_of_dim, fact.shape)), self._domain(value)
+
+    def _domain(self, value: ir.Value) -> str | None:
+        """It is worked out once for a tensor, since that looks at all its readers, and each may be a match."""
+        if value not in self._domains:
+            is_const = constants.is_const(self.model, value)
+            self._domains[value] = None if is_const else repr(domains.of(value, shapes.inference(self.model)))
+        return self._domains[value]
 
     def _attributes(self, node: ir.Node) -> Hashable:
         found: list[object] = []

@@ -154,11 +154,13 @@ def _type_of(model: Model, value: ir.Value, data: Sequence[Datum]) -> Fact:
     """With its rank, without which onnx's inference rejects some nodes that read a Shape of it."""
     fact, ranks = shapes.fact(model, value), {datum.ndim if isinstance(datum, np.ndarray) else None for datum in data}
     rank = ranks.pop() if len(ranks) == 1 else None
-    shape = None if rank is None else tuple(dims.unknown() for _ in range(rank))
     if fact.container is not None:
         return Fact(fact.dtype, container=fact.container)
     if isinstance(data[0], list):
         element = Fact(dtypes.of(data[0][0]) if data[0] else ir.DataType.FLOAT).to_proto()
         return Fact(container=onnx.helper.make_sequence_type_proto(element).SerializeToString())
     is_widened = fact.dtype and fact.dtype not in dtypes.IN_NUMPY
-    return Fact(fact.dtype if is_widened else dtypes.of(np.asarray(data[0])), shape)
+    dtype = fact.dtype if fact.dtype and is_widened else dtypes.of(np.asarray(data[0]))
+    # As a proto, since an unknown dim of our own would make a static model import sympy.
+    type_ = onnx.helper.make_tensor_type_proto(dtype, None if rank is None else [None] * rank)
+    return Fact(dtype, container=type_.SerializeToString())

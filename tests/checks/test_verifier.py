@@ -149,3 +149,11 @@ def test_handing_on_an_input_is_compared_like_any_other_replacement(node, result
     model = graph(f"g (float[2,3] x) => ({result} z) {{ y = {node} z = Neg(y) }}")
     message = refusal(rule("y = (Abs | Transpose | Cast)(x, **_)", "y = x"), model, verify="rules")
     assert "changed the result" in message and complaint in message
+
+
+def test_the_readers_of_an_input_are_not_walked_for_each_match(monkeypatch):
+    walks, walk = [], finiteness.may_be_mask
+    monkeypatch.setattr(finiteness, "may_be_mask", lambda *arguments: walks.append(1) or walk(*arguments))
+    body = " ".join(f"r{k} = Tanh (t0)  t{k + 1} = Add (t{k}, r{k})" for k in range(200))
+    result_of("- fold: {deduplicate: all}", graph(f"g (float[8] t0) => (float[8] t200) {{ {body} }}"), verify="rules")
+    assert 0 < len(walks) < 50
