@@ -40,7 +40,8 @@ def whole(model: Model, engines: Sequence[Engine], title: str, branches: Mapping
         _widen_ends(proto.graph)
         return Program(proto, model.store)
 
-    return Runnable(build, engines, declared, [str(value.name) for value in model.graph.outputs], title)
+    outputs = [str(value.name) for value in model.graph.outputs]
+    return Runnable(build, engines, declared, outputs, title, any(map(constants.is_random, draws)))
 
 
 class Cutout(Struct, frozen=True):
@@ -55,9 +56,11 @@ class Cutout(Struct, frozen=True):
 
     def runnable(self, engines: Sequence[Engine], title: str) -> Runnable:
         model = self.inference.model
-        inner = (each for node in self.nodes for each in walk.with_inner_nodes(node)) if model.declared else ()
-        declared = list(filter(None, map(model.declaration_of, inner)))
-        return Runnable(self._program, engines, declared, list(self.outputs), title)
+        inner = [each for node in self.nodes for each in walk.with_inner_nodes(node)]
+        declared = list(filter(None, map(model.declaration_of, inner))) if model.declared else []
+        return Runnable(
+            self._program, engines, declared, list(self.outputs), title, any(map(constants.is_random, inner))
+        )
 
     def _program(self, spell_out: bool) -> Program:
         inference, nodes, inputs, outputs = self.inference, self.nodes, self.inputs, self.outputs.values()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from onnxrecipe.execution.engines import MISSING, Engine, Feed, LoadError, Results, RunError, UnsupportedError
 from onnxrecipe.execution.programs import Program
@@ -24,9 +25,10 @@ class Runnable:
         declared: Collection[Declaration],
         outputs: Sequence[str],
         title: str,
+        is_random: bool = False,
     ) -> None:
         """`outputs` are the names under which the program's outputs are handed on, in their order."""
-        self._build, self._outputs, self._title = cache(build), outputs, title
+        self._build, self._outputs, self._title, self._is_random = cache(build), outputs, title, is_random
         self._has_plugins = any(each.facts for each in declared)
         forms = [False, True] if any(each.body for each in declared) else [False]
         self._candidates = [(engine, is_spelled_out) for engine in engines for is_spelled_out in forms]
@@ -67,4 +69,6 @@ class Runnable:
                 return results.about(self._title)
             return {name: results[own] for name, own in zip(self._outputs, outputs, strict=True)}
 
+        if self._is_random and feeds:  # a loaded model goes on from its last draw, so each feed gets a new one
+            return [named(*engine.run(replace(program), [own_part(feed)])) for feed in feeds]
         return list(map(named, engine.run(program, list(map(own_part, feeds)))))

@@ -3,12 +3,15 @@
 import importlib.util
 import tracemalloc
 
+import numpy as np
 import onnx
 import pytest
 from support import apply, graph, ops, refusal, result_of, rule, save
 
+from onnxrecipe.analysis import finiteness
 from onnxrecipe.execution import process
-from onnxrecipe.graph import editor
+from onnxrecipe.execution.subjects import Subject
+from onnxrecipe.graph import editor, serialization
 from onnxrecipe.graph.effects import KeptResults
 from onnxrecipe.recipe.plan import Step
 from onnxrecipe.steps import STEPS
@@ -157,3 +160,11 @@ def test_the_readers_of_an_input_are_not_walked_for_each_match(monkeypatch):
     body = " ".join(f"r{k} = Tanh (t0)  t{k + 1} = Add (t{k}, r{k})" for k in range(200))
     result_of("- fold: {deduplicate: all}", graph(f"g (float[8] t0) => (float[8] t200) {{ {body} }}"), verify="rules")
     assert 0 < len(walks) < 50
+
+
+def test_a_random_model_draws_the_same_in_each_run(worker):
+    text = "g (float[4] x) => (float[4] y) { noise = RandomNormalLike (x)  y = Add (x, noise) }"
+    subject, inputs = Subject(serialization.load(graph(text)), worker.engines), {"x": np.zeros(4, np.float32)}
+    first, second, third = *subject.run([inputs, inputs]), *subject.run([inputs])
+    assert first["y"].any()
+    assert first["y"].tolist() == second["y"].tolist() == third["y"].tolist()
