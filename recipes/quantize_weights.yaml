@@ -41,6 +41,9 @@ define: |
       excepted = [node.op_type in except_ops or is_named(node, except_nodes) for node, axes in layers_of(w)]
       return excepted and not any(excepted)
 
+  def is_symmetric(q, scale, zero):
+      return is_const(q, scale, zero) and (zero is None or all(array(zero) == 0))
+
   def by_block(w, inner, type):
       dims = shape(w)
       padded = pad(w, [0] * rank(w) + [-dim % block_size if axis == inner else 0 for axis, dim in enumerate(dims)])
@@ -94,7 +97,10 @@ steps:
         q = cast(concat([part[0] for part in parts], outer), "int4" if in_blocks else "int8")
         scale = cast(concat([part[1] for part in parts], outer if in_blocks else 0), type)
 
-        floats = DequantizeLinear(q, scale, axis=inner if in_blocks else outer, block_size=block_size * in_blocks)
+        # onnxruntime 1.26 moves a Transpose past it, and then takes the weight for uint8 unless it has a zero point.
+        is_turned = not in_blocks and any([node.op_type == "Transpose" for node in consumers(x)])
+        zero = zeros(shape(scale), "int8") if is_turned else None
+        floats = DequantizeLinear(q, scale, zero, axis=inner if in_blocks else outer, block_size=block_size * in_blocks)
         y = floats if type == dtype(x) else Cast(floats, to=dtype(x))
 
   # A runtime would dequantize the whole of a table in each run.
@@ -102,17 +108,19 @@ steps:
       id: gather-first
       shared: allow
       match: |
-        table = DequantizeLinear(q, scale, axis=axis, block_size=block)
+        table = DequantizeLinear(q, scale, optional(zero), axis=axis, block_size=block)
         y = Gather(Cast(table, **_) | table, ids)
-      where: is_const(q, scale) and rank(q) == 2 and (axis == 1 and shape(q)[1] % block == 0 if block else axis == 0)
+      where:
+        - is_symmetric(q, scale, zero) and rank(q) == 2
+        - axis == 1 and shape(q)[1] % block == 0 if block else axis == 0
       replace: y = Converted(RowsOfNibbles(q, scale, ids, block) if block else Looked(q, scale, ids), dtype(y))
 
   # onnxruntime fuses a DequantizeLinear into a MatMul. Elsewhere it runs one each time, but a Cast and a Mul only once.
   - rewrite:
       id: widen-once
-      match: y = DequantizeLinear(q, scale, axis=axis, block_size=block)
+      match: y = DequantizeLinear(q, scale, optional(zero), axis=axis, block_size=block)
       where:
-        - is_const(q, scale) and rank(q) >= 2 and size(scale) > 1
+        - is_symmetric(q, scale, zero) and rank(q) >= 2 and size(scale) > 1
         - not any([matches(x, Dequantized(_, _, _)) and not is_const(x) for node in consumers(y) for x in node.inputs if x])
         - rank(q) != 2 or not all([node.op_type == "MatMul" and node.inputs[1] is y for node in consumers(y)])
       replace: y = WidenedBlocks(q, scale, axis, block) if block else InFloats(q, scale, axis)
@@ -126,7 +134,7 @@ tests:
         e = Gather (table, ids)
         m = MatMul (e, w)
         h = Add (m, b)
-        head = Transpose (table)
+        head = Transpose <perm = [1, 0]> (table)
         y = MatMul (h, head)
       }
     weights: {table: random, w: "random * arange(1, 49, 1) / 48", b: random}
