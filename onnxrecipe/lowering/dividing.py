@@ -40,7 +40,7 @@ def divide(model: Model, target: Target) -> Division:
                 lowering = Lowering(trial := part.build(model), target)
                 left = set(_originals(model, trial, lowering.trial()))
                 groups = (each for each in lowering.fit_report.found if each.is_root and not each.is_lowered)
-                causes = {each.subject: each.cause for each in groups if left} | causes
+                causes = {each.subject: each.cause for each in groups if left and each.noun == "node"} | causes
                 found |= left
                 fitting.update([] if left else [_ends(part)])
         if found <= apart:
