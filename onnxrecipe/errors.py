@@ -159,6 +159,10 @@ def in_bytes(length: int) -> str:
     return f"{length / 1e6:,.1f} MB" if length >= 1e6 else f"{length / 1e3:.1f} kB"
 
 
+def limited(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines] if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
+
+
 def some(items: Sequence[str], most: int = 5) -> str:
     """The first few items, and a count of the rest."""
     more = f" and {len(items) - most} more" if len(items) > most else ""

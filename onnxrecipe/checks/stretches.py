@@ -17,6 +17,7 @@ from onnxrecipe.checks.evidence import Finding
 from onnxrecipe.checks.matches import Matches
 from onnxrecipe.checks.pairs import Pair
 from onnxrecipe.checks.report import Policy
+from onnxrecipe.checks.tolerance import widest
 from onnxrecipe.errors import NodeError, Place, UndecidedError
 from onnxrecipe.execution.engines import Engine
 from onnxrecipe.execution.subjects import Subject
@@ -114,7 +115,7 @@ class Stretch:
 
     @property
     def _tolerance(self) -> float | None:
-        return max((each for each in self.tolerances if each is not None), default=None)
+        return widest(self.tolerances)
 
     def note(self, replacement: Replacement, subject: str, place: Place | None) -> None:
         edit = _Edit(

@@ -173,3 +173,8 @@ def _compare_parts(expected: Datum, actual: Datum, tolerance: Tolerance) -> Diff
 
 def worst(differences: Iterable[Difference]) -> Difference:
     return max(differences, key=lambda each: (not each.same, each.largest), default=EQUAL)
+
+
+def widest(stated: Iterable[float | None]) -> float | None:
+    """Of the tolerances that some steps have stated; None if none has."""
+    return max((each for each in stated if each is not None), default=None)

@@ -15,6 +15,7 @@ from onnxrecipe.checks.matches import Matches
 from onnxrecipe.checks.pairs import Pair
 from onnxrecipe.checks.report import Policy, Section
 from onnxrecipe.checks.stretches import Moment, Stretch
+from onnxrecipe.checks.tolerance import widest
 from onnxrecipe.errors import NodeError, UndecidedError, at
 from onnxrecipe.execution.pieces import Tracer
 from onnxrecipe.execution.process import Worker
@@ -61,8 +62,7 @@ class Verifier:
     @property
     def stated(self) -> float | None:
         """The largest tolerance that a step has been granted."""
-        granted = (effect.tolerance for section in self.sections.values() for effect in section.effects)
-        return max((each for each in granted if each is not None), default=None)
+        return widest(effect.tolerance for section in self.sections.values() for effect in section.effects)
 
     def begin(self, key: Hashable, name: str, policy: Policy) -> StepCheck:
         """The rounds of a repeating step have one `key`."""
@@ -115,7 +115,7 @@ class Verifier:
 
     def require_expected(self, arrays: Arrays, stated_earlier: float | None) -> None:
         """After `finish`."""
-        stated = max((each for each in (self.stated, stated_earlier) if each is not None), default=None)
+        stated = widest([self.stated, stated_earlier])
         self.sections[None].add(arrays.title, expected.require(self.subject("the result"), arrays, stated))
 
     def _check_final_model(self, final: Section, changing: list[Section]) -> None:

@@ -12,6 +12,7 @@ from onnxrecipe.checks.verifier import Mode, Options, Verifier
 from onnxrecipe.commands import editing
 from onnxrecipe.commands.session import Session
 from onnxrecipe.diffing import differences, rules, steps
+from onnxrecipe.diffing.alignment import Alignment
 from onnxrecipe.diffing.differences import Line
 from onnxrecipe.diffing.steps import Step
 from onnxrecipe.errors import Error, FitError, InputError, count
@@ -85,10 +86,10 @@ class _Draft:
 
     def complete(self) -> list[str]:
         """Raises unless the recipe gives the second model, under the usual checks."""
-        alignment = differences.compare(serialization.load(self._first), self._second).alignment
+        alignment = Alignment(serialization.load(self._first), self._second)
         self._before = list(steps.for_inputs(alignment))
         if self._before:
-            alignment = differences.compare(self._apply("off").model, self._second).alignment
+            alignment = Alignment(self._apply("off").model, self._second)
         self._add_rules(rules.groups(alignment))
         self._after = list(steps.for_ends(alignment))
         edited = [(alignment.a.model, node) for edit in alignment.edits for node in edit.old]

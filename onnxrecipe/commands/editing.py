@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from onnxrecipe.analysis import quantization
 from onnxrecipe.checks import chains, pairs, validity
 from onnxrecipe.checks.pairs import Pair
+from onnxrecipe.checks.tolerance import widest
 from onnxrecipe.checks.verifier import Verifier
 from onnxrecipe.commands import records
 from onnxrecipe.commands.session import Session
@@ -142,7 +143,7 @@ def _check_chain(whole: Edited, entry: Entry) -> None:
     verifier, parts = whole.session.verifier, [each.session.verifier for each in whole.members]
     if verifier.options.mode == "off":
         return
-    stated = max((each.stated for each in parts if each.stated is not None), default=None)
+    stated = widest(each.stated for each in parts)
     check = partial(chains.require_same, parts=[each.subject("a part") for each in parts], stated=stated)
     subject, section = verifier.subject("the whole model"), verifier.sections[entry]
     with at(entry.place), pairs.checking("the parts"):

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from onnxrecipe.diffing import differences
-from onnxrecipe.errors import FitError, InputError
+from onnxrecipe.errors import FitError, InputError, limited
 from onnxrecipe.files import drafts, writing
 from onnxrecipe.files.neighbours import Neighbours, outline
 from onnxrecipe.graph import history, serialization
@@ -170,7 +170,7 @@ def _reasons(path: Path, new: Model) -> list[str]:
         return [error.message]
     lines = [f"{line.sign} {line.text}" for line in differences.diff(old, new)]
     if lines:
-        return lines[:_SHOWN] + ([f"and {len(lines) - _SHOWN:,} more"] if len(lines) > _SHOWN else [])
+        return limited(lines, _SHOWN)
     if history.entries(old) != history.entries(new):
         return ["the graph and the weights are the same, but it records another recipe or other parameters"]
     return ["the graph and the weights are the same; names, metadata or the order in the file differ"]

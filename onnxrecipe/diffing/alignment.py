@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from onnxrecipe.diffing.pairing import Fingerprints, paired_bodies
 from onnxrecipe.graph import value_info
+from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import ops
 
 _REACH = 6  # nodes that an edit takes in, to get at a tensor that its new nodes read
@@ -29,8 +30,9 @@ class Edit(Struct, eq=False):
 
 
 class Alignment:
-    def __init__(self, a: Fingerprints, b: Fingerprints) -> None:
-        self.a, self.b = a, b
+    def __init__(self, first: Model, second: Model) -> None:
+        table: dict[Hashable, int] = {}
+        self.a, self.b = a, b = Fingerprints(first, table), Fingerprints(second, table)
         self.kept: dict[ir.Node, ir.Node] = {}
         self._taken: set[ir.Node] = set()
         self._olds, self._news = ([n for graph in side.model.graphs() for n in side.nodes(graph)] for side in (a, b))
@@ -59,8 +61,8 @@ class Alignment:
                 for old, new in zip(olds, news, strict=True):
                     self._keep(old, new)
 
-    def _keep(self, old: ir.Node | None, new: ir.Node | None) -> bool:
-        if old is None or new is None or old in self.kept or new in self._taken or old not in self.a.local:
+    def _keep(self, old: ir.Node, new: ir.Node) -> bool:
+        if old in self.kept or new in self._taken or old not in self.a.local:
             return False
         if self.a.local[old] != self.b.local.get(new) or len(old.outputs) != len(new.outputs):
             return False

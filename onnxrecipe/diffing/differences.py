@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -43,9 +43,8 @@ def diff(first: Model, second: Model) -> list[Line]:
 
 
 def compare(first: Model, second: Model) -> Found:
-    table: dict[Hashable, int] = {}
-    a, b = Fingerprints(first, table), Fingerprints(second, table)
-    alignment = Alignment(a, b)
+    alignment = Alignment(first, second)
+    a, b = alignment.a, alignment.b
     lines: list[_About] = [(line, ()) for line in _interface(a, b)]
     graphs = [(a.model.graph, b.model.graph)]
     graphs += [

@@ -61,25 +61,25 @@ def _as_rule(alignment: Alignment, edit: Edit) -> Group:
         matcher.variable(value, "y")
     olds, news = in_order(edit.results, edit.old), in_order(edit.results.values(), edit.new)
     read = dict.fromkeys(value for node in olds for value in node.inputs if value)
-    for node in olds:  # so that the operands have their names before `Builder` is made
+    for node in olds:  # so that the operands have their names before `ReplacementPrinter` is made
         matcher.results(node)
         matcher.call(node)
-    builder = Builder(alignment, {value: matcher.names[value] for value in read if value in matcher.names})
-    builder.taken = matcher.taken
+    writer = ReplacementPrinter(alignment, {value: matcher.names[value] for value in read if value in matcher.names})
+    writer.taken = matcher.taken
     for new, old in edit.sources.items():
         if old not in matcher.names:
-            builder.lacks.append(f'it reads "{old.name}", which is too far from the nodes that it replaces')
-        builder.names[new] = matcher.variable(old, "x")
+            writer.lacks.append(f'it reads "{old.name}", which is too far from the nodes that it replaces')
+        writer.names[new] = matcher.variable(old, "x")
     for old, new in edit.results.items():
         if new.producer() in news:
-            builder.names.setdefault(new, matcher.names[old])
+            writer.names.setdefault(new, matcher.names[old])
     rests = _rests(olds, news, matcher)
     match = list(lines(matcher, olds, edit.results, rests))
-    replace = list(lines(builder, news, edit.results.values(), rests))
+    replace = list(lines(writer, news, edit.results.values(), rests))
     for old, new in edit.results.items():
-        if (given := builder.operand(new, "y")) != matcher.names[old]:
+        if (given := writer.operand(new, "y")) != matcher.names[old]:
             replace.append(f"{matcher.names[old]} = {given}")
-    return Group(match, replace, builder.lacks)
+    return Group(match, replace, writer.lacks)
 
 
 class _Rest(NamedTuple):
@@ -120,7 +120,7 @@ def lines(
             yield f"{printer.results(node)} = {call}"
 
 
-class Builder(Printer):
+class ReplacementPrinter(Printer):
     """Prints new nodes. Each constant has to be written out, or to follow from one that the pattern has bound."""
 
     def __init__(self, alignment: Alignment, bound: dict[ir.Value, str]) -> None:

@@ -77,11 +77,11 @@ def _edit_before(alignment: Alignment, value: ir.Value) -> Edit | None:
 def _code(
     alignment: Alignment, nodes: Sequence[ir.Node], sources: dict[ir.Value, str], results: dict[ir.Value, str]
 ) -> str:
-    builder = rules.Builder(alignment, {})
-    builder.names, builder.taken = sources | results, {*builder.taken, "x", *results.values()}
-    code = "".join(f"{line}\n" for line in rules.lines(builder, nodes, results, {}))
-    if builder.lacks:
-        raise FitError(f"the nodes around {walk.title(nodes[-1])} cannot be written: {builder.lacks[0]}")
+    writer = rules.ReplacementPrinter(alignment, {})
+    writer.names, writer.taken = sources | results, {*writer.taken, "x", *results.values()}
+    code = "".join(f"{line}\n" for line in rules.lines(writer, nodes, results, {}))
+    if writer.lacks:
+        raise FitError(f"the nodes around {walk.title(nodes[-1])} cannot be written: {writer.lacks[0]}")
     return code
 
 

@@ -50,7 +50,7 @@ class ChangedSizes(Effect, frozen=True, kw_only=True):
     remarks: Sequence[str] = ()  # for the report, beside the notes, which are repairs
 
 
-class Cache(NamedTuple):
+class DecoderCache(NamedTuple):
     input: str
     output: str
     axis: int  # along which it grows
@@ -59,7 +59,7 @@ class Cache(NamedTuple):
 class FixedCaches(Effect, frozen=True, kw_only=True):
     """A decoder generates what it did, if each cache is filled from its end, and the mask says how far."""
 
-    caches: Sequence[Cache]
+    caches: Sequence[DecoderCache]
     token_axes: Mapping[str, int]  # by input
     mask: str  # inputs that the old model may lack; the new one may lack the second
     positions: str

@@ -280,7 +280,7 @@ class Lowering:
         assert route.change is not None
         model, candidate, replacement = self.model, route.candidate, route.change.replacement
         if candidate not in self._uses:
-            editor.assign_names(model, replacement.fragment, str(next(iter(replacement.takeover)).name))
+            editor.assign_names(model, replacement.fragment, replacement.stem)
             self._uses[candidate] = Use(
                 candidate.name, candidate.place, picture(model, replacement, partial(shapes.fact, model))
             )
@@ -366,6 +366,10 @@ class Lowering:
         return lines
 
     def _hint(self) -> str:
+        not_split = "No part of the model fits, so it is not split. " if self.target.otherwise == "split" else ""
+        return not_split + self._remedy()
+
+    def _remedy(self) -> str:
         if self._bad_inputs():
             remedy = remedies.recipe_first("dynamic-dim")
             return f"Mend the inputs first, and the rest may fit. For a dynamic one, {remedy}."
@@ -373,6 +377,8 @@ class Lowering:
             return f"To compute those layers in floats, {remedies.recipe_first('quantized-layer')}."
         if self.target.only_records:
             return "Add entries to the table, or replace these nodes in a step before it."
+        if self.target.otherwise == "split":
+            return "Add a rule under `using`."
         return "Add a rule under `using`; or keep these nodes with `otherwise: keep`, or cut with `otherwise: split`."
 
 

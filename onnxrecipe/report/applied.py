@@ -7,8 +7,8 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from onnxrecipe import bundle
-from onnxrecipe.errors import count, in_bytes
-from onnxrecipe.report.terminal import COLOURS, limited, say, table
+from onnxrecipe.errors import count, in_bytes, limited
+from onnxrecipe.report.terminal import COLOURS, say, table
 
 if TYPE_CHECKING:
     from onnxrecipe.checks.evidence import Check

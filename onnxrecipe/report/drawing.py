@@ -8,8 +8,8 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from onnxrecipe.errors import count
-from onnxrecipe.report.terminal import limited, safe
+from onnxrecipe.errors import count, limited
+from onnxrecipe.report.terminal import safe
 from onnxrecipe.rewrite.picture import Box, Picture
 
 _MOST_BOXES = 40

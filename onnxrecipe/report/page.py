@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnxrecipe.checks.evidence import WORDS
 from onnxrecipe.commands.results import Result
-from onnxrecipe.errors import Error, count
+from onnxrecipe.errors import Error, count, limited
 from onnxrecipe.lowering.report import FitReport, Group, MisfitError
 from onnxrecipe.recipe.plan import Recipe
 from onnxrecipe.report import drawing
@@ -125,6 +125,5 @@ def _account(fit_report: FitReport) -> Iterator[str]:
 
 
 def _members(group: Group) -> str:
-    more = [f"and {len(group.names) - _MOST_NAMES:,} more"] if len(group.names) > _MOST_NAMES else []
     title = _tag("summary", f"{group.subject}, {count(len(group.names), group.noun)}")
-    return f"<details>{title}{_lines([*group.names[:_MOST_NAMES], *more], 'faint')}</details>"
+    return f"<details>{title}{_lines(limited(group.names, _MOST_NAMES), 'faint')}</details>"

@@ -57,10 +57,6 @@ def lost_output() -> bool:
     return getattr(sys.stdout, "name", None) == os.devnull
 
 
-def limited(lines: Sequence[str], most: int) -> list[str]:
-    return [*lines] if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
-
-
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
     """Rows as aligned lines. A very long cell overflows, and does not widen its column."""
     cells = [[safe(cell) for cell in row] for row in rows]

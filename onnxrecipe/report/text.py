@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from onnxrecipe.errors import Place, count, some
+from onnxrecipe.errors import Place, count, limited, some
 from onnxrecipe.recipe.plan import Entry, Recipe
 from onnxrecipe.report.applied import step_outcome, step_title
-from onnxrecipe.report.terminal import COLOURS, limited, say, table
+from onnxrecipe.report.terminal import COLOURS, say, table
 
 if TYPE_CHECKING:  # so that one command does not import all the others
     from onnxrecipe.commands import inspecting

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onnxrecipe import bundle
 from onnxrecipe.analysis import constants
-from onnxrecipe.errors import FitError, Mistakes, count, gist
+from onnxrecipe.errors import Mistakes, count, gist
 from onnxrecipe.graph.effects import Effect, KeptResults
 from onnxrecipe.graph.model import Model
 from onnxrecipe.lang.scope import Scope
@@ -140,8 +140,9 @@ class Lower(Step, frozen=True):
         return [FOLDER] if self.target.otherwise == "split" else ()
 
     def run(self, model: Model, log: Log) -> Effect:
-        if self.target.otherwise == "split":
-            return self._split(model, log)
+        return self._split(model, log) if self.target.otherwise == "split" else self._lower(model, log)
+
+    def _lower(self, model: Model, log: Log) -> Effect:
         lowering = Lowering(model, self.target)
         log.fit_report = lowering.fit_report
         effect = lowering.run()
@@ -152,18 +153,11 @@ class Lower(Step, frozen=True):
         return effect
 
     def _split(self, model: Model, log: Log) -> Effect:
-        refusing, (divided, causes) = (
-            Lower(replace(self.target, otherwise="refuse")),
-            dividing.divide(model, self.target),
-        )
+        divided, causes = dividing.divide(model, self.target)
         if not any(fits for _, fits in divided):
-            try:
-                return refusing.run(model, log)
-            except FitError as error:  # which says why
-                error.hint = f"No part of the model fits, so it is not split. {error.hint.partition('; or keep')[0]}"
-                raise
+            return self._lower(model, log)  # which says why
         assert model.journal.place is not None
-        lower = Entry("target", model.journal.place, [refusing])
+        lower = Entry("target", model.journal.place, [Lower(replace(self.target, otherwise="refuse"))])
         members = [Member(str(k), part, [lower] if fits else [], fits) for k, (part, fits) in enumerate(divided)]
         log.several = Several(members, are_parts=True)
         weights = [(constants.total_bytes(part), fits) for part, fits in divided]

@@ -17,8 +17,9 @@ define: |
 
   def channel_axis(images, layout=None):
       """1 for [N, C, H, W], and 3 for [N, H, W, C]: as `layout` says, as a Conv reads them, or as the sizes allow."""
-      if layout or shown_layout(images):
-          return 3 if (layout or shown_layout(images)) == "nhwc" else 1
+      known = layout or shown_layout(images)
+      if known:
+          return 3 if known == "nhwc" else 1
       fitting = [axis for axis in [1, 3] if same(shape(images)[axis], 3) or same(shape(images)[axis], 1)]
       assert len(fitting) < 2, "the channels may come first or last; add --set layout=nchw or layout=nhwc"
       return (fitting + [3])[0]

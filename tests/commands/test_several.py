@@ -260,3 +260,9 @@ def test_a_variant_and_its_parts_do_not_stay_side_by_side(cli):
     for steps, expected in (("fold: {}", ["a.onnx"]), ("split: {parts: 2}", ["a.0.onnx", "a.1.onnx"])) * 2:
         cli("apply", saved_recipe(f"- variants: {{a: [{steps}]}}"), save("m.onnx", layers()), "-o", "out/")
         assert listing() == expected
+
+
+def test_a_split_without_a_part_that_fits_is_refused_and_not_suggested():
+    message = refusal(TABLE % "split", graph("g (float[4] x) => (float[4] y) { y = Sin (x) }"))
+    assert "No part of the model fits, so it is not split. Add a rule under `using`" in message
+    assert "otherwise: split" not in message

@@ -23,7 +23,7 @@ def replace(model: Model, replacement: Replacement, beside: ir.Node | None = Non
     The new nodes go beside a given node; by default, where the first old tensor was made.
     """
     first = next(iter(replacement.takeover))
-    assign_names(model, replacement.fragment, str(first.name))
+    assign_names(model, replacement.fragment, replacement.stem)
     model.journal.announce(replacement)
     take_over(model, replacement.fragment, replacement.takeover, beside or first.producer())
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError
 from onnxrecipe.graph import walk
-from onnxrecipe.graph.effects import Cache
+from onnxrecipe.graph.effects import DecoderCache
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.dims import Dim
@@ -17,7 +17,7 @@ from onnxrecipe.spec.dims import Dim
 _CARRYING = {*classes.REARRANGING, "Cast"} - {"Expand", "Tile"}
 
 
-def caches(model: Model) -> list[Cache]:
+def caches(model: Model) -> list[DecoderCache]:
     """Each output that is a float input with more joined to it. One that is only handed on does not grow."""
     found = []
     for output in model.graph.outputs:
@@ -26,7 +26,7 @@ def caches(model: Model) -> list[Cache]:
             old = shapes.fact(model, source)
             if old.dtype and old.dtype.is_floating_point() and old.shape and len(old.shape) == len(new):
                 axes = [axis for axis, dim in enumerate(old.shape) if dim != new[axis]]
-                found += [Cache(str(source.name), str(output.name), axis) for axis in axes[-1:]]
+                found += [DecoderCache(str(source.name), str(output.name), axis) for axis in axes[-1:]]
     if not found:
         hint = "A decoder needs its past keys and values as inputs, and the present ones as outputs."
         hint = "Caches inside an If do not count: `freeze` its condition, and `fold`." if model.owners else hint
@@ -53,7 +53,7 @@ def length_of(model: Model, name: str, axis: int) -> Dim:
     return (shapes.fact(model, model.tensor(name)).shape or ())[axis]
 
 
-def token_axes(model: Model, cache: Cache, others: Container[str]) -> dict[str, int]:
+def token_axes(model: Model, cache: DecoderCache, others: Container[str]) -> dict[str, int]:
     """The inputs that have a place for each new token, each with the axis. `others` are known to be none."""
     inputs = {str(each.name): shapes.fact(model, each).shape or () for each in model.inputs if each.name not in others}
     tokens = dims.tidy(length_of(model, cache.output, cache.axis) - length_of(model, cache.input, cache.axis))
@@ -65,7 +65,7 @@ def token_axes(model: Model, cache: Cache, others: Container[str]) -> dict[str, 
     return found
 
 
-def attentions(model: Model, caches_: Sequence[Cache]) -> list[ir.Node]:
+def attentions(model: Model, caches_: Sequence[DecoderCache]) -> list[ir.Node]:
     """The Softmaxes and Attentions over the places of a cache."""
     totals = {length_of(model, each.output, each.axis) for each in caches_}
     pasts = {symbol for each in caches_ for symbol in dims.symbols(length_of(model, each.input, each.axis))}

@@ -11,7 +11,7 @@ from msgspec import Struct
 from onnxrecipe.analysis import shapes
 from onnxrecipe.errors import FitError, count
 from onnxrecipe.graph import editor, serialization, walk
-from onnxrecipe.graph.effects import Cache, FixedCaches
+from onnxrecipe.graph.effects import DecoderCache, FixedCaches
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dtypes
 from onnxrecipe.spec.dims import DimSpec
@@ -135,7 +135,7 @@ def _add_positions(model: Model, uses: Sequence[positions.Use], layout: Layout) 
     return f"the new positions go into {count(model.use_count(value), 'place')}"
 
 
-def _cut_back(model: Model, cache: Cache, length: int) -> None:
+def _cut_back(model: Model, cache: DecoderCache, length: int) -> None:
     old, builder = model.tensor(cache.output), Builder(model)
     size = finding.length_of(model, cache.output, cache.axis)
     if not isinstance(size, int) or size < length:
