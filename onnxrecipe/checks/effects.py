@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from onnxrecipe.checks import alternatives, batches, generation, losses, pairs, precision
+from onnxrecipe.checks import batches, generation, losses, merges, pairs, precision
 from onnxrecipe.checks.pairs import PairCheck
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.execution.engines import Engine
 from onnxrecipe.graph.effects import (
+    Chained,
     ChangedPrecision,
     ChangedSizes,
     Effect,
@@ -44,8 +45,11 @@ def checks_for(effect: Effect, step: str, peaks: Peaks, optimizing: Engine) -> d
         case FixedCaches():
             return {"generation": partial(generation.require_same, effect=effect)}
         case GainedAlternative(condition=name):
-            check = partial(alternatives.require_same, effect=effect)
+            check = partial(merges.require_same_in_branch, effect=effect)
             return {f"where {name} is {str(each).lower()}": partial(check, condition=each) for each in (False, True)}
+        case Chained(converted=skeletons) if skeletons:
+            check = partial(merges.require_same_after_conversion, skeletons=skeletons)
+            return {"the conversion to the newer opset": check, "the merged model": pairs.require_runs}
         case MovedResults():
             return {effect.subject or step: partial(losses.measure, effect=effect, optimizing=optimizing)}
     return {}

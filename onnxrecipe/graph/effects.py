@@ -87,5 +87,11 @@ class ChangedInterface(Effect, frozen=True, kw_only=True):
     """The inputs or the outputs stand for something else, so there is nothing to compare with."""
 
 
+class Chained(ChangedInterface, frozen=True, kw_only=True):
+    """A second model was joined on. Before that, one of the two may have been converted to the other's opset."""
+
+    converted: tuple[bytes, bytes] | None  # its skeleton before and after, with the weights in the same store
+
+
 class ChangedResults(Effect, frozen=True, kw_only=True):
     """The results differ, on purpose."""

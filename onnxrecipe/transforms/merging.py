@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, in_bytes
 from onnxrecipe.graph import editor, serialization, value_info
-from onnxrecipe.graph.effects import ChangedInterface, GainedAlternative
+from onnxrecipe.graph.effects import Chained, GainedAlternative
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
 from onnxrecipe.spec.dtypes import Array
@@ -22,9 +22,9 @@ from onnxrecipe.transforms.copying import Copier
 from onnxrecipe.transforms.opset import conversion
 
 
-def merge(model: Model, other: Model, connect: Mapping[str, str] | None, before: bool, prefix: str) -> ChangedInterface:
+def merge(model: Model, other: Model, connect: Mapping[str, str] | None, before: bool, prefix: str) -> Chained:
     """`connect` leads from outputs of the first to inputs of the second; None, from the only one to the only one."""
-    _align(model, other)
+    converted = _align(model, other)
     first, second = (other, model) if before else (model, other)
     links = _links(first, second, connect)
     inputs = [*first.graph.inputs, *(value for value in second.graph.inputs if value not in links)]
@@ -42,7 +42,7 @@ def merge(model: Model, other: Model, connect: Mapping[str, str] | None, before:
     for target, source in links.items():
         editor.redirect(model, target, source)
     annotating.refresh(model)
-    return ChangedInterface()
+    return Chained(converted=converted)
 
 
 def alternate(model: Model, other: Model, condition: str) -> GainedAlternative:
@@ -142,12 +142,20 @@ def _links(first: Model, second: Model, connect: Mapping[str, str] | None) -> di
     return links
 
 
-def _align(model: Model, other: Model) -> None:
-    """Bring both to the newer opset. On other domains and on functions, they have to agree."""
-    newest = max(model.opset() or 0, other.opset() or 0)
-    for each in (model, other):
-        if newest and each.opset() != newest:
-            conversion.convert(each, newest)
+def _align(model: Model, other: Model) -> tuple[bytes, bytes] | None:
+    """Brings both to the newer opset. Returns the skeleton of the one that had the older, before and after."""
+    converted = None
+    older, newer = sorted((model, other), key=lambda each: each.opset() or 0)
+    if (newest := newer.opset()) and older.opset() != newest:
+        skeleton = serialization.skeleton(older)
+        conversion.convert(older, newest)
+        converted = skeleton, serialization.skeleton(older)
+    _require_agreement(model, other)
+    return converted
+
+
+def _require_agreement(model: Model, other: Model) -> None:
+    """On the other domains, and on functions."""
     for domain, version in other.graph.opset_imports.items():
         if model.graph.opset_imports.get(domain, version) != version:
             raise FitError(f"the two models import different versions of {domain}: {model.opset(domain)} and {version}")

@@ -19,6 +19,7 @@ from support import (
 )
 
 import onnxrecipe
+from onnxrecipe.transforms.opset import respelling
 
 CHAIN = graph(
     "g (float[1,4] x, float[4] w) => (float[1,4] y) { a = Relu(x) b = Add(a, w) c = Relu(b) y = Neg(c) }", weights="w"
@@ -153,6 +154,19 @@ def test_merge_chains_models_whose_names_and_opsets_differ(tmp_path, position):
     first, second = (CHAIN, other) if position == "after" else (other, CHAIN)
     assert (names(result.graph.input), names(result.graph.output)) == (["x"], ["y"])
     assert_close(run(result, feed(CHAIN)), run(second, {"x": run(first, feed(CHAIN))[0]}))
+
+
+@pytest.mark.parametrize("is_older", ["the first", "the second"])
+def test_merge_compares_the_model_that_it_converts(tmp_path, monkeypatch, is_older):
+    old = graph("g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }", 11)
+    new = graph("g (float[2,3,4] x) => (float[2,3,4] y) { y = Neg (x) }", 13)
+    first, second = (old, new) if is_older == "the first" else (new, old)
+    onnx.save(second, tmp_path / "other.onnx")
+    steps = f"- merge: {{model: {tmp_path / 'other.onnx'}}}"
+    checks = result_of(steps, first, verify="rules").checks
+    assert [check.verified for check in checks if "conversion" in check.subject] == [True]
+    monkeypatch.setattr(respelling, "respell", lambda *_: None)  # Softmax keeps its axis, which now means less
+    assert "the check of the conversion to the newer opset failed" in refusal(steps, first, verify="rules")
 
 
 def test_merge_with_nothing_to_connect_sets_two_models_side_by_side(tmp_path):

@@ -1,4 +1,4 @@
-"""Two models under one If: each branch has to give what its model does."""
+"""Two models that were made one: each has to give what it did."""
 
 from __future__ import annotations
 
@@ -15,8 +15,18 @@ from onnxrecipe.inputs import for_models
 from onnxrecipe.inputs.for_models import Seeded
 
 
-def require_same(pair: Pair, effect: GainedAlternative, condition: bool) -> Finding:
-    """The inputs that only the other branch reads get zeros."""
+def require_same_after_conversion(pair: Pair, skeletons: tuple[bytes, bytes]) -> Finding:
+    """Of the one whose opset was raised, by itself: a chain has nothing to be compared with."""
+    merged = pair.after
+    before, after = (
+        Subject(serialization.reopen(merged.model, skeleton), merged.engines, title)
+        for skeleton, title in zip(skeletons, ("the model at its own opset", "the converted model"), strict=True)
+    )
+    return pairs.require_same(Pair(before, after), stated=None)
+
+
+def require_same_in_branch(pair: Pair, effect: GainedAlternative, condition: bool) -> Finding:
+    """Of two under an If. The inputs that only the other branch reads get zeros."""
     merged = pair.after
     if condition:
         other = Subject(serialization.reopen(merged.model, effect.other), merged.engines, "the second model")
