@@ -41,6 +41,11 @@ class Fact(NamedTuple):
         return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
 
     @property
+    def is_vague(self) -> bool:
+        """Whether it lacks the type or the rank that an input or an output has to have."""
+        return self.container is None and (self.dtype is None or self.shape is None)
+
+    @property
     def is_concrete(self) -> bool:
         """Whether all its values are known numbers."""
         return self.data is not None and not any(map(dims.is_symbolic, self.data))

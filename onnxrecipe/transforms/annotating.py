@@ -148,7 +148,7 @@ def for_interface(model: Model, value: ir.Value) -> None:
     """Annotate a tensor that is about to be an input or an output, which ONNX wants typed and ranked."""
     inferred, declared = shapes.fact(model, value), value_info.declared(value)
     fact = inferred if inferred.contradicts(declared) else inferred.filled_from(declared)
-    if fact.container is None and (fact.dtype is None or fact.shape is None):
+    if fact.is_vague:
         node = value.producer()
         raise FitError(
             f'"{value.name}" needs a type and a rank, and inference gives {fact}'

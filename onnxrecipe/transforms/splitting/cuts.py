@@ -94,9 +94,9 @@ def _widths(outline: Outline, nodes: Sequence[ir.Node]) -> Array:
 
 
 def is_vague(model: Model, value: ir.Value) -> bool:
-    """Whether an inner tensor lacks the type or the rank that an output has to have."""
+    """Whether it is an inner tensor of which too little is known to make it an output."""
     fact = shapes.fact(model, value).filled_from(value_info.declared(value))
-    return value.producer() is not None and fact.container is None and (fact.dtype is None or fact.shape is None)
+    return value.producer() is not None and fact.is_vague
 
 
 def _quantizes(node: ir.Node) -> bool:
