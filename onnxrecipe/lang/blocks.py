@@ -22,7 +22,7 @@ def block(source: Source, scope: Scope) -> Block:
     """Statements that build nodes."""
     statements = Statements(source, replace(scope, builds=True), {})
     lines = statements.resolve(scope.parse(source))
-    return Block(lines, statements.own, frozenset(statements.resolver.reads))
+    return Block(lines, statements.own, frozenset(statements.resolver.reads), frozenset(statements.resolver.calls))
 
 
 def let(source: Source, scope: Scope, into: Let) -> None:

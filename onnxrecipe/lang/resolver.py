@@ -28,6 +28,7 @@ class Resolver:
         self.source = source
         self.mistakes = Mistakes()
         self.reads: set[Symbol] = set()  # by all that it has resolved
+        self.calls: set[str] = set()  # likewise: the names of functions
 
     def expression(self, node: ast.expr, scope: Scope, outputs: tree.Outputs | None = None) -> Expression:
         """With `outputs`, `node` is a capitalised call whose value is a list of them."""
@@ -234,6 +235,7 @@ class Resolver:
             raise self.source.error(node, f'unknown function "{gist(ast.unparse(node.func))}"', hint.strip())
         if name in interface.NAMES and not scope.builds:
             raise self.source.error(node, f"{name} changes the model, which only code that builds nodes can do")
+        self.calls.add(name)
         call = tree.FunctionCall(name, self._list(node.args, scope), self._keywords(node.keywords, scope))
         if not syntax.spreads(node):
             signature = inspect.signature(FUNCTIONS[name])
@@ -283,6 +285,7 @@ class Resolver:
                 each.place = each.place and each.place.within(definition.name, self.source.place_of(use))
             raise
         self.reads |= routine.reads
+        self.calls |= routine.calls
         return routine
 
     def _node_call(self, node: ast.Call, scope: Scope) -> Expr:

@@ -37,7 +37,8 @@ def definition(node: ast.FunctionDef, source: Source, scope: Scope) -> Definitio
         except InputError as error:
             return error
         reads, cost = frozenset(statements.resolver.reads), _STEPS_PER_CALL + syntax.cost(node)
-        return Routine(node.name, place, resolved, parameters, list(own.values()), lines, reads, cost)
+        calls = frozenset(statements.resolver.calls)
+        return Routine(node.name, place, resolved, parameters, list(own.values()), lines, reads, cost, calls)
 
     def routine() -> Routine:
         found = outcome()

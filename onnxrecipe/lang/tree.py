@@ -248,6 +248,7 @@ class Routine(Struct, frozen=True, eq=False):
     lines: Sequence[Statement]
     reads: frozenset[Symbol]
     cost: int  # of one call, in steps
+    calls: frozenset[str] = frozenset()  # the functions that it calls, also through other definitions
 
 
 class Block(Struct, frozen=True):
@@ -256,6 +257,7 @@ class Block(Struct, frozen=True):
     lines: Sequence[Statement] = ()
     assigns: Mapping[str, Symbol] = {}
     reads: frozenset[Symbol] = frozenset()
+    calls: frozenset[str] = frozenset()  # as for a routine
 
 
 class Let(Struct, eq=False):

@@ -75,7 +75,7 @@ def _rule(item: Item, scope: Scope, pattern: Pattern | None) -> Rule:
     mistakes.raise_all()
     assert query is not None
     results, keep = query.pattern.results, item.entries("keep")
-    if results.keys().isdisjoint(replacement.assigns) and "new_output" not in item["replace"].text:
+    if results.keys().isdisjoint(replacement.assigns) and "new_output" not in replacement.calls:
         message = "`replace` assigns none of the pattern's results"
         hint = f"Assign {' or '.join(reversed(list(results))) or 'a name, in both blocks'}."
         mistakes.add(InputError(message, item["replace"].source.place, hint=hint))

@@ -100,6 +100,7 @@ BOMB = "".join(f"k{index}: &a{index} [{', '.join([f'*a{index - 1}' if index else
         (recipe_text(rule("y = Relu(x)", "y = x", where="dtype(x) == 'float'")), 'Did you mean "float32"?'),
         (recipe_text("- fold"), "`- fold: {}`"),
         (recipe_text(rule("y = Relu(x)", "z = x")), "assigns none of the pattern's results"),
+        (recipe_text(rule("y = Relu(x)", "z = x  # no new_output")), "assigns none of the pattern's results"),
         (recipe_text(rule("y = Relu(x)", "y = Add(x)")), "Add needs its input B"),
         (recipe_text(rule("y = Relu(x)", "y = x", where="x.shape == [1]")), "Write shape(x)"),
         (recipe_text(rule("y = Relu(x)", "y = x", where="rank(x, 1)")), "It is rank(x)"),

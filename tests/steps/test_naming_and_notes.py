@@ -153,6 +153,12 @@ def test_a_rule_may_only_add_outputs():
     assert results[3].max() == results[4]
 
 
+def test_a_definition_may_add_the_outputs_of_such_a_rule():
+    header = 'define: |\n  def Peak(x):\n      return new_output("peak*", ReduceMax(x, keepdims=0))'
+    model = apply(rule("y = Mul(x, Sigmoid(x))", "peak = Peak(y)"), DETECTOR, header=header, verify="rules")
+    assert names(model.graph.output) == ["output", "peak0", "peak1"]
+
+
 @pytest.mark.parametrize(
     ("declared", "call", "key"),
     [
