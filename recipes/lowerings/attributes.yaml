@@ -14,6 +14,26 @@ steps:
         replace: |
           y = ConvTranspose(x, w, b, kernel_shape=kernel, strides=strides, pads=pads, dilations=gaps, group=group, **attrs)
 
+      # `auto_pad` and `output_shape` say how much of the whole result stays. An odd pixel to cut goes to the end
+      # only for SAME_UPPER. Pixels that are missing are added at the end, as `output_padding` does.
+      - id: convtranspose-pads
+        match: |
+          y = ConvTranspose(x, w, optional(b), auto_pad=mode, output_shape=size, output_padding=extra, kernel_shape=kernel,
+                            strides=strides, dilations=gaps, group=group)
+        let: |
+          extra = extra or [0] * len(kernel)
+          whole = [s * (n - 1) + e + (k - 1) * gap + 1 for n, s, e, k, gap in zip(shape(x)[2:], strides, extra, kernel, gaps)]
+          cuts = [old - new for old, new in zip(whole, shape(y)[2:])]
+        where:
+          - size or mode in ["SAME_UPPER", "SAME_LOWER"]
+          - is_static(cuts)
+          - all([e - cut < s for e, cut, s in zip(extra, cuts, strides) if cut < 0])
+        replace: |
+          less, more = [max(cut, 0) // 2 for cut in cuts], [(max(cut, 0) + 1) // 2 for cut in cuts]
+          y = ConvTranspose(x, w, b, kernel_shape=kernel, strides=strides, dilations=gaps, group=group,
+                            pads=less + more if mode == "SAME_UPPER" else more + less,
+                            output_padding=[e - min(cut, 0) for e, cut in zip(extra, cuts)])
+
       - id: conv-with-bias
         match: y = Conv(x, w, **attrs)
         where: '"B" not in attrs and is_static(len(w))'
@@ -72,6 +92,16 @@ tests:
   - rule: convtranspose-attributes
     model: g (float[1,2,3,3] x, float[2,3,2,2] w) => (float[1,3,4,4] y) { y = ConvTranspose (x, w) }
     expect: {where: '"kernel_shape" in nodes()[0].attr'}
+  - rule: convtranspose-pads
+    name: an output_shape that cuts the rows and adds to the columns
+    model: |
+      g (float[1,2,3,3] x, float[2,3,3,3] w) => (float[1,3,6,8] y) { y = ConvTranspose <strides = [2, 2], output_shape = [6, 8]> (x, w) }
+    expect: {where: '[nodes()[0].attr.pads, nodes()[0].attr.output_padding] == [[1, 0, 0, 0], [0, 1]]'}
+  - rule: convtranspose-pads
+    name: SAME_UPPER at a dynamic size
+    model: |
+      g (float[1,2,H,W] x, float[2,3,3,4] w) => (float[1,3,?,?] y) { y = ConvTranspose <strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w) }
+    expect: {where: 'nodes()[0].attr.pads == [0, 1, 1, 1]'}
   - rule: pool-attributes
     model: g (float[1,2,5,5] x) => (float[1,2,5,5] y) { y = MaxPool <kernel_shape = [2, 2], auto_pad = "SAME_UPPER"> (x) }
     expect: {where: '"pads" in nodes()[0].attr'}
