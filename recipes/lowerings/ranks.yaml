@@ -91,7 +91,7 @@ steps:
         match: |
           scalar = (Op := Unary | Broadcasting)(*xs, **attrs)
           y = Reshaped(scalar)
-        where: rank(scalar) == 0 < rank(y)
+        where: rank(scalar) == 0 < rank(y) and not is_const(scalar)
         replace: y = Op(*[x if is_const(x) else ShapedAs(x, y) for x in xs], **attrs)
 
       - id: scalar-reduction
@@ -232,6 +232,10 @@ tests:
     model: g (float[3] x, float k) => (float[3] y) { y = Div (x, k) }
   - rule: scalar-result
     model: g (float k) => (float[1] y) <int64[1] one = {1}> { r = Exp (k)  y = Reshape (r, one) }
+  - rule: scalar-result
+    name: of constants alone, none could take the shape
+    model: g (float[2] x) => (float[2] y) <float c = {3}, int64[1] one = {1}> { s = Neg (c)  r = Reshape (s, one)  y = Mul (x, r) }
+    expect: {unchanged: true}
   - rule: scalar-reduction
     model: g (float[2,3] x) => (float[1] y) <int64[1] one = {1}> { r = ReduceSum <keepdims = 0> (x)  y = Reshape (r, one) }
   - rule: rank-reshape
