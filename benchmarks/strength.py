@@ -36,6 +36,7 @@ REAL_MODELS = 2  # for each recipe, or each rule of the lowerings: the smallest 
 RUNS_OF_A_TEST, RUNS_OF_A_REAL_MODEL = 600, 12
 WRONG_FROM = 2e-3  # of the tensor's largest value
 MOST_BYTES = 8 << 30  # of memory, for one run of a mutant's result
+MOST_KEPT = 1 << 30  # bytes of expected tensors: past that, a model for large images gets no further run
 SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 31, 32, 48, 64]
 SCALES = [1, 10, 0.1, 100, 3, 1e-3, 1e3]
 onnxruntime.set_default_logger_severity(4)
@@ -47,11 +48,15 @@ class Search:
     def __init__(self, original, right, runs):
         run_original, run_right = runner(original), runner(right)
         self.cases = []  # each feed, with the tensors on which the bundled rule agrees: those show no rounding
+        kept = 0
         for feed in (random_feed(original, seed) for seed in range(runs)):
             with contextlib.suppress(Exception):
                 old, new = run_original(feed), run_right(feed)
                 agreed = {name: each for name, each in old.items() if gap(each, new.get(name, each)) < WRONG_FROM / 20}
                 self.cases.append((feed, agreed))
+                kept += sum(np.asarray(each).nbytes for each in agreed.values())
+            if kept > MOST_KEPT:
+                break
 
     def finds_fault_in(self, model):
         """In a process of its own, since a wrong model can crash the runtime."""
@@ -166,11 +171,12 @@ def real_models(folders):
 
 
 def subjects(name, rule, path, folders, worker):
-    """Each model to try, with its title, the recipe's parameters and the length of the search."""
+    """Each model to try, with its title, the parameters, the number of runs, and whether a refusal is right."""
     for case in testing.cases(name):
         if case.item.name("rule") == rule:
             model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
-            yield f"test: {case.name}", model, case.item.entries("with"), RUNS_OF_A_TEST
+            is_refused = "refused" in case.item.entries("expect")
+            yield f"test: {case.name}", model, case.item.entries("with"), RUNS_OF_A_TEST, is_refused
     with contextlib.suppress(Error):  # it needs parameters
         recipe, found = applying.load_recipe(path, {}), 0
         for file, ops in real_models(folders).items():
@@ -179,7 +185,7 @@ def subjects(name, rule, path, folders, worker):
             model = onnx.load(file) if result else None
             if result and [node.op_type for node in result.graph.node] != [node.op_type for node in model.graph.node]:
                 found += 1
-                yield file.name, model, {}, RUNS_OF_A_REAL_MODEL
+                yield file.name, model, {}, RUNS_OF_A_REAL_MODEL, False
 
 
 def recipe_names_some(path, ops):
@@ -203,14 +209,17 @@ def measure(unit, folders, sample):
                 yaml.safe_dump(each | {"name": Path(name).name}, sort_keys=False), encoding="utf-8"
             )
         loaded = {}
-        for title, model, params, runs in subjects(name, rule, paths[0], folders, worker):
+        for title, model, params, runs, is_to_refuse in subjects(name, rule, paths[0], folders, worker):
             recipe = applying.load_recipe(paths[0], params)
             right = outcome(recipe, model, "off", worker)
-            if right and not outcome(recipe, model, "rules", worker):
+            if right and not is_to_refuse and not outcome(recipe, model, "rules", worker):
                 refused.append(f"{rule or name} on {title}")
             try:
                 search = Search(model if keeps_results(data) else right, right or model, runs)
             except Exception:  # onnxruntime cannot load it, or the recipe refuses it
+                continue
+            if search.finds_fault_in(right or model):  # as when a run needs more memory than it gets
+                print(f"no judge: {rule or name} on {title}", file=sys.stderr)
                 continue
             for path, (kind, change, _) in zip(paths[1:], mutants, strict=True):
                 key = path, repr(recipe.values)
