@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxrecipe import remedies
 from onnxrecipe.analysis import constants, shapes
 from onnxrecipe.errors import FitError, in_bytes
-from onnxrecipe.graph import editor, serialization, value_info
+from onnxrecipe.graph import editor, serialization, value_info, walk
 from onnxrecipe.graph.effects import Chained, GainedAlternative
 from onnxrecipe.graph.model import Model
 from onnxrecipe.spec import dims
@@ -27,6 +29,7 @@ def merge(model: Model, other: Model, connect: Mapping[str, str] | None, before:
     converted = _align(model, other)
     first, second = (other, model) if before else (model, other)
     links = _links(first, second, connect)
+    _part_dim_names(first, second, links)
     inputs = [*first.graph.inputs, *(value for value in second.graph.inputs if value not in links)]
     outputs = [*(value for value in first.graph.outputs if value not in links.values()), *second.graph.outputs]
 
@@ -138,28 +141,72 @@ def _links(first: Model, second: Model, connect: Mapping[str, str] | None) -> di
         source = links[target] = interface.choose(first.graph.outputs, output_name, "output", "Set `connect`.")
         given = shapes.fact(first, source).filled_from(value_info.declared(source))
         if not interface.fits(given, wanted := shapes.fact(second, target)):
-            raise FitError(f'the output "{source.name}" is {given}, and the input "{target.name}" is {wanted}')
+            hint = "" if given.contradicts(wanted) else f"To pin its dims, {remedies.recipe_first('dynamic-dim')}."
+            message = f'the output "{source.name}" is {given}, and the input "{target.name}" is {wanted}'
+            raise FitError(message, hint=hint)
     return links
 
 
+def _part_dim_names(first: Model, second: Model, links: Mapping[ir.Value, ir.Value]) -> None:
+    """A name that both have stands for one size only where callers feed it to both, or where a link carries it.
+
+    Behind a detector that gives [found, 8], for example, a classifier's `batch` is not the detector's. Such a name is
+    dropped, and inference finds what holds.
+    """
+    carried = {
+        dim
+        for target, source in links.items()
+        for dim, given in zip(_dim_names(target), _dim_names(source), strict=False)
+        if dim == given
+    }
+    fed_first = {name for value in first.inputs for name in _dim_names(value)}
+    fed_second = {name for value in second.inputs if value not in links for name in _dim_names(value)}
+    of_first = {name for value in _tensors(first) for name in _dim_names(value)}
+    for model, foreign in (first, fed_second - fed_first - carried), (second, of_first - fed_second - carried):
+        for value in _tensors(model):
+            if any(is_foreign := [not foreign.isdisjoint(_words(name)) for name in _dim_names(value)]):
+                fact = value_info.declared(value)
+                shape = (
+                    dims.unknown() if drop else dim for dim, drop in zip(fact.shape or (), is_foreign, strict=True)
+                )
+                editor.annotate(model, value, fact._replace(shape=tuple(shape)))
+
+
+def _tensors(model: Model) -> list[ir.Value]:
+    return [value for graph in model.graphs() for value in walk.tensors(graph).values()]
+
+
+def _dim_names(value: ir.Value) -> list[str]:
+    """For each axis; empty for a dim that has none."""
+    plain = map(dims.plain, value_info.declared(value).shape or ())
+    return [name if isinstance(name, str) else "" for name in plain]
+
+
+def _words(name: str) -> list[str]:
+    """The name of a dim, and those that it may be a formula of."""
+    return [name, *re.findall(r"\w+", name)] if name else []
+
+
 def _align(model: Model, other: Model) -> tuple[bytes, bytes] | None:
-    """Brings both to the newer opset. Returns the skeleton of the one that had the older, before and after."""
+    """Brings both to the newer opset, and to one set of functions. On other domains, they have to agree.
+
+    Returns the skeleton of the one that had the older opset, before and after its conversion.
+    """
     converted = None
     older, newer = sorted((model, other), key=lambda each: each.opset() or 0)
     if (newest := newer.opset()) and older.opset() != newest:
         skeleton = serialization.skeleton(older)
         conversion.convert(older, newest)
         converted = skeleton, serialization.skeleton(older)
-    _require_agreement(model, other)
-    return converted
-
-
-def _require_agreement(model: Model, other: Model) -> None:
-    """On the other domains, and on functions."""
+    if _define_differently(model, other):
+        inlining.inline(other, None)
     for domain, version in other.graph.opset_imports.items():
         if model.graph.opset_imports.get(domain, version) != version:
             raise FitError(f"the two models import different versions of {domain}: {model.opset(domain)} and {version}")
-    for key, function in other.ir.functions.items():
-        ours = model.ir.functions.get(key, function)
-        if ir.serde.serialize_function(ours) != ir.serde.serialize_function(function):
-            raise FitError(f"the two models define the function {key[0]}.{key[1]} differently")
+    return converted
+
+
+def _define_differently(model: Model, other: Model) -> bool:
+    """Whether both have a function of one name, and those are not the same."""
+    pairs = ((model.ir.functions.get(key, function), function) for key, function in other.ir.functions.items())
+    return any(ir.serde.serialize_function(ours) != ir.serde.serialize_function(theirs) for ours, theirs in pairs)

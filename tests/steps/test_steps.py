@@ -169,6 +169,26 @@ def test_merge_compares_the_model_that_it_converts(tmp_path, monkeypatch, is_old
     assert "the check of the conversion to the newer opset failed" in refusal(steps, first, verify="rules")
 
 
+@pytest.mark.parametrize("position", ["after", "before"])
+def test_merge_does_not_take_two_models_dims_of_one_name_for_one(tmp_path, position):
+    detector = graph("""g (float[batch,8] x) => (float[found,8] y) <float zero = {0}> {
+        best = ReduceMax <axes = [1], keepdims = 0> (x)  kept = Greater (best, zero)
+        y = Compress <axis = 0> (x, kept) }""")
+    classifier = graph("g (float[batch,8] u) => (float[batch,8] v) { v = Relu (u) }")
+    main, other = (detector, classifier) if position == "after" else (classifier, detector)
+    onnx.save(other, tmp_path / "other.onnx")
+    merged = apply(f"- merge: {{model: {tmp_path / 'other.onnx'}, position: {position}}}", main)
+    assert dims(merged.graph.input[0]) == ["batch", 8] and dims(merged.graph.output[0]) in ([None, 8], ["found", 8])
+
+
+def test_merge_keeps_two_functions_of_one_name_apart(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17, "my": 1]> g (float[4] x) => (float[4] y) { y = my.Block (x) }
+        <domain: "my", opset_import: ["": 17]> Block (a) => (b) { b = %s (a) }"""
+    onnx.save(graph(text % "Neg"), tmp_path / "other.onnx")
+    merged = apply(f"- merge: {{model: {tmp_path / 'other.onnx'}}}", graph(text % "Abs"), verify="rules")
+    assert_close(run(merged, feed(merged)), [-abs(feed(merged)["x"])])
+
+
 def test_merge_with_nothing_to_connect_sets_two_models_side_by_side(tmp_path):
     onnx.save(graph("g (float[2] a) => (float[2] b) { b = Neg(a) }"), tmp_path / "other.onnx")
     steps = f"- merge: {{model: {tmp_path / 'other.onnx'}, connect: {{}}}}"
