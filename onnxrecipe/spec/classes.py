@@ -77,6 +77,9 @@ NORMALIZATION = _class(
 )
 QUANTIZER = _class("Quantizer", "To whole numbers, or back", "QuantizeLinear DequantizeLinear")
 MEASURING = _class("Measuring", "It reads the shape of its input, and none of the values", "Shape Size")
+SELECTING = _class(
+    "Selecting", "The size of its result depends on the values", "NonZero Compress NonMaxSuppression Unique"
+)
 RANDOM = _class(
     "Random",
     "Other results in each run",

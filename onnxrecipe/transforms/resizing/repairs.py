@@ -13,7 +13,7 @@ from onnxrecipe.graph import editor, serialization, value_info, walk
 from onnxrecipe.graph.effects import ChangedSizes, Doubt, Effect, KeptResults
 from onnxrecipe.graph.fragment import Basis
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import dims, facts
+from onnxrecipe.spec import classes, dims, facts
 from onnxrecipe.spec.dims import Dim, Shape
 from onnxrecipe.transforms import annotating, inlining
 from onnxrecipe.transforms.resizing import doubts, multiples, sample_indices, trace
@@ -129,10 +129,30 @@ def override(model: Model, new: Mapping[ir.Value, Shape]) -> None:
     named = {dims.parse(old): dims.parse(dim) for old, dim in pairs if isinstance(old, str) and olds.count(old) == 1}
     for value, shape in new.items():
         editor.annotate(model, value, value_info.declared(value)._replace(shape=shape))
-    for node in model.nodes() if named else ():
-        for value in node.outputs:
-            if isinstance(value.type, ir.TensorType) and value.shape is not None:
-                editor.annotate(model, value, value_info.declared(value).substitute(named))
+    annotated = [value for node in model.nodes() for value in node.outputs if value.shape is not None] if named else []
+    selected = _behind_selections(model) if annotated else set()
+    unknown = {old: dim if dims.is_symbolic(dim) else dims.unknown() for old, dim in named.items()}
+    for value in annotated:
+        if isinstance(value.type, ir.TensorType):
+            editor.annotate(
+                model, value, value_info.declared(value).substitute(unknown if value in selected else named)
+            )
+
+
+def _behind_selections(model: Model) -> set[ir.Value]:
+    """The tensors whose sizes may follow from how many values an op has picked.
+
+    There, the name of a dim is only a label: detectors' exports call the number of boxes `batch`. A runtime would take
+    a number in its place at its word.
+    """
+    found = [value for node in model.nodes_of([("", op) for op in classes.SELECTING]) for value in node.outputs]
+    seen = set(found)
+    for value in found:  # grows
+        owner = model.owners.get(walk.home(value)) if value.is_graph_output() else None
+        later = {each for node in (*value.consumers(), *filter(None, [owner])) for each in node.outputs} - seen
+        seen |= later
+        found += later
+    return seen
 
 
 def _take_lone_branches(model: Model) -> Iterator[str]:

@@ -158,3 +158,11 @@ def test_a_branch_that_cannot_run_at_the_pinned_size_is_not_folded():
     result = bundled("static_shapes", original, inputs={"input": [1, 576], "state": [2, 1, 128]}).model
     inputs = feed(result) | {"sr": np.array(16000)}
     assert_close(run(result, inputs), run(original, inputs))
+
+
+def test_a_dim_that_is_called_like_the_batch_but_counts_picked_rows_is_not_pinned():
+    model = graph("""g (float[batch,8] x) => (float[batch,8] rows, float[batch] best) <float one = {1}> {
+        best = ReduceMax <axes = [1], keepdims = 0> (x)  kept = Greater (best, one)
+        picked = Compress <axis = 0> (x, kept)  rows = Relu (picked) }""")
+    result = apply("- shapes: {dims: {batch: 6}}", model, verify="rules")
+    assert [dims(each) for each in result.graph.output] == [[None, 8], [6]]
