@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import onnx
 import onnx_ir as ir
@@ -29,11 +30,12 @@ def whole(model: Model, engines: Sequence[Engine], title: str, branches: Mapping
     skeleton, rounds = serialization.skeleton(model), bool(constants.dtypes_in(model) & set(dtypes.HALVES))
     declared = [declaration for key, declaration in model.declared.items() if model.nodes_of([key])]
     draws = model.nodes_of([("", name) for name in (*classes.RANDOM, "Dropout")])
+    sums_exactly = _are_judges(engines) and bool(model.nodes_of(instrumentation.INTEGER_PRODUCTS))
 
     def build(spell_out: bool) -> Program:
         proto = onnx.ModelProto.FromString(skeleton)
-        if rounds or spell_out or branches or draws:
-            instruments = Instruments(model, shapes.inference(model), rounds, spell_out, branches)
+        if rounds or sums_exactly or spell_out or branches or draws:
+            instruments = Instruments(model, shapes.inference(model), rounds, sums_exactly, spell_out, branches)
             instruments.scope(model.graph, proto.graph)
             for function, function_proto in zip(model.ir.functions.values(), proto.functions, strict=True):
                 instruments.scope(function.graph, function_proto)
@@ -58,11 +60,10 @@ class Cutout(Struct, frozen=True):
         model = self.inference.model
         inner = [each for node in self.nodes for each in walk.with_inner_nodes(node)]
         declared = list(filter(None, map(model.declaration_of, inner))) if model.declared else []
-        return Runnable(
-            self._program, engines, declared, list(self.outputs), title, any(map(constants.is_random, inner))
-        )
+        build = partial(self._program, _are_judges(engines))
+        return Runnable(build, engines, declared, list(self.outputs), title, any(map(constants.is_random, inner)))
 
-    def _program(self, spell_out: bool) -> Program:
+    def _program(self, sums_exactly: bool, spell_out: bool) -> Program:
         inference, nodes, inputs, outputs = self.inference, self.nodes, self.inputs, self.outputs.values()
         model, read = inference.model, dict.fromkeys([*outputs, *(each for node in nodes for each in walk.reads(node))])
         weights = [value for value in read if value.const_value is not None and value not in inputs]
@@ -70,7 +71,7 @@ class Cutout(Struct, frozen=True):
         calls = model.ir.functions and any(node.op_identifier() in model.ir.functions for node in inner)
         types = {fact.dtype for fact in inputs.values()} | constants.dtypes_of(inner, weights)
         rounds, proto = not types.isdisjoint(dtypes.HALVES), _empty_model(model, inner)
-        instruments = Instruments(model, inference, rounds, spell_out, self.branches, self.trap)
+        instruments = Instruments(model, inference, rounds, sums_exactly, spell_out, self.branches, self.trap)
         proto.graph.node.extend(instruments.nodes(nodes, (_serialised(node, inference) for node in nodes)))
         for value, fact in inputs.items():
             type_ = fact.to_proto(lambda dim: dim if isinstance(dim, int) else None)
@@ -93,6 +94,10 @@ class Cutout(Struct, frozen=True):
         stash.restore(protos.parts(proto))
         _widen_ends(proto.graph)
         return Program(proto, model.store)
+
+
+def _are_judges(engines: Sequence[Engine]) -> bool:
+    return all(engine.is_judge for engine in engines)
 
 
 def _empty_model(model: Model, nodes: Sequence[ir.Node]) -> onnx.ModelProto:

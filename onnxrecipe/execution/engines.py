@@ -54,6 +54,10 @@ class Engine(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def is_judge(self) -> bool:
+        """Whether it is to give what ONNX defines. Otherwise it shows what users get, shortcuts included."""
+
     def run(self, program: Program, feeds: Sequence[Feed]) -> Sequence[Results | RunError]:
         """For each feed, the outputs or why there are none. Raises RunError if that holds for all."""
 

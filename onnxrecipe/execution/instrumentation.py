@@ -14,18 +14,29 @@ from onnxrecipe.analysis.inference import Inference
 from onnxrecipe.errors import FitError
 from onnxrecipe.graph import editor, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import classes, dtypes
+from onnxrecipe.spec import classes, dtypes, ops
 
 _SEEDED = classes.RANDOM | {"Dropout"}
 _DROPOUT_WITH_SEED = 12
 _MAX_BODY_DEPTH = 20
 _ROUND_BY_THEMSELVES = {"Cast", "CastLike", "BitCast", "Identity", *classes.MEASURING, *classes.QUANTIZER}
+# Each with the positions of its weight and of that one's zero point.
+INTEGER_PRODUCTS = {
+    ("", "QLinearConv"): (3, 5),
+    ("", "QLinearMatMul"): (3, 5),
+    ("", "ConvInteger"): (1, 3),
+    ("", "MatMulInteger"): (1, 3),
+    (ops.CONTRIB_DOMAIN, "QGemm"): (3, 5),
+    (ops.CONTRIB_DOMAIN, "MatMulIntegerToFloat"): (1, 5),
+    (ops.CONTRIB_DOMAIN, "DynamicQuantizeMatMul"): (1, 3),
+}
 
 
 class Instruments(Struct):
     model: Model
     inference: Inference
     rounds: bool  # whether to look for nodes in float16 and bfloat16
+    sums_exactly: bool  # whether to keep sums of 8-bit products from saturating
     spell_out: bool = False  # declared ops as their bodies, for an engine that lacks them
     branches: Mapping[ir.Node, bool] = {}  # the conditions that some Ifs are to get
     trap: tuple[ir.Node, bool] | None = None  # an If, and the condition for which the run is to fail
@@ -58,7 +69,34 @@ class Instruments(Struct):
             return [*self._trapping(proto, self.trap[1]), proto]
         if node.op_type in _SEEDED and not node.domain and "seed" not in node.attributes:
             self._seed(node, proto)
-        return self._rounded(node, proto) if self.rounds else [proto]
+        shifts = self._unsigned_weight(node, proto) if self.sums_exactly else []
+        return [*shifts, *(self._rounded(node, proto) if self.rounds else [proto])]
+
+    def _unsigned_weight(self, node: ir.Node, proto: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """Adds 128 to an int8 weight and to its zero point, which by ONNX changes nothing.
+
+        On an x86 CPU without VNNI, onnxruntime adds pairs of uint8 x int8 products in 16 bits, where they saturate.
+        Those of uint8 x uint8 do not.
+        """
+        if (positions := INTEGER_PRODUCTS.get(ops.key_of(node))) is None:
+            return []
+        types = [fact and fact.dtype for fact in self.inference.inputs_of(node)]
+        if types[0] == ir.DataType.INT8 or types[positions[0]] != ir.DataType.INT8:
+            return []
+        proto.input.extend([""] * (positions[1] + 1 - len(proto.input)))
+        half = self._name()
+        nodes = [
+            make_node("Constant", [], [half], value=onnx.helper.make_tensor(half, onnx.TensorProto.INT32, [], [128]))
+        ]
+        for index in positions:
+            signed, wide, shifted, proto.input[index] = proto.input[index], self._name(), self._name(), self._name()
+            if signed:
+                nodes.append(make_node("Cast", [signed], [wide], to=onnx.TensorProto.INT32))
+                nodes.append(make_node("Add", [wide, half], [shifted]))
+            nodes.append(
+                make_node("Cast", [shifted if signed else half], [proto.input[index]], to=onnx.TensorProto.UINT8)
+            )
+        return nodes
 
     def _trapping(self, proto: onnx.NodeProto, taken: bool) -> list[onnx.NodeProto]:
         """The If gets its condition from a table of one, by an index that is 1 where the branch would be taken."""

@@ -40,6 +40,7 @@ class _Builtin(Struct, frozen=True):
     name: str
     loader: str  # the worker's word for it
     patience: float = 1
+    is_judge: bool = True
 
     def run(self, program: Program, feeds: Sequence[Feed]) -> Sequence[Results | RunError]:
         reply = self.worker.ask(self, program, feeds)
@@ -86,7 +87,7 @@ class Worker:
         if importlib.util.find_spec("onnxruntime"):
             reference = _Builtin(self, "onnx's reference", "reference", 1 / _SHORTER)
             self.engines = _Builtin(self, "onnxruntime", "plain"), reference
-        self.optimizing: Engine = _Builtin(self, "onnxruntime", "optimizing")  # as users run it, with nodes fused
+        self.optimizing: Engine = _Builtin(self, "onnxruntime", "optimizing", is_judge=False)  # with nodes fused
 
     def __enter__(self) -> Worker:
         return self

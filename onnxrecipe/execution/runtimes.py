@@ -37,6 +37,7 @@ class Runtime(ABC):
     """It gives no results for a model that it only compiles. Use it in a `with`."""
 
     name: str
+    is_judge = False
     identity: str  # differs for another runtime, or once its script is edited
     seconds: float = math.inf  # that a call may take
     usage: str  # for whoever has given a broken one
@@ -117,6 +118,8 @@ class _Command(Runtime):
             raise CrashError(f"{said}\n{signal.strsignal(-status) or 'killed'}".strip(), self.name)
         if status:
             raise LoadError(said or f"it ended with status {status}", self.name)
+        if outputs.with_name(f"{outputs.name}.npy").exists():
+            raise LoadError(f"it has written {outputs.name}.npy, as numpy.save does. It needs numpy.savez", self.name)
         try:
             return _read(outputs) if outputs.exists() else {}
         except Exception as error:  # numpy has many ways to say that

@@ -63,3 +63,12 @@ def test_quantized_weights_are_small_and_the_reported_loss_is_the_real_one(bits,
     assert "the whole model" not in [check.subject for check in result.checks]
     assert measured < loss
     assert sum(len(each.raw_data) for each in result.model.graph.initializer) < size * original.ByteSize()
+
+
+def test_sums_that_some_cpus_saturate_do_not_count_against_a_rule():
+    """Without VNNI, onnxruntime adds two products of 255 x 127 in 16 bits."""
+    weight = ", ".join(["127"] * 64)
+    model = graph(f"""g (uint8[4,8] x) => (int32[4,8] y) <int8[8,8] w = {{{weight}}}> {{ y = MatMulInteger (x, w) }}""")
+    result = bundled("qoperator_to_qdq", model)
+    assert op_counts(result.model)["MatMulInteger"] == 0 and all(check.verified for check in result.checks)
+    assert run(result.model, {"x": np.full([4, 8], 255, np.uint8)})[0][0, 0] == 8 * 255 * 127
