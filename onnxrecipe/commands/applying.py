@@ -113,6 +113,8 @@ def run(
             given = {"": exported} if exported else destination.files(edited.models)
             further = {name: [check] for name, check in examining.require_all_right(examiner, edited, given)}
             edited.warnings += examiner.warnings
+            if misfits := [f"{name}.onnx" for name, part in edited.products.items() if part.fits is False]:
+                edited.warnings.append(f"{examiner.runtime.name} has not run what does not fit: {some(misfits)}")
         elif export and export.is_a_model:
             further = {"": verifier.unchecked("the export", "pass --runtime to compare the files with the model")}
     if not target:

@@ -88,6 +88,18 @@ class Specimen(Struct, frozen=True, dict=True, eq=False):
         return {name: each for name, each in results.items() if isinstance(each, np.ndarray)}
 
     @cached_property
+    def random_outputs(self) -> list[str]:
+        """Each runtime draws numbers of its own."""
+        if not self.subject.is_random:
+            return []
+
+        def draws(node: ir.Node) -> bool:
+            called = (each for function in self._called_by([node]) for each in function)
+            return any(constants.is_random(inner) for each in (node, *called) for inner in walk.with_inner_nodes(each))
+
+        return [name for name, value in self.subject.outputs.items() if any(map(draws, walk.upstream([value])))]
+
+    @cached_property
     def nodes(self) -> list[ir.Node]:
         """In an order that keeps each chain together."""
         return list(dict.fromkeys([*walk.upstream(self.model.graph.outputs), *self.model.graph]))

@@ -72,6 +72,7 @@ def of_results(specimen: Specimen, results: Results, allowed: float | None) -> V
     if missing := [f'"{name}"' for name in expected if name not in results]:
         given = some([f'"{name}"' for name in results])
         return Verdict("wrong", f"there is no output {some(missing)}; the runtime gave {given}")
+    expected = {name: array for name, array in expected.items() if name not in specimen.random_outputs}
     for name, array in expected.items():
         if results[name].dtype.kind in "VMm" and results[name].dtype != array.dtype:
             return Verdict("wrong", f'output "{name}" holds {results[name].dtype}, and no numbers')
@@ -89,6 +90,9 @@ def of_results(specimen: Specimen, results: Results, allowed: float | None) -> V
     outcomes = list(judge.outcomes([(Case(specimen.feed, ""), expected)]))
     if wrong := next((each for each in outcomes if not each.difference.same), None):
         return Verdict("wrong", f'output "{wrong.name}": {wrong.difference.text}')
+    if random := [f'"{name}"' for name in specimen.random_outputs]:
+        why = f"random numbers go into {some(random)}, so there is nothing to compare with"
+        return Verdict("ran", f"it runs there; {why}. `verify --each-node` tests the other nodes")
     if not outcomes or all(comparison.is_blank(each.old) for each in outcomes):
         return Verdict("ran", "no difference shows, but the outputs are empty, 0 or NaN; pass --inputs that give more")
     return Verdict("right", f"same results, largest difference {comparison.largest(outcomes):.2g}")

@@ -213,6 +213,11 @@ BRANCHES = graph("""g (float[4] x) => (float[4] y) {
     a = Relu (x)  s = Sin (a)  b = Neg (a)  c = Cos (b)  d = Relu (b)  e = Add (s, c)  y = Add (e, d) }""")
 
 
+def test_the_parts_that_a_runtime_has_not_run_are_named():
+    result = result_of(TABLE % "split", BRANCHES, runtime=lambda path, inputs: run(Path(path), inputs))
+    assert [each for each in result.warnings if each.endswith("has not run what does not fit: 1.onnx")]
+
+
 def test_a_target_cuts_around_what_does_not_fit_in_as_few_parts_as_it_can():
     result = result_of(TABLE % "split", BRANCHES, verify="rules")
     assert [part.fits for part in result.parts] == [True, False, True]

@@ -104,6 +104,21 @@ def test_each_node_alone_shows_what_the_outputs_hide():
     assert onnxrecipe.verify(model, runtime=Chip(chip.hidden), each_node=True).faults[0].nodes == ["hidden"]
 
 
+def test_random_numbers_are_no_fault_and_hide_none_in_another_output():
+    text = "g (float[2,8] x) => (float[2,8] y, float[2,8] z) { n = RandomNormalLike (x)  y = Add (x, n)  z = Neg (x) }"
+
+    def runtime(path, inputs):
+        return run(Path(path), inputs)
+
+    def wrong_runtime(path, inputs):
+        return [abs(each) for each in runtime(path, inputs)] if "Neg" in ops(onnx.load(path)) else runtime(path, inputs)
+
+    found = onnxrecipe.verify(graph(text), runtime=runtime)
+    assert (found.faults, found.check.evidence, '"y"' in found.check.text) == ([], "ran", True)
+    [fault] = onnxrecipe.verify(graph(text), runtime=wrong_runtime).faults
+    assert "Neg" in fault.pattern and len(fault.nodes) == 1
+
+
 def test_a_saved_piece_shows_the_fault_by_itself(cli):
     done = cli("verify", save("m.onnx", FUSED), "--runtime", command("fusion"), "--save", "bug.onnx")
     assert done.status == 1 and "prelu = PRelu(mul, k)" in done.out and "wrote bug.onnx, bug.npz" in done.out
@@ -171,6 +186,7 @@ def test_how_results_are_compared(change, tolerance, is_right):
     [
         ("import no_such_module", "No module named 'no_such_module'"),
         ("np.savez(outputs, result=np.zeros(3))", 'there is no output "y"'),
+        ("np.save(outputs, np.zeros(3))", "It needs numpy.savez"),
         ("open(outputs, 'w').write('text')", "no .npz file"),
         ("sys.stdout.buffer.write(b'\\xff\\x1b[2J' * 3_000_000 + b'\\nthe end\\x07'); sys.exit(3)", "the end\\x07"),
     ],

@@ -38,7 +38,10 @@ from onnxrecipe.steps import STEPS
 
 Source = Path | onnx.ModelProto
 
-_OTHER_FORMS = ({"precision": {"to": "float16", "keep_io": False}}, {"weights": {"storage": "external"}})
+_OTHER_FORMS = {
+    "in float16": {"precision": {"to": "float16", "keep_io": False}},
+    "with a data file": {"weights": {"storage": "external"}},
+}
 _MOST_SPARED = 8  # kinds of node to ask about in one round
 _PATTERN_NODES = 6  # a longer pattern would hardly serve another model
 
@@ -249,16 +252,16 @@ class Prober:
         return study.limit.test()
 
     def _try_other_forms(self) -> None:
-        """Other models may come in float16, or with a data file."""
+        """Models that the probe has not seen may come in them."""
         plain = variants.one_layer(self.examiner.engines)
-        for step in _OTHER_FORMS if not self.examiner.ask(plain).fails else ():
+        for described, step in _OTHER_FORMS.items() if not self.examiner.ask(plain).fails else ():
             form = self.workbench.changed(plain, [step])
             with suppress(FitError):
                 self.workbench.edit(model := form.copy(), self._recipe())
                 fails = self.examiner.ask(form.edited(model)).fails
                 if fails and (need := whole_file.preparations(self.workbench, self._base, form, form)):
-                    self._adopt(need)
+                    self._adopt(need, f"a model {described}")
 
-    def _adopt(self, need: whole_file.Need) -> None:
+    def _adopt(self, need: whole_file.Need, who: str = "the runtime") -> None:
         self._base = need.table
-        self._learned(f"it needs {need.text}")
+        self._learned(f"{who} needs {need.text}")
