@@ -137,6 +137,12 @@ def test_the_traces_of_an_exporter_go():
     assert b"pkg.torch" not in bundled("strip", model).model.SerializeToString()
 
 
+def test_a_large_vocabulary_among_the_properties_stays():
+    model = graph("g (float[4] x) => (float[4] y) { y = Relu (x) }")
+    model.metadata_props.add(key="vocabulary", value='"/", "km/h", ' * 500_000)
+    assert not bundled("strip", model).changed
+
+
 def test_a_star_removes_properties():
     steps = '- metadata: {props: {a1: x, a2: y, b: z}}\n- metadata: {props: {"a*": null, a2: kept}}'
     properties = {each.key: each.value for each in apply(steps, CHAIN).metadata_props}

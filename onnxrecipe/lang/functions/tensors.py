@@ -233,7 +233,9 @@ def _opset(env: Env, domain: Value = "") -> int | None:
 
 @function
 def _metadata(env: Env) -> dict[str, str]:
-    return dict(env.model.ir.metadata_props)
+    properties = dict(env.model.ir.metadata_props)
+    env.budget.spend(-sum(map(len, properties.values())))  # the code has not made them, and one may be a vocabulary
+    return properties
 
 
 @function
