@@ -34,7 +34,9 @@ steps:
       message: f"no node is named like {join(unknown_names(except_nodes))}"
   - require:
       where: any([has_float_weight(node, except_nodes) for op in ["MatMul", "Gemm", "Conv"] for node in nodes(op)])
-      message: the model has no layer with a float32 weight; it may be quantized already
+      message: >-
+        there is nothing to quantize. It takes a Conv, a MatMul, or a Gemm without alpha, beta and transA, whose second input
+        is a float32 weight of 256 values or more, which is not quantized yet
   - opset: {min: 11}
 
   # It is one rule, so that the loss is measured for all layers together.

@@ -79,7 +79,7 @@ steps:
       otherwise: warn
   - require:
       where: any([is_worth_quantizing(w) for w in weights()])
-      message: the model has no float weights to quantize; it may be quantized already
+      message: the model has no float weights to quantize. They are quantized already, or have under 256 values each
   - opset: {min: 13}
   - opset: {min: 21}
     when: bits == 4

@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from onnxrecipe.analysis import constants, kernels, shapes
 from onnxrecipe.checks.evidence import Finding
-from onnxrecipe.errors import NodeError, UndecidedError, count
+from onnxrecipe.errors import NodeError, UndecidedError, count, some
 from onnxrecipe.execution import pieces
 from onnxrecipe.execution.subjects import Subject
-from onnxrecipe.graph import walk
+from onnxrecipe.graph import value_info, walk
 from onnxrecipe.graph.fragment import Basis, Replacement
 from onnxrecipe.graph.model import Model
 from onnxrecipe.inputs import for_models
@@ -21,6 +21,7 @@ from onnxrecipe.inputs.search import Runs
 from onnxrecipe.inputs.values import Case
 from onnxrecipe.spec import classes, dims
 
+_A_BUG = "This is a bug in onnxrecipe or in onnx."
 _NEAR = 32  # tensors
 _FOLLOWED = frozenset({*kernels.KERNELS, "Split"})  # the ops through which inference follows values
 
@@ -95,10 +96,13 @@ def _require(subject: Subject, values: Iterable[ir.Value], runs: Runs) -> None:
             expected, found = list(inferred.data or ()), actual.ravel().tolist()
             if node and (inferred.shape != actual.shape or not all(map(_agree, expected, found))):
                 inputs = ", ".join(f"{each} {dims.show(np.shape(datum))}" for each, datum in case.feed.items())
+                before = (each for source in walk.upstream([value]) for each in source.outputs)
+                stated = [f'"{each.name}"' for each in before if value_info.is_trusted(each)]
+                cause = f"See what the recipe states of {some(stated)}." if stated else _A_BUG
                 raise NodeError(
                     f"shape inference is wrong at node {walk.title(node)}",
                     details=[f"it gives {expected}, and onnxruntime gives {found}, for {inputs or 'no inputs'}"],
-                    hint="What rests on it cannot be folded safely. This is a bug in onnxrecipe or in onnx.",
+                    hint=f"What rests on it cannot be folded safely. {cause}",
                 )
 
 

@@ -170,7 +170,8 @@ def telling_parts(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Call) and dotted(node.func) == "is_const" and len(node.args) > 1:
         return [ast.copy_location(ast.Call(node.func, [argument], []), node) for argument in node.args]
     if isinstance(node, ast.Call) and dotted(node.func) in ("all", "any"):
-        return [part for argument in node.args for part in telling_parts(argument)]
+        lists = [argument for argument in node.args if isinstance(argument, ast.Name)]
+        return [*lists, *(part for argument in node.args for part in telling_parts(argument))]
     if isinstance(node, ast.Call) and dotted(node.func) in ("same", "isclose", "is_static"):
         return [argument for argument in node.args if not isinstance(argument, ast.Constant | ast.Starred)]
     return []

@@ -89,3 +89,11 @@ def test_a_size_that_fails_in_an_early_piece_is_left_out_of_the_later_ones(in_pi
     text = CHAIN.replace("a = MatMul(x, u)", "pair, rest = Split(x) both = Add(pair, rest) a = MatMul(both, u)")
     model = save(in_pieces, graph(text, weights="u v w"))
     assert result_of("- fold: {}", model, verify="rules").checks[0].verified
+
+
+def test_a_size_that_the_recipe_has_stated_wrongly_is_not_called_our_bug():
+    model = graph("""g (float[4] x) => (float[?] y) <float zero = {0}> {
+        kept = Greater (x, zero)  b = Compress (x, kept)  s = Shape (b)  n = Cast <to = 1> (s)  y = Div (b, n) }""")
+    assert 'what the recipe states of "b"' in refusal(
+        "- annotate: {b: {shape: [3]}}\n- fold: {}", model, verify="rules"
+    )
