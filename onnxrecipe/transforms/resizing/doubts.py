@@ -17,7 +17,6 @@ from onnxrecipe.transforms.resizing import constraints, masks, numbers, tables, 
 from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Guesses, RepairPlan, Site, Window
 from onnxrecipe.transforms.resizing.regrowing import Known
 
-_LEAST_BOUND = 4  # a smaller one is a border, even if it is a quarter of the old size
 _ATTENDING = ("Softmax", "Attention")
 
 
@@ -50,10 +49,29 @@ def _of_node(site: Site, plan: RepairPlan, known: Known) -> Guess | None:
     if op in (*classes.LOOKUP, "ScatterND", "ScatterElements"):
         return _indices(site, plan, known)
     if op == "TopK":
-        size, count = site.call.shape()[site.call.get("axis")], np.ravel(site.call.get("K"))[0]
-        if site.is_moved_size(size) and count == site.variables.was(size):
-            text = f"it takes the best {count}, which were all, and may have come from the old size"
-            return Guess(text, REWRITE, can_leave=True)
+        return _count(site)
+    if op == "DFT":
+        return _dft_length(site)
+    return None
+
+
+def _count(site: Site) -> Guess | None:
+    size, count = site.call.shape()[site.call.get("axis")], np.ravel(site.call.get("K"))[0]
+    old = site.variables.was(size)
+    if site.is_moved_size(size) and (count == old or tables.is_share(count, old)):
+        text = f"it takes the best {count} of what were {old}, and that may have come from the old size"
+        return Guess(text, REWRITE, can_leave=True)
+    return None
+
+
+def _dft_length(site: Site) -> Guess | None:
+    """Exporters write it out even where the source has left it to the input. Half a spectrum is of twice its length."""
+    size, given = site.call.shape()[site.call.get("axis")], site.call.get("dft_length")
+    if given is None or not site.is_moved_size(size):
+        return None
+    length, old = np.ravel(given)[0], site.variables.number(size)
+    if length == old or (site.call.get("inverse") and length in (2 * old - 2, 2 * old - 1)):
+        return Guess(f"its length {length} stays, and may have come from the old size {old}", REWRITE, can_leave=True)
     return None
 
 
@@ -155,5 +173,4 @@ def _indices(site: Site, plan: RepairPlan, known: Known) -> Guess | None:
 
 def _may_be_part(bound: int, size: int) -> bool:
     """Whether a bound lies past the middle, or at a quarter, a third or a half from either end."""
-    is_share = abs(bound) >= _LEAST_BOUND and size in (2 * abs(bound), 3 * abs(bound), 4 * abs(bound))
-    return is_share or max(size / 2, 2) <= bound < size
+    return tables.is_share(abs(bound), size) or max(size / 2, 2) <= bound < size

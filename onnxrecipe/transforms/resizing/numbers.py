@@ -13,13 +13,14 @@ from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import walk
 from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.dims import Dim
-from onnxrecipe.transforms.resizing import constraints
+from onnxrecipe.transforms.resizing import constraints, tables
 from onnxrecipe.transforms.resizing.planning import REWRITE, Guess, Guesses, RepairPlan, Site
 
-ARITHMETIC = {*classes.ARITHMETIC, "Clip", "Less", "Greater"} - {"Pow"}
+ARITHMETIC = {*classes.ARITHMETIC, *classes.COMPARISON, "Clip"} - {"Pow", "Equal"}
 _SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # each with the output that holds indices
 _LEAST_INPUT_SIZE = 32  # a smaller number is too often something else
 _LEAST_FACTOR = 16  # so is a divisor up to this, as attention has, and a multiple of a smaller count
+_LEAST_EXTENT = 4  # up to this, a number that meets coordinates is a border or a mere halving
 _MOST_CHANNELS = 4096  # that a count may have been multiplied by
 _MOST_NUMBERS = 8  # in one constant; more are weights
 
@@ -40,6 +41,7 @@ class _Numbers:
     def __init__(self, plan: RepairPlan) -> None:
         self.plan, self.variables = plan, plan.variables
         self._features: set[ir.Value] = set()  # tensors after a layer with weights, as opposed to the raw input
+        self._coordinates: set[ir.Value] = set()  # tensors that a range or a grid of the new size has gone into
         self._fixed: set[int] = set()  # the dims so far that do not change
         self._counts: dict[ir.Value, frozenset[Dim]] = {}  # how many elements were summed on the way to a tensor
         self._searched: dict[ir.Value, frozenset[Dim]] = {}  # for indices into a flattened map: its sides, and itself
@@ -49,9 +51,17 @@ class _Numbers:
         if site.node.op_type in classes.WEIGHTED or not self._features.isdisjoint(walk.reads(site.node)):
             self._features.update(site.node.outputs)
         self._fixed.update(dim for dim in self.plan.shapes[site.node.outputs[0]].shape or () if isinstance(dim, int))
+        self._note_coordinates(site.node)
         self._note_counts(site)
         with suppress(UndecidedError, IndexError):
             self._note_indices(site)
+
+    def _note_coordinates(self, node: ir.Node) -> None:
+        if node.op_type in (*classes.ARITHMETIC, *classes.REARRANGING, "Clip", "Cast", "Floor", "Round"):
+            for index, value in enumerate(node.inputs[:1] if node.op_type in classes.LOOKUP else node.inputs):
+                growth = self.plan.growths.get((node, index))
+                if value in self._coordinates or (growth and {tables.RANGE, tables.GRID} & set(growth.kinds)):
+                    self._coordinates.update(node.outputs)
 
     def _note_counts(self, site: Site) -> None:
         node = site.node
@@ -88,7 +98,8 @@ class _Numbers:
         suspects = [
             *self._of_sums(site, numbers),
             *self._of_indices(site),
-            *self._of_the_input(site),
+            *self._of_the_input(site, numbers),
+            *self._of_coordinates(site, numbers),
             *self._of_own_axes(site, numbers),
             *self._of_lengths(site, numbers),
         ]
@@ -123,20 +134,37 @@ class _Numbers:
             sides = (dim for value in walk.reads(site.node) for dim in self._searched.get(value, ()))
             yield from ((old, old) for old in sorted(map(self.variables.number, sides)))
 
-    def _of_the_input(self, site: Site) -> _Suspects:
-        """Coordinates are scaled or clipped by the size of the image."""
+    def _of_the_input(self, site: Site, numbers: Set[float]) -> _Suspects:
+        """Coordinates are scaled or clipped by the size of the image. A [width, height] tells, however small."""
+        olds = sorted(set(map(self.variables.number, filter(self.variables.is_size, self.variables.old))))
+        if len(olds) > 1 and numbers == set(olds):
+            yield from ((old, old) for old in olds)
         if not self._features.isdisjoint(walk.reads(site.node)):
-            olds = map(self.variables.number, filter(self.variables.is_size, self.variables.old))
             yield from ((each, old) for old in olds if old >= _LEAST_INPUT_SIZE for each in (old, old - 1))
+
+    def _of_coordinates(self, site: Site, numbers: Set[float]) -> _Suspects:
+        """A grid, as with a flow added, is normalised, centred or bounded by its size. What multiplies is a stride."""
+        if self._coordinates.isdisjoint(walk.reads(site.node)):
+            return
+        amounts = [1 / each if site.node.op_type == "Mul" else each for each in numbers]
+        for old in self._own_sizes(site):
+            for suspect in (old, old - 1, old / 2, (old - 1) / 2):
+                if suspect > _LEAST_EXTENT and any(_is_close(suspect, each) for each in amounts):
+                    yield suspect, old
+
+    def _own_sizes(self, site: Site) -> list[int]:
+        """The old sizes of the result's axes that change, and of those that they are merged from."""
+        shape = self.plan.shapes[site.node.outputs[0]].shape or ()
+        parts = (part for dim in shape for part in (dim, *site.layouts.leaves(self.variables, dim)))
+        return sorted({self.variables.number(part) for part in parts if site.is_moved_size(part)})
 
     def _of_own_axes(self, site: Site, numbers: Set[float]) -> _Suspects:
         """Coordinates and affinities are divided by a size of their own tensor. What multiplies is mostly a stride."""
-        op, variables = site.node.op_type, self.variables
+        op = site.node.op_type
         if op not in ("Mul", "Div") or walk.reads(site.node)[0] not in self._features:
             return
         divisors = [each if op == "Div" else 1 / each for each in numbers]
-        parts = (part for dim in site.call.shape() for part in (dim, *site.layouts.leaves(variables, dim)))
-        for old in sorted({variables.number(part) for part in parts if site.is_moved_size(part)}):
+        for old in self._own_sizes(site):
             for suspect in (old, old - 1, old / 2, (old - 1) / 2):
                 if suspect > _LEAST_FACTOR and any(_is_close(suspect, each) for each in divisors):
                     yield suspect, old
@@ -147,7 +175,7 @@ class _Numbers:
             return
         shape = self.plan.shapes[site.node.outputs[0]].shape or ()
         lengths = {self.variables.number(dim) for dim in shape if site.is_moved_size(dim)}
-        odd = [each for number in numbers if not _is_round(number) for each in (number, 1 / number)]
+        odd = [each for number in numbers if not self._is_ordinary(number) for each in (number, 1 / number)]
         for old in sorted(lengths - {0, 1, 2, 3}) if odd else ():
             logs = [math.log(old), math.log10(old), *([math.log2(old)] if old & (old - 1) else [])]
             suspects = [*logs, math.sqrt(logs[0])]
@@ -156,6 +184,10 @@ class _Numbers:
             if self._fixed.isdisjoint({old, old * old}) and len(lengths) == 1:  # or else it is the usual scale
                 suspects.append(math.sqrt(old))
             yield from ((each, old) for each in suspects if any(_is_close(each, number) for number in odd))
+
+    def _is_ordinary(self, number: float) -> bool:
+        """A round one, or attention's usual scale: 1 / sqrt(32) is also log10(100) / sqrt(128), but only by chance."""
+        return _is_round(number) or any(_is_close(1 / number, math.sqrt(width)) for width in self._fixed if width > 1)
 
 
 def _is_round(number: float) -> bool:

@@ -22,6 +22,7 @@ from onnxrecipe.transforms.resizing import coordinates, masks
 from onnxrecipe.transforms.resizing.planning import Axes, Growth, Guess, Site, Workshop
 
 RANGE, GRID, BORDERED = "a range", "a grid", "a fill with a border"
+_LEAST_SHARE = 4  # fewer places are a border, even if they are a quarter of the old size
 _FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
 
 
@@ -240,7 +241,16 @@ def _bordered(table: Table) -> Growth | None:
             result = builder.op("Gather", result, builder.op("Cast", index, to=int(_INT)), axis=axis)
         return result
 
-    return Growth(build, [BORDERED])
+    may_grow = any(is_share(width, table.array.shape[axis]) for axis, widths in borders.items() for width in widths)
+    return Growth(build, [BORDERED], [_SHARE] if may_grow else [])
+
+
+_SHARE = Guess("a table's border keeps its width, and may have been a share of the old size")
+
+
+def is_share(part: Dim, size: Dim) -> bool:
+    """Whether so many places are a quarter, a third or a half of them all."""
+    return not dims.is_symbolic(part) and part >= _LEAST_SHARE and size in (2 * part, 3 * part, 4 * part)
 
 
 _LONG = 2048  # positions, for which a dynamic table of waves has to be accurate

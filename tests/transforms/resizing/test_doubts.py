@@ -40,6 +40,12 @@ DOUBTED = {
     "its indices stay": image("[culprit] y = Gather<axis=2>(x, i)", "int64[2] i = {0, 10}"),
     "was taken for a ratio": image("[culprit] y = Resize(x, , , s)", "int64[4] s = {1, 1, 24, 24}"),
     "it takes the best 12": image("[culprit] y, i = TopK(x, k)", "int64[1] k = {12}"),
+    "it takes the best 4": image("[culprit] y, i = TopK(x, k)", "int64[1] k = {4}"),
+    "its length 12 stays": image("r = ReduceMax<axes=[3]>(x) [culprit] y = DFT<axis=2>(r, n)", "int64 n = {12}"),
+    "the number 11 stays": image(
+        "moved = Add(x, ramp) [culprit] y = Div(moved, n)",
+        "float[12] ramp = {0,1,2,3,4,5,6,7,8,9,10,11}, float n = {11}",
+    ),
     "calibrated at the old size": image(
         "a = Add(x, ramp) [culprit] q = QuantizeLinear(a, s) y = DequantizeLinear(q, s)",
         "float[12] ramp = {0,1,2,3,4,5,6,7,8,9,10,11}, float s = {0.05}",
@@ -236,3 +242,29 @@ def test_a_mask_that_grows_needs_its_window_stated(form, length):
 def test_a_mask_that_shrinks_or_shows_its_window_raises_none():
     assert doubts("- shapes: {input: [1, 7, 4]}", attention(12, 14, "additive")) == []
     assert doubts("- shapes: {input: [1, 20, 4]}", attention(12, 5, "additive")) == []
+
+
+def test_a_mask_over_half_of_the_width_is_doubted_and_a_thin_border_is_not():
+    def masked(zeros):
+        return image("y = Mul(x, mask)", f"float[12] mask = {{{', '.join('0' * zeros + '1' * (12 - zeros))}}}")
+
+    steps = "- shapes: {input: [1, 1, 16, 16]}"
+    assert ["a share of the old size" in each for each in doubts(steps, masked(6))] == [True]
+    assert not doubts(steps, masked(2))
+
+
+def test_a_grid_times_a_stride_that_equals_its_size_is_no_doubt():
+    model = image(
+        "a = Add(x, ramp) y = Mul(a, stride)", "float[12] ramp = {0,1,2,3,4,5,6,7,8,9,10,11}, float stride = {12}"
+    )
+    assert not doubts("- shapes: {input: [1, 1, 16, 16]}", model)
+
+
+def test_the_usual_scale_of_attention_is_no_doubt_where_a_logarithm_gives_it_too():
+    model = graph(
+        """g (float[1,100,128] x, float[128,32] w) => (float[1,A,B] y) <float scale = {0.17677669}> {
+        r = Relu (x)  q = MatMul (r, w)  k = Transpose <perm = [0, 2, 1]> (q)
+        scores = MatMul (q, k)  y = Mul (scores, scale) }""",
+        weights="w",
+    )
+    assert not doubts("- shapes: {input: [1, 96, 128]}", model)
