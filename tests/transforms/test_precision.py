@@ -174,3 +174,16 @@ def test_a_spectrum_of_16_bit_audio_stays_in_range():
     audio = {"x": np.random.default_rng(0).integers(-32768, 32767, [1, 1, 256]).astype(np.float32)}
     result = result_of("- precision: float16", model, verify="rules").model
     assert_close(ReferenceEvaluator(result).run(None, audio), run(model, audio), 0.01)
+
+
+def test_a_model_whose_only_edit_is_its_types_is_compared():
+    result = bundled("float16", graph("g (float[1,4] x) => (float[1,4] y) { y = Sigmoid (x) }"), keep_io=False)
+    assert [check.evidence for check in result.checks if check.subject == "float16"] == ["same"]
+
+
+def test_a_sum_over_dynamic_dims_holds_at_a_size_that_was_not_tried():
+    model = graph("""g (float[1,1,H,W] x) => (float[1,1,1,1] y) <int64[2] axes = {2, 3}> {
+        w = Sigmoid (x)  p = Mul (w, x)  total = ReduceSum (p, axes)
+        count = ReduceSum (w, axes)  y = Div (total, count) }""")
+    inputs = {"x": np.ones([1, 1, 512, 512], np.float32)}
+    assert_close(ReferenceEvaluator(bundled("float16", model).model).run(None, inputs), run(model, inputs), 1e-2)

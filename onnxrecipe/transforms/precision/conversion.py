@@ -62,6 +62,7 @@ class _Converter:
 
     def convert(self) -> None:
         model, plan = self.model, self.plan
+        model.journal.announce()  # the first edit may be a mere annotation, after which the types no longer agree
         nodes = list(model.nodes())
         outputs = [
             value for graph in model.graphs() for value in dict.fromkeys(graph.outputs) if self._is_misfit(value)

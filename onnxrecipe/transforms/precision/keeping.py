@@ -12,20 +12,22 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis import constants, normal_form, shapes
 from onnxrecipe.errors import UndecidedError
 from onnxrecipe.graph import stash, walk
 from onnxrecipe.graph.model import Model
-from onnxrecipe.spec import classes
+from onnxrecipe.spec import classes, dims
 from onnxrecipe.spec.dtypes import Array
 
 _STATISTICS = "norm statistics"
+_OPEN_SUM = "a sum over dynamic dims"
 _POSITIONS = "arithmetic on positions, lengths and phases"
 _SPECTRUM = "a spectrum, up to its logarithm"
 _CONSTANT = "a constant does not fit"
 _RANGE = "a tensor comes near an end of the range"
 
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool", "AveragePool")
+_TOTALS = ("ReduceSum", "ReduceL1")
 _SUMS_OF_SQUARES = ("ReduceL2", "ReduceSumSquare")
 _BOUNDING = {*classes.NORMALIZATION, *classes.SATURATING, "Softmax", "Sin", "Cos", "Log", "Atan", "BatchNormalization"}
 _OF_A_SPECTRUM = frozenset(
@@ -120,6 +122,8 @@ class _Finder:
         model, result = self.model, node.outputs[0]
         if node.op_type in _SUMS_OF_SQUARES or (self._is_square(node) and self._is_summed(result)):
             return _STATISTICS
+        if node.op_type in _TOTALS and self.dtype == ir.DataType.FLOAT16 and self._sums_dynamic_dims(node):
+            return _OPEN_SUM
         if node.op_type in ("Cast", "CastLike", "Range") and not shapes.fact(model, result).is_concrete:
             source = shapes.fact(model, walk.reads(node)[0]).dtype
             is_counted = node.op_type == "Range" or (source is not None and source.is_integer() and source.bitwidth > 8)
@@ -128,6 +132,14 @@ class _Finder:
         if filling and not filling.is_ref() and not self._holds(model.store.slices(filling.as_tensor())):
             return _CONSTANT
         return None
+
+    def _sums_dynamic_dims(self, node: ir.Node) -> bool:
+        """Then no run at some size tells how large the result gets."""
+        try:
+            shape = shapes.call_of(self.model, node).shape()
+            return any(dims.is_symbolic(shape[axis]) for axis in normal_form.value_of(self.model, node, "axes") or ())
+        except UndecidedError:
+            return False
 
     def _is_square(self, node: ir.Node) -> bool:
         return node.op_type == "Pow" or (node.op_type == "Mul" and node.inputs[0] is node.inputs[-1])
