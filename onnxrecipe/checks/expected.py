@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnxrecipe.checks import comparison, pairs
 from onnxrecipe.checks.comparison import Comparison
 from onnxrecipe.checks.evidence import ChangedError, Finding
@@ -21,6 +23,9 @@ def require(subject: Subject, expected: Arrays, stated: float | None) -> Finding
     if others or wanted.keys().isdisjoint(subject.outputs):
         what = f'"{others[0]}", which is no input or output of the result' if others else "no output of the result"
         raise FitError(f"{expected.title} holds {what}", hint=f"Its outputs are: {some(list(subject.outputs), 16)}.")
+    for name in (name for name in wanted if name in subject.outputs and wanted[name].dtype.kind == "f"):
+        if wanted[name].size and np.isnan(wanted[name]).all():  # for which any result would do
+            raise InputError(f'{expected.title} has only NaN for "{name}", so there is nothing to compare with')
     usual = pairs.usual_tolerance(subject)
     usual *= ACROSS_TYPES if usual > MODEL else 1  # the arrays may come from float32
     outputs = {name: subject.outputs[name] for name in wanted if name in subject.outputs}

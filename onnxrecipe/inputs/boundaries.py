@@ -32,6 +32,8 @@ class Boundaries(Struct):
     sizes: list[int] = []
     channels: list[int] = []  # the dims of weights, which an input may have to match
     tables: list[Array] = []  # of thresholds, which an input can equal only as a whole
+    words: list[str] = []  # that an input of text may be held against
+    is_narrowed: bool = False  # a Cast loses digits, so large values that lie close together become one
     has_mask: bool = False  # a constant stands for minus infinity, so no input is meant to come near it
 
 
@@ -52,8 +54,26 @@ def of(model: Model, nodes: Iterable[ir.Node]) -> Boundaries:
             found.tables += [array for value in walk.reads(node) if (array := _small(model, value)).size > 1]
         if node.op_type in ("Cast", "CastLike") and _narrows(model, node):
             found.values += _ENDS_OF_TYPES
+            found.is_narrowed = True
+        found.words += _words(model, node)
     found.values, found.tables = list(dict.fromkeys(found.values))[:_MOST], found.tables[:_FEW]
+    found.words = list(dict.fromkeys(found.words))[:_MOST]
     return found
+
+
+def _words(model: Model, node: ir.Node) -> Iterator[str]:
+    """Its constants of text, and the lists of text among its attributes, such as an encoder's categories."""
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.STRINGS and not attribute.is_ref():
+            yield from map(_as_text, attribute.value[:_MOST])
+    for value in walk.reads(node):
+        if constants.is_const(model, value) and shapes.fact(model, value).dtype == ir.DataType.STRING:
+            with suppress(UndecidedError):
+                yield from map(_as_text, constants.read(model, value).ravel()[:_MOST])
+
+
+def _as_text(item: object) -> str:
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
 def _numbers(model: Model, node: ir.Node) -> Iterator[float]:

@@ -83,6 +83,9 @@ class Aim(Struct, frozen=True):
                 around = itertools.islice(values.around(numbers, smallest), _REPEATS)
                 styles += [replace(each, floats=values.MIXED.floats, reach=values.USUAL_REACH) for each in around]
             styles += values.scaled(numbers, _SCALES[:1] if is_limited else _SCALES)
+            styles += [values.CLOSE] if found.is_narrowed and not is_limited else []
+        if any(fact.dtype == ir.DataType.STRING for fact in free):
+            styles += [replace(start.style, text=f'the text "{word}"', words=[word]) for word in found.words]
         yield from styles
         if start.style is not values.MIXED:  # the whole numbers have to be tame, and the floats need not
             yield from (replace(style, integers=start.style.integers) for style in styles)

@@ -62,6 +62,7 @@ class Style(Struct, frozen=True):
     makes_masks: bool = False  # of all whole numbers and truth values that may be 0 and 1
     extreme: int | None = None  # which of an input's extremes some of its values are
     fills_rows: bool = False  # and so is the whole of its last row
+    words: Sequence[str] = ("0", "1", "2", "3")  # for text
 
 
 def _spread(noise: Array, low: int, high: int) -> Array:
@@ -86,6 +87,7 @@ LARGE = Style("large values and halves", _halves, _whole(-99, 99), seed=2, spans
 POSITIVE = Style("positive values", lambda noise, _: abs(noise), _whole(1, 9), seed=3)
 ZEROS = Style("zeros", lambda noise, _: np.zeros_like(noise), _whole(0, 0))
 TIES = Style("values with ties", _whole(-1, 2), _whole(-1, 2), seed=4)
+CLOSE = Style("large values that lie close together", _whole(2**24, 2**24 + 2), _whole(2**24, 2**24 + 2), 2**24, seed=5)
 # Whole numbers that no op can mistake for a wild index or length.
 CAUTIOUS = Style("mixed values", MIXED.floats, _whole(0, 1), is_plain=True, spans=True)
 CAUTIOUS_POSITIVE = Style(
@@ -226,7 +228,7 @@ def _mask(shape: Sequence[int], padding: Padding) -> Array:
 
 def _values(drawn: Array, position: int, dtype: ir.DataType, domain: Domain, style: Style, sizes: Sizes) -> Array:
     if dtype == ir.DataType.STRING:
-        return _spread(drawn, 0, 3).astype(str)
+        return np.array(style.words)[_spread(drawn, 0, len(style.words) - 1)]
     if dtype == ir.DataType.BOOL:
         values = np.asarray(style.floats(drawn, position) > 0, int)
     elif dtype.is_integer():

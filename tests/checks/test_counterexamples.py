@@ -197,3 +197,14 @@ def test_a_counterexample_shows_the_input_and_both_results():
 def test_the_reference_refuses_where_onnxruntime_lacks_the_op():
     text, match, _ = RIGHT["an op that onnxruntime lacks"]
     assert "changed the result" in refusal(rule(match, "y = Max(x, 1)"), graph(text), verify="rules")
+
+
+def test_text_among_the_constants_is_tried():
+    model = graph('g (string[N] x) => (bool[N] y) <string k = {"male"}> { y = Equal (x, k) }', 19, ir=9)
+    assert 'with the text "male"' in refusal(rule("y = Equal(x, _)", 'y = Equal(x, "Male")'), model, verify="rules")
+
+
+def test_large_ids_that_a_float_cannot_tell_apart_are_tried():
+    model = graph("g (int64[N] a, int64[N] b) => (bool[N] y) { y = Equal (a, b) }")
+    steps = rule("y = Equal(a, b)", 'y = Equal(Cast(a, to="float32"), Cast(b, to="float32"))')
+    assert "large values that lie close together" in refusal(steps, model, verify="rules")

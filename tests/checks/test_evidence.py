@@ -7,6 +7,8 @@ import onnx
 import pytest
 from support import feed, graph, refusal, result_of, rule, run, save, saved_recipe
 
+import onnxrecipe
+
 ABS = graph("g (float[N,4] x) => (float[N,4] y) { n = Neg(x) y = Abs(n) }")
 RIGHT = rule("y = Abs(x)", "y = Max(x, Neg(x))")
 PLUGIN = graph('<ir_version: 8, opset_import: ["": 17, "chip": 1]> g (float[4] x) => (float[4] y) { y = chip.A(x) }')
@@ -149,3 +151,9 @@ def test_a_branch_that_no_seeded_input_takes_is_checked_too():
     assert "baked" in refusal("- shapes: {batch: 4, leave: [baked]}", model, verify="rules")
     model.graph.node[-1].attribute[0].g.node[0].CopyFrom(onnx.parser.parse_node("t = Softmax<axis=0>(x)"))
     assert "in a branch of an If that the inputs did not take" in refusal("- shapes: {batch: 4}", model, verify="rules")
+
+
+def test_expect_cannot_pass_by_holding_only_nan():
+    model = graph("g (float[4] x) => (float[4] y) { y = Relu (x) }")
+    arrays = {"x": np.ones(4, np.float32), "y": np.full(4, np.nan, np.float32)}
+    assert 'only NaN for "y"' in refusal("- fold: {}", model, onnxrecipe.InputError, expect=arrays)
