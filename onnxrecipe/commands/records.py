@@ -13,13 +13,17 @@ from onnxrecipe.recipe.repositories import Pin
 
 
 def of(recipe: Recipe, used: Collection[str]) -> dict[str, object]:
-    params = _without_paths(dict(recipe.values), recipe.path.parent)
-    record = {"name": recipe.name, "sha256": recipe.digest, "params": params}
+    record: dict[str, object] = {"name": recipe.name, "sha256": recipe.digest, "params": params(recipe)}
     if used:
         record["uses"] = sorted(used)
     if recipe.pins:
         record["git"] = [{"url": _url(pin), "rev": pin.rev} for pin in sorted(recipe.pins)]
     return record
+
+
+def params(recipe: Recipe) -> dict[str, object]:
+    """For whatever is handed on to others."""
+    return {name: _without_paths(value, recipe.path.parent) for name, value in recipe.values.items()}
 
 
 def is_in(model: Model, record: dict[str, object]) -> bool:

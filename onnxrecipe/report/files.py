@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from onnxrecipe.checks.evidence import WORDS
+from onnxrecipe.commands import records
 from onnxrecipe.commands.results import Result
 from onnxrecipe.errors import Error, InputError
 from onnxrecipe.files import writing
@@ -76,7 +77,8 @@ def _text(text: object) -> str:
 def _markdown(recipe: Recipe, outcomes: Outcomes) -> Iterator[str]:
     yield f"# Recipe {_text(recipe.name)}\n"
     yield f"{_text(' '.join(recipe.description.split()))}\n"
-    settings = "".join(f", {_text(name)} = {_text(json.dumps(value))}" for name, value in recipe.values.items())
+    given = records.params(recipe).items()
+    settings = "".join(f", {_text(name)} = {_text(json.dumps(value))}" for name, value in given)
     yield f"Content hash `{recipe.digest[:12]}`{settings}."
     for model, outcome in outcomes:
         yield f"\n## {_text(model.name)}\n"

@@ -8,6 +8,7 @@ from html import escape
 from pathlib import Path
 
 from onnxrecipe.checks.evidence import WORDS
+from onnxrecipe.commands import records
 from onnxrecipe.commands.results import Result
 from onnxrecipe.errors import Error, count, limited
 from onnxrecipe.lowering.report import FitReport, Group, MisfitError
@@ -29,7 +30,7 @@ def page(recipe: Recipe, outcomes: Sequence[tuple[Path, Result | Error]]) -> Ite
     yield f"<style>\n{Path(__file__).with_name('page.css').read_text(encoding='utf-8')}</style></head><body>"
     yield _tag("h1", f"Recipe {recipe.name}")
     yield _tag("p", " ".join(recipe.description.split()))
-    given = {name: value for name, value in recipe.values.items() if value is not None}
+    given = {name: value for name, value in records.params(recipe).items() if value is not None}
     settings = "".join(f", {name} = {json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
     yield _tag("p", f"Content hash {recipe.digest[:12]}{settings}", "faint")
     for model, outcome in outcomes:

@@ -29,3 +29,12 @@ def test_a_recipe_can_remove_the_record(cli, tmp_path):
     for _ in range(2):
         assert cli("apply", recipe, "first.onnx", "-o", "out.onnx").status == 0
     assert b"onnxrecipe.applied" not in (tmp_path / "out.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("report", ["r.md", "r.html"])
+def test_a_report_for_people_holds_no_path_either(cli, tmp_path, report):
+    (tmp_path / "labels.txt").write_text("cat")
+    recipe = saved_recipe("- metadata: {doc_string: hello}", "params: {file: {type: str}}")
+    done = cli("apply", recipe, DETECTOR, "-o", "o.onnx", "--set", f"file={tmp_path}/labels.txt", "--report", report)
+    text = (tmp_path / report).read_text(encoding="utf-8")
+    assert (done.status, "labels.txt" in text, tmp_path.name[-8:] in text) == (0, True, False)
