@@ -17,6 +17,8 @@ let: |
   places = [n for n in nodes("MatMul") + nodes("Gemm") if is_mergeable(n) and lora_layer(n)]
   layers = [lora_layer(n) for n in places]
   placed = {f"{layer}.{part}.weight": layer for layer in layers for part in ["lora_A", "lora_B", "base_layer"]}
+  shared = [layer for n, layer in zip(places, layers) if n.inputs[1] is not places[index(layers, layer)].inputs[1]]
+  rivals = [n for n, layer in zip(places, layers) if layer in shared]
   strays = [key for key in load(adapter) if key not in placed]
 
   # These change the base weights as the adapter is loaded, or compute something that no weight can.
@@ -123,7 +125,8 @@ steps:
       message: the adapter's sizes, or the base weights that it holds, are those of another model
   - require:
       where: all([all(n.inputs[1] == places[index(layers, layer)].inputs[1]) for n, layer in zip(places, layers)])
-      message: a name in the adapter fits several layers of the model
+      message: >-
+        f"a name in the adapter fits several layers of the model: {join([module_path(n) for n in rivals])}"
 
   - rewrite:                            # a weight that is tied to an embedding stays as it is there
       id: lora

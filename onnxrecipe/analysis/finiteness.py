@@ -212,6 +212,8 @@ def may_be_mask(model: Model, value: ir.Value) -> bool:
             may_drop_it = node.op_type == "Where" and not constants.is_const(model, walk.reads(node)[0])
             if node.op_type in _TAKING_MASKS or may_drop_it or (op and index in map(op.positions.get, _MASK_SLOTS)):
                 return True
+            if node.op_type == "TopK" and (maker := each.producer()) and maker.op_type in ("Add", "Sum"):
+                return True  # scores plus a mask
             is_end = _feeds_layer(model, each, node) or (node.domain and not function)
             following = [] if is_end else [*node.outputs, *(function.inputs[index : index + 1] if function else ())]
             ring += [out for out in following if out not in seen and _may_be_float(model, out)]

@@ -174,6 +174,8 @@ def telling_parts(node: ast.expr) -> list[ast.expr]:
         return [*lists, *(part for argument in node.args for part in telling_parts(argument))]
     if isinstance(node, ast.Call) and dotted(node.func) in ("same", "isclose", "is_static"):
         return [argument for argument in node.args if not isinstance(argument, ast.Constant | ast.Starred)]
+    if _called(node) == "is_finite":
+        return [node]
     return []
 
 

@@ -51,12 +51,16 @@ steps:
       - id: topk-by-argmax
         match: top, places = normal(TopK(x, k=given, axis=axis, largest=greatest, sorted=optional(1)))
         let: k = shape(top)[axis]
-        where: 0 < k <= 32 and is_float(x) and is_finite(x) and is_static(shape(x)[axis])
+        where: 0 < k <= 32 and is_float(x) and is_static(shape(x)[axis])
         replace: |
-          rest, found, at = x if greatest != 0 else Neg(x), [], []
+          rest, free, found, at = x if greatest != 0 else Neg(x), array(1, dtype(x)), [], []
           for _ in range(k):
-              found, at = found + [ReduceMax(rest, axes=[axis])], at + [ArgMax(rest, axis=axis)]
-              rest = Where(Equal(at[-1], counted(x, axis)), -inf, rest)
+              best = ReduceMax(rest, axes=[axis])
+              # A place that is taken holds -inf. If others may too, those that are still free have to be told apart.
+              place = ArgMax(rest if is_finite(x) else Mul(Cast(Equal(rest, best), to=dtype(x)), free), axis=axis)
+              is_taken = Equal(place, counted(x, axis))
+              rest, free = Where(is_taken, -inf, rest), Where(is_taken, array(0, dtype(x)), free)
+              found, at = found + [best], at + [place]
           top = Concatenated(found, axis) if greatest != 0 else Neg(Concatenated(found, axis))
           places = Concatenated(at, axis)
 
@@ -140,6 +144,11 @@ tests:
         a, b = TopK <axis = 1> (x, k)  c, d = TopK <axis = -2, largest = 0> (x, k)
       }
     expect: {matches: 2}
+  - rule: topk-by-argmax
+    name: scores plus a mask, which may leave fewer than k
+    model: |
+      g (float[2,5] x, float[2,5] mask) => (float[2,3] a, int64[2,3] b) <int64[1] k = {3}> { s = Add (x, mask)  a, b = TopK (s, k) }
+    expect: {ops: {Cast: 3}}
   - rule: hardmax-by-argmax
     model: g (float[N,4,3] x) => (float[N,4,3] y) { y = Hardmax <axis = 1> (x) }
   - rule: onehot-by-equal

@@ -43,7 +43,10 @@ steps:
       - id: gridsample-by-gather
         match: y = GridSample(x, grid, mode=mode, padding_mode=outside, align_corners=corners)
         let: batch, channels, *dims = shape(x)
-        where: mode in ["linear", "bilinear", "nearest"] and dtype(grid) == "float32" and (min(dims) > 1 or outside != "reflection")
+        where:
+          - mode in ["linear", "bilinear", "nearest"] and dtype(grid) == "float32"
+          - is_static(shape(x))
+          - min(dims) > 1 or outside != "reflection"
         replace: |
           points, places = Shaped(grid, [batch, prod(shape(y)[2:]), len(dims)]), []
           for axis, dim in enumerate(dims):
@@ -58,12 +61,12 @@ steps:
       # The images lie one below the other, so that none is copied for each box.
       - id: roialign-by-gather
         match: |
-          y = RoiAlign(x, boxes, images, output_height=height, output_width=width, sampling_ratio=k, spatial_scale=scale,
-                       coordinate_transformation_mode=grid)
+          y = RoiAlign(x, boxes, images, output_height=height, output_width=width, sampling_ratio=sampling_ratio,
+                       spatial_scale=scale, coordinate_transformation_mode=grid, mode=mode)
         let: |
           batch, channels, *dims = shape(x)
-          shift = 0.5 if grid == "half_pixel" else 0
-        where: k > 0
+          shift, k = 0.5 if grid == "half_pixel" else 0, sampling_ratio
+        where: sampling_ratio > 0 and mode == "avg"
         replace: |
           corners, places, inside = Affine(boxes, scale, -shift), [], []
           for column, n, dim, layout in zip([1, 0], [height, width], dims, [[-1, height * k, 1], [-1, 1, width * k]]):
