@@ -19,17 +19,17 @@ _NEEDS_ELEMENTS = {*calls.WINDOWED, *classes.GLOBAL_POOL, *classes.RECURRENT, "R
 
 def of_annotation(model: Model, value: ir.Value) -> Fact:
     """What a tensor is declared as, in the symbols that the inputs have."""
-    empty = [name for name in _names(value) if name and _InputDims.of(model).may_be_empty(name)]
+    empty = [name for name in dim_names(value) if name and _InputDims.of(model).may_be_empty(name)]
     return value_info.declared(value).substitute({dims.symbol(each): symbol(model, each) for each in empty})
 
 
 def names(model: Model) -> list[str]:
-    return list(dict.fromkeys(name for value in model.inputs for name in _names(value) if name))
+    return list(dict.fromkeys(name for value in model.inputs for name in dim_names(value) if name))
 
 
 def positions(model: Model, name: str) -> list[tuple[ir.Value, int]]:
     """The inputs that have a dim of that name, each with the axis."""
-    return [(value, axis) for value in model.inputs for axis, each in enumerate(_names(value)) if each == name]
+    return [(value, axis) for value in model.inputs for axis, each in enumerate(dim_names(value)) if each == name]
 
 
 def is_shared(model: Model, name: str) -> bool:
@@ -56,7 +56,7 @@ def is_extended(value: ir.Value, axis: int) -> bool:
     return any(len(set(node.inputs)) > 1 and node.attributes.get_int("axis", 0) % rank == axis for node in joins)
 
 
-def _names(value: ir.Value) -> list[str | None]:
+def dim_names(value: ir.Value) -> list[str | None]:
     """For each axis, the name of its dim."""
     if value.shape is None or value.shape.is_static():
         return []
@@ -84,7 +84,7 @@ class _InputDims(Cache):
         pass
 
     def _is_batch(self, name: str) -> bool:
-        return any(_names(first)[:1] == [name] for first in self.model.inputs[:1])
+        return any(dim_names(first)[:1] == [name] for first in self.model.inputs[:1])
 
     def is_cache(self, name: str) -> bool:
         """As it is assumed; or since more is joined to each input that has it, along that axis."""

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxrecipe import remedies
 from onnxrecipe.analysis import constants, shapes
+from onnxrecipe.analysis.input_dims import dim_names
 from onnxrecipe.errors import FitError, in_bytes
 from onnxrecipe.graph import editor, serialization, value_info, walk
 from onnxrecipe.graph.effects import Chained, GainedAlternative
@@ -156,15 +157,15 @@ def _part_dim_names(first: Model, second: Model, links: Mapping[ir.Value, ir.Val
     carried = {
         dim
         for target, source in links.items()
-        for dim, given in zip(_dim_names(target), _dim_names(source), strict=False)
+        for dim, given in zip(dim_names(target), dim_names(source), strict=False)
         if dim == given
     }
-    fed_first = {name for value in first.inputs for name in _dim_names(value)}
-    fed_second = {name for value in second.inputs if value not in links for name in _dim_names(value)}
-    of_first = {name for value in _tensors(first) for name in _dim_names(value)}
+    fed_first = {name for value in first.inputs for name in dim_names(value)}
+    fed_second = {name for value in second.inputs if value not in links for name in dim_names(value)}
+    of_first = {name for value in _tensors(first) for name in dim_names(value)}
     for model, foreign in (first, fed_second - fed_first - carried), (second, of_first - fed_second - carried):
         for value in _tensors(model):
-            if any(is_foreign := [not foreign.isdisjoint(_words(name)) for name in _dim_names(value)]):
+            if any(is_foreign := [not foreign.isdisjoint(_words(name)) for name in dim_names(value)]):
                 fact = value_info.declared(value)
                 shape = (
                     dims.unknown() if drop else dim for dim, drop in zip(fact.shape or (), is_foreign, strict=True)
@@ -176,13 +177,7 @@ def _tensors(model: Model) -> list[ir.Value]:
     return [value for graph in model.graphs() for value in walk.tensors(graph).values()]
 
 
-def _dim_names(value: ir.Value) -> list[str]:
-    """For each axis; empty for a dim that has none."""
-    plain = map(dims.plain, value_info.declared(value).shape or ())
-    return [name if isinstance(name, str) else "" for name in plain]
-
-
-def _words(name: str) -> list[str]:
+def _words(name: str | None) -> list[str]:
     """The name of a dim, and those that it may be a formula of."""
     return [name, *re.findall(r"\w+", name)] if name else []
 

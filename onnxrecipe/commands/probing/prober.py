@@ -62,7 +62,7 @@ class Prober:
     def run(self, sources: Mapping[str, Source]) -> dict[str, Sequence[str]]:
         """A limit that one model teaches changes what becomes of the others, so this goes on until none is new."""
         left: dict[str, Sequence[str]] = {}
-        first = copy.deepcopy(self._base)
+        first = self._base
         settled: dict[str, str] = {}  # the recipe under which each model was last seen to the end
         while waiting := [title for title in sources if settled.get(title) != self.table().text()]:
             try:
@@ -76,7 +76,7 @@ class Prober:
                     self._try_other_forms()
             except FlakyError:
                 self._tell(f"starting again: {self.examiner.temper.value}")
-                self._base, self._studies, self._studied, settled = copy.deepcopy(first), {}, set(), {}
+                self._base, self._studies, self._studied, settled = first, {}, set(), {}
         self._studies = {study: self._test(study) for study in self._studies}
         self._save()
         return {title: why for title, source in sources.items() if (why := left[title] or self._refusal(source))}

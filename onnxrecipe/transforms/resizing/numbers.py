@@ -144,30 +144,23 @@ class _Numbers:
 
     def _of_coordinates(self, site: Site, numbers: Set[float]) -> _Suspects:
         """A grid, as with a flow added, is normalised, centred or bounded by its size. What multiplies is a stride."""
-        if self._coordinates.isdisjoint(walk.reads(site.node)):
-            return
-        amounts = [1 / each if site.node.op_type == "Mul" else each for each in numbers]
-        for old in self._own_sizes(site):
-            for suspect in (old, old - 1, old / 2, (old - 1) / 2):
-                if suspect > _LEAST_EXTENT and any(_is_close(suspect, each) for each in amounts):
-                    yield suspect, old
+        if not self._coordinates.isdisjoint(walk.reads(site.node)):
+            yield from self._extents(site, numbers, _LEAST_EXTENT)
 
-    def _own_sizes(self, site: Site) -> list[int]:
-        """The old sizes of the result's axes that change, and of those that they are merged from."""
+    def _extents(self, site: Site, numbers: Set[float], least: int) -> _Suspects:
+        """Those old sizes of the result's axes, and halves of them, that the node uses. A Mul may only divide."""
+        amounts = [1 / each if site.node.op_type == "Mul" else each for each in numbers]
         shape = self.plan.shapes[site.node.outputs[0]].shape or ()
         parts = (part for dim in shape for part in (dim, *site.layouts.leaves(self.variables, dim)))
-        return sorted({self.variables.number(part) for part in parts if site.is_moved_size(part)})
+        for old in sorted({self.variables.number(part) for part in parts if site.is_moved_size(part)}):
+            for suspect in (old, old - 1, old / 2, (old - 1) / 2):
+                if suspect > least and any(_is_close(suspect, each) for each in amounts):
+                    yield suspect, old
 
     def _of_own_axes(self, site: Site, numbers: Set[float]) -> _Suspects:
         """Coordinates and affinities are divided by a size of their own tensor. What multiplies is mostly a stride."""
-        op = site.node.op_type
-        if op not in ("Mul", "Div") or walk.reads(site.node)[0] not in self._features:
-            return
-        divisors = [each if op == "Div" else 1 / each for each in numbers]
-        for old in self._own_sizes(site):
-            for suspect in (old, old - 1, old / 2, (old - 1) / 2):
-                if suspect > _LEAST_FACTOR and any(_is_close(suspect, each) for each in divisors):
-                    yield suspect, old
+        if site.node.op_type in ("Mul", "Div") and walk.reads(site.node)[0] in self._features:
+            yield from self._extents(site, numbers, _LEAST_FACTOR)
 
     def _of_lengths(self, site: Site, numbers: Set[float]) -> _Suspects:
         """Attention may be scaled by the logarithm or the root of the length. Such a number is no coincidence."""
